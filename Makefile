@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/ready
+	$(BIN)/python examples/digits.py data/digits
+	$(BIN)/shardfmt pack data/digits/train.npz -o data/digits/train --overwrite
+	$(BIN)/shardfmt pack data/digits/test.npz -o data/digits/test --overwrite
+	$(BIN)/shardfmt info data/digits/train
+	$(BIN)/shardfmt verify data/digits/train
+	$(BIN)/python examples/train_torch.py data/digits/train data/digits/test --epochs 30
+	$(BIN)/python examples/train_keras.py data/digits/train data/digits/test --epochs 30
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/ready
+	$(BIN)/python -m benchmarks.floors
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .*_cache
+
+$(VENV)/ready: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable . --requirement requirements-dev.txt
+	touch $@
