@@ -1,0 +1,96 @@
+"""The errors that shardfmt raises.
+
+Each is also the built-in that a caller would expect, and is built from one string, because PyTorch rebuilds a
+worker's exception that way.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of every error that shardfmt raises."""
+
+
+class UsageError(Error, ValueError):
+    """An option or a call makes no sense as given."""
+
+
+class SchemaError(Error, ValueError):
+    """A type is malformed, or a value does not fit its field."""
+
+
+class InputError(Error, ValueError):
+    """An input to `pack` cannot be read."""
+
+
+class FieldError(Error, KeyError):
+    """The data set has no such field."""
+
+    __str__ = Exception.__str__  # KeyError's would show the message in quotes.
+
+
+class RangeError(Error, IndexError):
+    """The data set has no such record."""
+
+
+class StorageError(Error, OSError):
+    """The file system or the object store refused."""
+
+
+class NotFoundError(StorageError, FileNotFoundError):
+    """A data set, a shard or an input is missing."""
+
+
+class ExistsError(StorageError, FileExistsError):
+    """A data set is already there."""
+
+
+class CorruptError(Error, OSError):
+    """Stored bytes are not the ones that were written, or break the format's rules."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The data set needs a version, feature or type that this release lacks."""
+
+
+class ConflictError(Error, RuntimeError):
+    """Another writer changed the data set in a way that this one cannot build on."""
+
+
+class DependencyError(Error, ImportError):
+    """An optional package is needed."""
+
+
+def quote(name: object) -> str:
+    """Quote a name for a message, with every character that could upset a terminal escaped."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in json.dumps(str(name), ensure_ascii=False))
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quote the first few of `names`, and count the rest."""
+    quoted = [quote(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DependencyError(f"{purpose} needs {error.name}. Run: pip install 'shardfmt[{extra}]'") from error
+
+
+@contextmanager
+def storage_errors(path: str) -> Iterator[None]:
+    """Turn the operating system's refusals inside the block into our errors, naming `path` where they name none."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
+        raise kind(f"{error.filename or path}: {error.strerror or error}.") from error

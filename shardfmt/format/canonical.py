@@ -1,0 +1,71 @@
+"""The subset of msgpack that the index and the footers use: one encoding for each value."""
+
+from typing import Any, TypeVar
+
+import msgpack
+
+MAX_DEPTH = 64
+MAX_NUMBER = 2**63 - 1
+
+T = TypeVar("T")
+
+
+class Malformed(ValueError):
+    """Stored content breaks a rule. The caller knows the file, and turns this into a `CorruptError`."""
+
+
+def encode(value: Any) -> bytes:
+    """Encode JSON-like data with map keys in order. Raises `Malformed` for anything outside the subset."""
+    try:
+        return bytes(msgpack.packb(_sorted(value, MAX_DEPTH)))
+    except (OverflowError, UnicodeEncodeError) as error:
+        raise Malformed("it holds an integer beyond 64 bits, or text that is not valid Unicode") from error
+
+
+def _sorted(value: Any, depth: int) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if not depth:
+        raise Malformed(f"it is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, list | tuple):
+        return [_sorted(item, depth - 1) for item in value]
+    if not isinstance(value, dict):
+        raise Malformed(f"it holds a value of type {type(value).__name__}")
+    if not all(isinstance(key, str) for key in value):
+        raise Malformed("it has a key that is not a string")
+    return {key: _sorted(value[key], depth - 1) for key in sorted(value)}
+
+
+def decode(data: bytes | memoryview) -> dict[str, Any]:
+    """Decode one map. Raises `Malformed`."""
+    try:
+        value = msgpack.unpackb(data, max_ext_len=0, max_bin_len=0)
+    except (ValueError, msgpack.UnpackException) as error:
+        raise Malformed(f"it is not valid msgpack ({str(error) or type(error).__name__})") from error
+    if not isinstance(value, dict):
+        raise Malformed("it is not a map")
+    return value
+
+
+def member(source: Any, key: str, kind: type[T]) -> T:
+    """`source[key]`, which must be there and of exactly this kind."""
+    value = source.get(key) if isinstance(source, dict) else None
+    if type(value) is not kind:
+        raise Malformed(f'"{key}" is missing or is not of type {kind.__name__}')
+    return value
+
+
+def number(source: Any, key: str, most: int = MAX_NUMBER) -> int:
+    """`source[key]`, which must be a whole number from 0 to `most`."""
+    value = member(source, key, int)
+    if not 0 <= value <= most:
+        raise Malformed(f'"{key}" is {value:,}, outside 0 to {most:,}')
+    return value
+
+
+def strings(source: Any, key: str) -> tuple[str, ...]:
+    """`source[key]`, which must be an array of strings."""
+    values = tuple(member(source, key, list))
+    if not all(type(value) is str for value in values):
+        raise Malformed(f'"{key}" is not an array of strings')
+    return values

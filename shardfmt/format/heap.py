@@ -1,0 +1,77 @@
+"""The bytes of a heap value, from and to the Python value."""
+
+import json
+import math
+import threading
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from shardfmt.format.canonical import Malformed
+from shardfmt.format.field import Field
+from shardfmt.format.layout import WORD
+
+MAX_RAW_LENGTH = 2**28  # A longer value is stored uncompressed, so that no small file can ask for much memory.
+
+
+class _Zstd(threading.local):
+    """zstd contexts are costly to make, and unsafe to share between threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
+def join(items: Sequence[bytes]) -> bytes:
+    """The bytes of a `str[*]` or `bytes[*]` value: where each item ends, then the items."""
+    return np.fromiter(accumulate(map(len, items)), "<u8", len(items)).tobytes() + b"".join(items)
+
+
+def compress(raw: bytes) -> bytes:
+    """A zstd frame if that is shorter than `raw`, else `raw`."""
+    return min(raw, _zstd.compressor.compress(raw), key=len) if len(raw) <= MAX_RAW_LENGTH else raw
+
+
+def decode(field: Field, stored: memoryview, raw_length: int, axes: Sequence[int]) -> Any:
+    """The value in `stored`. An array is a view of it. Raises `Malformed` if the slot and the bytes disagree."""
+    try:
+        raw = stored if raw_length == len(stored) else _expand(field, stored, raw_length)
+        if field.is_array:
+            varying = iter(axes)
+            shape = [next(varying) if n is None else n for n in field.shape]
+            if math.prod(shape) * field.numpy_dtype.itemsize != raw_length:
+                raise Malformed(f"shape {shape} does not take {raw_length:,} bytes")
+            return np.frombuffer(raw, field.numpy_dtype).reshape(shape)
+        if field.shape:
+            return [_decode_item(field.dtype, item) for item in _split(raw, axes[0])]
+        return _decode_item(field.dtype, raw)
+    except (ValueError, RecursionError, zstandard.ZstdError) as error:
+        raise Malformed(f"the value is not a valid {field}: {error}") from error
+
+
+def _decode_item(dtype: str, raw: bytes | memoryview) -> Any:
+    if dtype == "bytes":
+        return bytes(raw)
+    text = str(raw, "utf-8")
+    return json.loads(text) if dtype == "json" else text
+
+
+def _expand(field: Field, stored: memoryview, raw_length: int) -> bytes:
+    if not field.codec or raw_length > MAX_RAW_LENGTH or zstandard.frame_content_size(stored) != raw_length:
+        raise Malformed(f"its {len(stored):,} bytes cannot expand to {raw_length:,}")
+    return _zstd.decompressor.decompress(stored, allow_extra_data=False)
+
+
+def _split(raw: bytes | memoryview, count: int) -> list[bytes | memoryview]:
+    if count * WORD > len(raw):
+        raise Malformed(f"{count:,} items cannot lie in {len(raw):,} bytes")
+    ends, items = [0, *np.frombuffer(raw, "<u8", count).tolist()], raw[count * WORD :]
+    if ends[-1] != len(items) or ends != sorted(ends):
+        raise Malformed("its items do not follow one another")
+    return [items[start:end] for start, end in pairwise(ends)]

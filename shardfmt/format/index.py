@@ -1,0 +1,130 @@
+"""The index: the one file that says which shards make up a data set, and what they hold."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_digest
+
+from shardfmt.errors import CorruptError, UnsupportedError, UsageError, listing
+from shardfmt.format import canonical
+from shardfmt.format.canonical import Malformed, member, number, strings
+from shardfmt.format.layout import Layout
+
+NAME = "index.msgpack"
+BACKUP_NAME = "index.backup.msgpack"
+VERSION = 1
+MAX_SIZE = 2**28
+MAX_RECORDS = 2**62
+SHARD_NAME = re.compile(r"[0-9a-f]{32}\.shard")
+
+# The file is the msgpack array ["shardfmt", body, checksum]. These are its bytes before the body and the checksum.
+_PREFIX = b"\x93\xa8shardfmt"
+_CHECKSUM_TAG = b"\xcf"
+_SUFFIX_SIZE = 9
+
+
+class Entry(NamedTuple):
+    """What the index knows of one shard."""
+
+    name: str
+    records: int
+    size: int
+    checksum: int  # The footer's.
+    stored: dict[str, Any] | None = None  # As it was read, for the keys that this release does not know.
+
+    def dump(self) -> dict[str, Any]:
+        known = {"name": self.name, "records": self.records, "size": self.size, "checksum": self.checksum}
+        return (self.stored or {}) | known
+
+
+@dataclass(frozen=True)
+class Index:
+    """A parsed index. Use `dataclasses.replace` to derive the next one: that keeps unknown keys."""
+
+    layout: Layout
+    shards: tuple[Entry, ...] = ()
+    classes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    write_features: tuple[str, ...] = ()
+    stored: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def records(self) -> int:
+        return sum(entry.records for entry in self.shards)
+
+    @property
+    def size(self) -> int:
+        """Bytes in all shards, counting a shard that is listed twice once."""
+        return sum({entry.name: entry.size for entry in self.shards}.values())
+
+    def check_writable(self, where: str) -> None:
+        if self.write_features:
+            raise UnsupportedError(
+                f"{where}: changing this data set needs the feature {listing(self.write_features)}. Upgrade shardfmt."
+            )
+
+    def encode(self) -> bytes:
+        body = self.stored | {
+            "version": VERSION,
+            "read_features": [],
+            "write_features": self.write_features,
+            "schema": self.layout.stored,
+            "classes": self.classes,
+            "metadata": self.metadata,
+            "shards": [entry.dump() for entry in self.shards],
+        }
+        covered = _PREFIX + canonical.encode(body)
+        if len(covered) + _SUFFIX_SIZE > MAX_SIZE:
+            raise UsageError("The index would be larger than 256 MiB. Use larger shards, or less metadata.")
+        return covered + _CHECKSUM_TAG + xxh3_64_digest(covered)
+
+    @classmethod
+    def decode(cls, data: bytes, where: str) -> "Index":
+        """Check and parse the index file at `where`."""
+        try:
+            return cls._load(canonical.decode(_checked_body(data)), where)
+        except Malformed as error:
+            raise CorruptError(
+                f"{where}: the index is damaged: {error}. Copy it again, or restore it from {BACKUP_NAME}."
+            ) from error
+
+    @classmethod
+    def _load(cls, body: dict[str, Any], where: str) -> "Index":
+        if (version := number(body, "version")) != VERSION:
+            raise UnsupportedError(f"{where}: format version is {version}, expected {VERSION}. Upgrade shardfmt.")
+        if features := strings(body, "read_features"):
+            raise UnsupportedError(f"{where}: reading needs the feature {listing(features)}. Upgrade shardfmt.")
+        layout = Layout.load(member(body, "schema", dict))
+        classes = member(body, "classes", dict)
+        index = cls(
+            layout,
+            tuple(_load_entry(entry, layout.record_size) for entry in member(body, "shards", list)),
+            {name: strings(classes, name) for name in classes},
+            member(body, "metadata", dict),
+            strings(body, "write_features"),
+            body,
+        )
+        if index.records > MAX_RECORDS:
+            raise Malformed("it lists more than 2^62 records")
+        return index
+
+
+def _checked_body(data: bytes) -> memoryview:
+    if len(data) > MAX_SIZE:
+        raise Malformed("it is larger than 256 MiB")
+    covered, suffix = memoryview(data)[:-_SUFFIX_SIZE], data[-_SUFFIX_SIZE:]
+    if covered[: len(_PREFIX)] != _PREFIX or suffix[:1] != _CHECKSUM_TAG:
+        raise Malformed("it does not begin and end as an index does")
+    if (found := xxh3_64_digest(covered)) != suffix[1:]:
+        raise Malformed(f"checksum is {found.hex()}, expected {suffix[1:].hex()}")
+    return covered[len(_PREFIX) :]
+
+
+def _load_entry(stored: Any, record_size: int) -> Entry:
+    name, size = member(stored, "name", str), number(stored, "size")
+    if not SHARD_NAME.fullmatch(name):
+        raise Malformed(f"{listing([name[:80]])} is not the name of a shard")
+    records = number(stored, "records", size // record_size)
+    return Entry(name, records, size, number(stored, "checksum", 2**64 - 1), stored)

@@ -1,0 +1,70 @@
+"""The order of an epoch as a pure function of seed, epoch and position, as `spec/order.md` defines it."""
+
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+VERSION = 1
+
+_ROUNDS = 12  # 8 are the fewest that pass chi-square tests.
+_MIN_BITS = 6
+_TABLE_BITS = 16  # Up to this width of a half, a round is a look-up, which is several times faster than mixing.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def derive_key(purpose: str, *numbers: int) -> int:
+    """A 64-bit key for one purpose, so that one seed can serve several without tying them together."""
+    return xxh3_64_intdigest(purpose.encode() + struct.pack(f"<x{len(numbers)}Q", *numbers))
+
+
+def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The finalizer of splitmix64."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def _subkeys(key: int, count: int) -> NDArray[np.uint64]:
+    return _mix(np.uint64(key) + _GOLDEN * np.arange(1, count + 1, dtype=np.uint64))
+
+
+class Permutation:
+    """A keyed bijection of `range(size)`: a Feistel network, walked until it lands inside the range."""
+
+    def __init__(self, size: int, key: int) -> None:
+        bits = max(_MIN_BITS, (size - 1).bit_length())
+        self._size = size
+        self._high_bits = bits // 2
+        self._low_bits = bits - self._high_bits
+        self._keys = _subkeys(key, _ROUNDS)
+        self._tables = None
+        if self._low_bits <= _TABLE_BITS:
+            halves = np.arange(1 << self._low_bits, dtype=np.uint64)
+            self._tables = _mix(halves ^ self._keys[:, None]).view(np.int64)
+
+    def __call__(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The record at each of `positions`, which must lie in `range(size)`."""
+        records = self._encrypt(positions)
+        outside = np.flatnonzero(records >= self._size)
+        while len(outside):
+            records[outside] = again = self._encrypt(records[outside])
+            outside = outside[again >= self._size]
+        return records
+
+    def _encrypt(self, x: NDArray[np.int64]) -> NDArray[np.int64]:
+        high_mask, low_mask = (1 << self._high_bits) - 1, (1 << self._low_bits) - 1
+        high, low = x >> self._low_bits, x & low_mask
+        for turn in range(0, _ROUNDS, 2):
+            high += self._round(turn, low)
+            high &= high_mask
+            low += self._round(turn + 1, high)
+            low &= low_mask
+        return high << self._low_bits | low
+
+    def _round(self, turn: int, half: NDArray[np.int64]) -> NDArray[np.int64]:
+        if self._tables is None:
+            return _mix(half.view(np.uint64) ^ self._keys[turn]).view(np.int64)
+        looked_up: NDArray[np.int64] = self._tables[turn][half]
+        return looked_up

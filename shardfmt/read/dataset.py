@@ -1,0 +1,161 @@
+"""The public data set, and `open`."""
+
+import copy
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardfmt.errors import RangeError, UsageError, quote
+from shardfmt.format.field import Field
+from shardfmt.format.layout import no_such_field
+from shardfmt.read.columns import PRESENT, Columns, blank, companion, filled
+from shardfmt.read.stored import Stored
+from shardfmt.storage.folder import Folder, Path
+
+_IO = ("auto", "mmap", "pread")
+
+
+class Dataset:
+    """A sequence of records. Get one from `shardfmt.open`.
+
+    Threads may share it. It pickles without its records, and stays on the index that it opened whatever is written
+    to the folder later.
+    """
+
+    def __init__(
+        self,
+        source: Stored,
+        schema: Mapping[str, Field],
+        classes: Mapping[str, tuple[str, ...]],
+        metadata: dict[str, Any],
+        verify: bool,
+    ) -> None:
+        self._source, self._schema, self._classes = source, dict(schema), classes
+        self._metadata, self._verify = metadata, verify
+        self._names = tuple(schema)
+
+    @property
+    def schema(self) -> Mapping[str, Field]:
+        """The type of each field, in order."""
+        return MappingProxyType(self._schema)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of the metadata that the writer was given."""
+        return copy.deepcopy(self._metadata)
+
+    def classes(self, name: str) -> list[str]:
+        """The class names of a label field, by number. Empty if its labels were written as bare numbers."""
+        if (field := self._field(name)).meaning != "label":
+            raise UsageError(f"{self._source!r}: field {quote(name)} is {field}, not a label, so it has no classes.")
+        return list(self._classes.get(name, ()))
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __repr__(self) -> str:
+        fields = {name: str(field) for name, field in self._schema.items()}
+        return f"Dataset({self._source!r}, records={len(self)}, schema={fields})"
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        """One record. Its arrays are read-only views that keep their mapping alive; a missing value is `None`."""
+        try:
+            number = operator.index(index)
+        except TypeError:
+            hint = f"column({index!r}) for a field" if isinstance(index, str) else "take(indices) for many records"
+            raise UsageError(f"An index is an integer, found {type(index).__name__}. Use {hint}.") from None
+        length = len(self._source)
+        if not -length <= number < length:
+            raise self._out_of_range(number)
+        return self._source.record(number % length, self._names, self._verify)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self._source.record(number, self._names, self._verify) for number in range(len(self)))
+
+    def take(self, indices: ArrayLike) -> dict[str, Any]:
+        """Many records: for each field a fresh, writable, stacked array, or a list if its values vary in size.
+
+        A missing value is NaN, zero or empty, and a nullable field has the bool array `<name>__present` beside it.
+        """
+        batch = {}
+        for name, column in self._read(self._numbers(indices)).items():
+            if column.present is None:
+                batch[name] = column.values
+            else:
+                batch[name] = filled(column, self._schema[name], blank(self._schema[name]))
+                batch[companion(name, PRESENT, self._schema)] = column.present
+        return batch
+
+    def column(self, name: str) -> Any:
+        """One field of every record, as a fresh array, or a list if its values vary in size.
+
+        Missing values are masked in an array, and `None` in a list. Other large or variable-length fields are not read.
+        """
+        field = self._field(name)
+        values, present = self._source.read(np.arange(len(self), dtype=np.int64), [name], self._verify)[name]
+        if present is None or field.placement == "heap":
+            return values
+        mask = np.broadcast_to(~present.reshape(-1, *[1] * len(field.shape)), values.shape)
+        return np.ma.MaskedArray(values, mask.copy())
+
+    def close(self) -> None:
+        """Let go of the mappings. Views stay valid, and a later read maps its shard again."""
+        self._source.close()
+
+    def __enter__(self) -> "Dataset":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # What follows serves the loaders and adapters too, and is no part of the public interface.
+
+    def _read(self, numbers: NDArray[np.int64]) -> Columns:
+        return self._source.read(numbers, self._names, self._verify)
+
+    def _field(self, name: str) -> Field:
+        if not isinstance(name, str) or name not in self._schema:
+            raise no_such_field(name, self._schema, repr(self._source))
+        return self._schema[name]
+
+    def _numbers(self, indices: ArrayLike) -> NDArray[np.int64]:
+        """`indices` as record numbers that exist."""
+        array = np.asarray(indices)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            hint = " For a mask, pass np.flatnonzero(mask)." if array.dtype == bool else ""
+            raise UsageError(f"Indices are a flat sequence of integers, found {array.dtype}{list(array.shape)}.{hint}")
+        low, high, length = (int(array.min()), int(array.max()), len(self)) if array.size else (0, -1, 0)
+        if low < -length or high >= length:
+            raise self._out_of_range(low if low < -length else high)
+        numbers = array.astype(np.int64, copy=False)
+        return numbers % length if low < 0 else numbers
+
+    def _out_of_range(self, index: int) -> RangeError:
+        return RangeError(f"{self._source!r}: there is no record {index:,}; the data set has {len(self):,}.")
+
+
+Source = Path | Dataset
+
+
+def open(path: Source, *, fields: str | Sequence[str] | None = None, verify: bool = True, io: str = "auto") -> Dataset:
+    """Open the data set in a folder. This reads its index alone; a shard is opened when it is first needed.
+
+    `fields` selects fields. With `verify`, every read is checked against its checksums. `io` is `"mmap"`, `"pread"`
+    or `"auto"`. Given a data set, this returns one with the same records and the `fields` and `verify` asked for.
+    """
+    if io not in _IO:
+        raise UsageError(f'io is "auto", "mmap" or "pread", found {io!r}.')
+    names = [fields] if isinstance(fields, str) else fields
+    if isinstance(path, Dataset):
+        if io != "auto":
+            raise UsageError("io is fixed when a data set is first opened. Pass its path to choose another.")
+        schema = path._schema if names is None else {name: path._field(name) for name in names}
+        return Dataset(path._source, schema, path._classes, path._metadata, verify)
+    folder = Folder(path)
+    stored = Stored(folder, folder.require_index(), io)
+    schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
+    return Dataset(stored, schema, stored.index.classes, stored.index.metadata, verify)

@@ -1,0 +1,97 @@
+"""Memory maps and address arithmetic: the only module that uses ctypes or raw addresses."""
+
+import ctypes
+import mmap
+import os
+import sys
+import weakref
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_GATHER_SIZE = 2**14 * 3  # NumPy refuses a view whose length times item size passes 2^63.
+
+_ADDRESS_SPACE = 2**47
+_LOWEST = 4096  # No mapping starts below this, and NumPy takes address 0 for "allocate".
+
+
+def _load_libc() -> Any:
+    if os.name != "posix" or sys.maxsize < _ADDRESS_SPACE:
+        return None
+    try:
+        libc = ctypes.CDLL(None, use_errno=True)
+        libc.mmap.restype = ctypes.c_ssize_t
+        libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+        libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    except (OSError, AttributeError):
+        return None
+    return libc
+
+
+_libc = _load_libc()
+
+
+class _Mapping:
+    """Owns one mapping. Every view refers to its owner, so the memory is unmapped only after the last is gone."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        # Not at exit: a daemon thread may still be reading.
+        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+        self.__array_interface__ = {"version": 3, "data": (address, True), "shape": (size,), "typestr": "|u1"}
+
+
+def map_file(descriptor: int, size: int) -> memoryview:
+    """A read-only view of the first `size` bytes of a file. The descriptor may be closed afterwards."""
+    # mmap.mmap keeps a descriptor per map; libc's does not.
+    if _libc is None:
+        return memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ))
+    return np.asarray(_Mapping(descriptor, size)).data
+
+
+class Regions:
+    """Numbered buffers that one NumPy call can copy from, however many of them a batch touches."""
+
+    def __init__(self, count: int) -> None:
+        self._buffers: dict[int, memoryview] = {}  # Keeps every address below valid.
+        self._starts = np.zeros(count, np.int64)
+        self._sizes = np.zeros(count, np.int64)
+
+    def add(self, number: int, buffer: memoryview) -> bool:
+        """Register a buffer; the first for each number stays. Returns whether `gather` can reach it."""
+        buffer = self._buffers.setdefault(number, buffer)
+        start = np.frombuffer(buffer, np.uint8).ctypes.data
+        if not _LOWEST <= start <= _ADDRESS_SPACE - len(buffer) < sys.maxsize:
+            return False
+        self._starts[number] = start - _LOWEST
+        self._sizes[number] = len(buffer)
+        return True
+
+    def gather(self, numbers: NDArray[np.intp], offsets: NDArray[np.int64], size: int) -> NDArray[np.uint8]:
+        """Copy `size` bytes, 1 to `MAX_GATHER_SIZE`, from each offset of each buffer into the rows of a new array."""
+        room = self._sizes[numbers] - offsets
+        if len(room) and (room.min() < size or offsets.min() < 0):
+            raise IndexError("a range lies outside its buffer")
+        rows: NDArray[np.uint8] = _address_space(size)[self._starts[numbers] + offsets].view(np.uint8)
+        return rows.reshape(len(offsets), size)
+
+
+@lru_cache(maxsize=256)
+def _address_space(size: int) -> NDArray[np.void]:
+    """All of memory, as overlapping items of `size` bytes. Never bind it to a name: printing it would crash."""
+    layout = {"version": 3, "data": (_LOWEST, True), "shape": (_ADDRESS_SPACE,), "strides": (1,)}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"typestr": f"|V{size}"}))
+
+
+def keep_freed_batches() -> None:
+    """Have glibc reuse the memory of freed batches, where it would otherwise hand it back and fault it in again.
+
+    Freeing one block raises its thresholds for mapping and trimming to that block's size, up to 32 MiB
+    (mallopt(3)). The block is never touched, so this costs two system calls, and does nothing on other allocators.
+    """
+    np.empty(31 * 2**20, np.uint8)

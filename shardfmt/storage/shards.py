@@ -1,0 +1,117 @@
+"""The shards of one index, opened as they are first needed, and the bytes of a batch of their records."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.errors import CorruptError
+from shardfmt.format.canonical import Malformed
+from shardfmt.format.index import Index
+from shardfmt.format.shard import check_footer
+from shardfmt.storage.files import File, MappedFile
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.memory import MAX_GATHER_SIZE, Regions, keep_freed_batches
+
+
+class OpenShard(NamedTuple):
+    file: File
+    table: int
+    salt: int
+
+
+class Rows(NamedTuple):
+    """Where the records of a batch lie."""
+
+    shards: NDArray[np.intp]  # Places in the index's list.
+    offsets: NDArray[np.int64]  # In the shard's file.
+    ties: NDArray[np.uint64]  # What each record's checksum adds to its hash: the shard's salt plus its position.
+
+    def part(self, which: slice | NDArray[np.intp]) -> "Rows":
+        return Rows(self.shards[which], self.offsets[which], self.ties[which])
+
+
+class Shards:
+    """Safe to share between threads, and across a fork: it takes no lock, and opening a shard twice does no harm."""
+
+    def __init__(self, folder: Folder, index: Index, io: str) -> None:
+        self._folder, self._index, self._io = folder, index, io
+        count = len(index.shards)
+        self.bounds = np.cumsum([0, *(entry.records for entry in index.shards)], dtype=np.int64)
+        self._bounds: list[int] = self.bounds.tolist()
+        self._open: dict[int, OpenShard] = {}
+        self._ready = np.zeros(count, bool)
+        self._all_ready = False
+        self._tables = np.zeros(count, np.int64)
+        self._salts = np.zeros(count, np.uint64)
+        self._regions = Regions(count)
+        self._all_mapped = True
+        keep_freed_batches()
+
+    def find(self, record: int) -> tuple[int, int]:
+        """The shard that holds a record, and the record's position in it."""
+        shard = bisect.bisect_right(self._bounds, record) - 1
+        return shard, record - self._bounds[shard]
+
+    def open(self, shard: int) -> OpenShard:
+        """A shard whose size and footer agree with the index."""
+        if opened := self._open.get(shard):
+            return opened
+        entry = self._index.shards[shard]
+        file = self._folder.open_shard(entry.name, self._io)
+        try:
+            footer = check_footer(file.read, file.size, entry, self._index.layout)
+        except Malformed as error:
+            raise self.damage(shard, str(error)) from error
+        return self._open.setdefault(shard, OpenShard(file, footer.table, footer.salt))
+
+    def damage(self, shard: int, problem: str) -> CorruptError:
+        return CorruptError(
+            f"{self._folder.where(self._index.shards[shard].name)}: {problem}. "
+            f'Copy the shard again, or run "shardfmt verify {self._folder.name}" to list all damage.'
+        )
+
+    def locate(self, records: NDArray[np.int64]) -> Rows:
+        """Open the shards that hold `records`, which must exist, and say where each record lies."""
+        shards = self.bounds[1:].searchsorted(records, "right")
+        if not self._all_ready:
+            self._prepare(shards[~self._ready[shards]].tolist())
+        positions = records - self.bounds[shards]
+        offsets = self._tables[shards] + positions * self._index.layout.record_size
+        return Rows(shards, offsets, self._salts[shards] + positions.view(np.uint64))
+
+    def _prepare(self, shards: list[int]) -> None:
+        for shard in set(shards):
+            file, self._tables[shard], self._salts[shard] = self.open(shard)
+            if not (isinstance(file, MappedFile) and self._regions.add(shard, file.buffer)):
+                self._all_mapped = False
+            self._ready[shard] = True
+        if shards:
+            self._all_ready = bool(self._ready.all())
+
+    def gather(self, rows: Rows, offset: int, size: int) -> NDArray[np.uint8]:
+        """A fresh array whose rows are `size` bytes from `offset` in each record."""
+        offsets = rows.offsets + offset if offset else rows.offsets
+        if self._all_mapped and 0 < size <= MAX_GATHER_SIZE:
+            return self._regions.gather(rows.shards, offsets, size)
+        out = np.empty((len(offsets), size), np.uint8)
+        for row, data in zip(out, self.slices(rows.shards.tolist(), offsets.tolist(), [size] * len(out)), strict=True):
+            row.data[:] = data
+        return out
+
+    def slices(self, shards: Sequence[int], offsets: Sequence[int], sizes: Sequence[int]) -> Iterable[memoryview]:
+        """The bytes of ranges that the caller knows to lie inside open shards: views if these are mapped."""
+        opened = self._open
+        if self._all_mapped:
+            return [opened[s].file.read(offset, size) for s, offset, size in zip(shards, offsets, sizes, strict=True)]
+        by_shard = defaultdict(list)
+        for row, shard in enumerate(shards):
+            by_shard[shard].append(row)
+        found: dict[int, memoryview] = {}
+        for shard, members in by_shard.items():
+            ranges = [(offsets[row], sizes[row]) for row in members]
+            found.update(zip(members, opened[shard].file.read_many(ranges), strict=True))
+        return [found[row] for row in range(len(shards))]

@@ -1,0 +1,1 @@
+"""Writing: from values to shards, and from shards to a committed index."""

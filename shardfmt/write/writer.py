@@ -1,0 +1,244 @@
+"""The public writer."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardfmt.errors import SchemaError, UsageError, listing, quote, storage_errors
+from shardfmt.format import canonical, index
+from shardfmt.format.field import Field
+from shardfmt.format.index import Index
+from shardfmt.format.layout import Layout
+from shardfmt.storage.folder import Folder, Path, Stage
+from shardfmt.storage.size import parse_size
+from shardfmt.write.builder import Builder
+from shardfmt.write.commit import commit, starting_point
+from shardfmt.write.encode import RecordEncoder, as_columns, infer_column
+from shardfmt.write.values import Classes, Encoder, plain
+
+Types = Mapping[str, str | Field]
+
+SHARD_SIZE = "256MiB"
+
+
+class Writer:
+    """Writes records to a data set. They appear all at once when it is closed; until then the folder reads as before.
+
+    `schema` declares every field. Without it the fields are those of the first record or batch, with the types in
+    `types` and otherwise inferred. `classes` lists the class names of label fields, which otherwise grow as names
+    are written. `mode` is `"create"`, `"append"` or `"overwrite"`. `compress` applies zstd to str, bytes and json.
+
+    A record or batch that does not fit raises `SchemaError` and leaves no trace, so the caller may go on. A writer
+    belongs to one thread.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        schema: Types | None = None,
+        *,
+        shard_size: int | str = SHARD_SIZE,
+        mode: str = "create",
+        types: Types | None = None,
+        classes: Mapping[str, Sequence[str]] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        compress: bool = False,
+    ) -> None:
+        if mode not in ("create", "append", "overwrite"):
+            raise UsageError(f'mode is "create", "append" or "overwrite", found {mode!r}.')
+        if schema is not None and types:
+            raise UsageError("Give schema, which declares every field, or types, which declares some; not both.")
+        self._folder, self._mode, self._compress = Folder(path), mode, compress
+        self._shard_size = parse_size(shard_size, "shard_size")
+        self._declared = parse_types(schema or types or {})
+        self._classes = {name: _class_list(name, names) for name, names in (classes or {}).items()}
+        self._metadata = _checked_metadata(metadata or {})
+        self._start = starting_point(self._folder, mode)
+        self._base = Index(Layout.plan({}))
+        if mode == "append" and self._start is not None:
+            self._base = Index.decode(self._start, self._folder.where(index.NAME))
+            self._base.check_writable(self._folder.name)
+        self._layout = self._base.layout
+        self._parts: tuple[RecordEncoder, Builder] | None = None
+        self._count = 0
+        self._state = "open"
+        with storage_errors(self._folder.name):
+            self._stage = Stage(self._folder)
+        try:
+            if self._layout.spans:
+                self._check_appendable(whole=bool(schema))
+                self._begin(self._layout, inferred=())
+            elif schema:
+                self._begin(self._plan(self._declared), inferred=())
+        except BaseException:
+            self.abort()
+            raise
+
+    @property
+    def schema(self) -> dict[str, Field]:
+        """The type of each field. Empty until the first record, if it is to be inferred."""
+        return {member.name: member.field for member in self._layout.select(None, self._folder.name)}
+
+    @property
+    def records(self) -> int:
+        """How many records this writer has taken."""
+        return self._count
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        """Add one record. A nullable field may be `None` or left out."""
+        if type(record) is not dict and not isinstance(record, Mapping):
+            raise SchemaError(
+                f"{self._folder.name}: record {self._count:,} is of type {type(record).__name__}. "
+                "A record is a dict from field name to value."
+            )
+        if self._parts is None:
+            if not record and not self._declared:
+                raise SchemaError(f"{self._folder.name}: record 0 has no fields.")
+            self.write_batch({name: [record.get(name)] for name in record or self._declared})
+            return
+        encoder, builder = self._parts
+        values = encoder.record(record, self._count)
+        try:
+            builder.add(values)
+        except BaseException as error:
+            self._fail(error)
+        self._count += 1
+
+    def write_batch(self, batch: Mapping[str, Any]) -> None:
+        """Add many records: for each field, an array or a list with one entry for each. Arrays may be memory maps."""
+        self._check_open()
+        columns, count = as_columns(batch, self._folder.name)
+        fresh = self._parts is None
+        if fresh and not count and not (columns and all(hasattr(values, "dtype") for values in columns.values())):
+            return
+        encoder, builder = self._parts or self._infer(columns)
+        try:
+            encoded = encoder.batch(columns, count, self._count)
+        except SchemaError:
+            if fresh:
+                self._parts, self._layout = None, self._base.layout
+            raise
+        try:
+            builder.add_batch(encoded, count)
+        except BaseException as error:
+            self._fail(error)
+        self._count += count
+
+    def close(self) -> None:
+        """Commit. Closing again does nothing."""
+        if self._state == "closed":
+            return
+        self._check_open()
+        try:
+            encoder, builder = self._parts or self._infer({})
+            builder.finish_shard()
+            written = Index(self._layout, tuple(builder.entries), encoder.class_names(), self._metadata)
+            commit(self._folder, self._stage, self._mode, self._start, written)
+        except BaseException as error:
+            self._fail(error)
+        self.abort()
+        self._state = "closed"
+
+    def abort(self) -> None:
+        """Discard everything that was written, unless it has been committed."""
+        if self._state == "open":
+            self._state, self._parts = "aborted", None
+            self._stage.remove()
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self.abort()
+        elif self._state != "aborted":
+            self.close()
+
+    def _check_open(self) -> None:
+        if self._state != "open":
+            raise UsageError(f"{self._folder.name}: this writer has {self._state}. Open a new one.")
+
+    def _fail(self, error: BaseException) -> None:
+        """Give up: half a record may be in a shard."""
+        self.abort()
+        self._state = "failed"
+        with storage_errors(self._folder.name):
+            raise error
+
+    def _infer(self, columns: Mapping[str, Any]) -> tuple[RecordEncoder, Builder]:
+        where = self._folder.name
+        for name, field in self._declared.items():
+            if columns and name not in columns and not field.nullable:
+                raise SchemaError(f"{where}: {quote(name)} has a type, but the fields are {listing(columns)}.")
+        inferred = {}
+        for name in (name for name in columns if name not in self._declared):
+            field = infer_column(name, columns[name], where)
+            if name in self._classes:
+                field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
+            inferred[name] = field
+        schema = parse_types({name: self._declared.get(name) or inferred[name] for name in columns}) | self._declared
+        return self._begin(self._plan(schema), inferred=tuple(inferred))
+
+    def _plan(self, schema: Mapping[str, Field]) -> Layout:
+        squeezed = {n: dataclasses.replace(f, codec="zstd") for n, f in schema.items() if f.compressible}
+        return Layout.plan({**schema, **squeezed} if self._compress else schema)
+
+    def _check_appendable(self, whole: bool) -> None:
+        schema = self.schema
+        for name in schema | self._declared if whole else self._declared:
+            ours, theirs = self._declared.get(name, "absent"), schema.get(name, "absent")
+            if str(ours) != str(theirs):
+                raise SchemaError(
+                    f"{self._folder.name}: field {quote(name)} is {theirs} in the data set, but {ours} in what is "
+                    "being appended. An append cannot change the schema."
+                )
+
+    def _begin(self, layout: Layout, inferred: Sequence[str]) -> tuple[RecordEncoder, Builder]:
+        members = layout.select(None, self._folder.name)
+        labels = {m.name: self._label_classes(m.name) for m in members if m.field.meaning == "label"}
+        if members and (stray := self._classes.keys() - labels.keys()):
+            raise SchemaError(f"{self._folder.name}: classes are given for {listing(stray)}, which is not a label.")
+        encoders = [Encoder(m.name, m.field, m.name not in inferred, labels.get(m.name)) for m in members]
+        builder = Builder(self._stage, layout, members, self._shard_size)
+        self._layout, self._parts = layout, (RecordEncoder(encoders, self._folder.name), builder)
+        return self._parts
+
+    def _label_classes(self, name: str) -> Classes:
+        stored = self._base.classes.get(name, ())
+        names = self._classes.get(name, stored)
+        if names[: len(stored)] != stored:
+            raise SchemaError(
+                f"{self._folder.name}: the classes of field {quote(name)} must begin with the stored ones, "
+                f"{listing(stored)}; found {listing(names)}."
+            )
+        return Classes(names, fixed=bool(self._classes.get(name)), unnamed=not names and bool(self._base.shards))
+
+
+def parse_types(types: Types) -> dict[str, Field]:
+    if not isinstance(types, Mapping):
+        raise SchemaError(f"A schema is a dict from field name to type, found {type(types).__name__}.")
+    fields = {}
+    for name, shorthand in types.items():
+        try:
+            canonical.encode({name: None})
+            fields[str(name)] = Field.parse(shorthand)
+        except canonical.Malformed:
+            raise SchemaError(f"A field's name is valid text, found {name!r}.") from None
+        except SchemaError as error:
+            raise SchemaError(f"Field {quote(name)}: {error}") from None
+    return fields
+
+
+def _class_list(name: str, names: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(names, str | set) or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings.")
+    return tuple(map(str, names))
+
+
+def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        checked: dict[str, Any] = plain(dict(metadata))
+        canonical.encode({"metadata": checked})
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"metadata must be a JSON-like dict, but {error}.") from None
+    return checked
