@@ -1,0 +1,46 @@
+"""Pack training data once; read it fast and checked from PyTorch, Keras or JAX."""
+
+from shardfmt.convert.pack import pack
+from shardfmt.errors import (
+    ConflictError,
+    CorruptError,
+    DependencyError,
+    Error,
+    ExistsError,
+    FieldError,
+    InputError,
+    NotFoundError,
+    RangeError,
+    SchemaError,
+    StorageError,
+    UnsupportedError,
+    UsageError,
+)
+from shardfmt.format.field import Field
+from shardfmt.load.loader import Loader
+from shardfmt.read.dataset import Dataset, open
+from shardfmt.write.writer import Writer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConflictError",
+    "CorruptError",
+    "Dataset",
+    "DependencyError",
+    "Error",
+    "ExistsError",
+    "Field",
+    "FieldError",
+    "InputError",
+    "Loader",
+    "NotFoundError",
+    "RangeError",
+    "SchemaError",
+    "StorageError",
+    "UnsupportedError",
+    "UsageError",
+    "Writer",
+    "open",
+    "pack",
+]

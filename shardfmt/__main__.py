@@ -1,0 +1,5 @@
+"""`python -m shardfmt`."""
+
+from shardfmt.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `shardfmt` command."""
+
+import sys
+import warnings
+
+import click
+
+import shardfmt
+from shardfmt.cli.info import info
+from shardfmt.cli.pack import pack
+from shardfmt.cli.verify import verify
+
+
+@click.group(commands=[pack, info, verify], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(shardfmt.__version__, message="shardfmt %(version)s")
+def command() -> None:
+    """Pack training data once; read it fast and checked from PyTorch, Keras or JAX.
+
+    \b
+    Examples:
+      shardfmt pack image=images.npy label=labels.npy -o data/train
+      shardfmt info data/train
+      shardfmt verify data/train
+    """
+
+
+def main() -> None:
+    """Run the command. A user's mistake ends it with one line and status 1, or 2 if it is in the arguments."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        status = command.main(sys.argv[1:] or ["--help"], prog_name="shardfmt", standalone_mode=False)
+    except click.UsageError as error:
+        where = error.ctx.command_path if error.ctx else "shardfmt"
+        status = _report(f'{error.format_message()} See "{where} --help".', 2)
+    except click.Abort:
+        status = _report("interrupted.", 130)
+    except (shardfmt.Error, OSError) as error:
+        status = _report(str(error), 1)
+    sys.exit(status)
+
+
+def _report(message: str, status: int) -> int:
+    click.echo(f"error: {message}", err=True)
+    return status

@@ -1,0 +1,1 @@
+"""Foreign formats, one to a file, and `pack`."""

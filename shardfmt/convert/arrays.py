@@ -1,0 +1,121 @@
+"""Array files, streamed along their first axis: NumPy's `.npy` and `.npz`, and IDX. Any of them may be gzipped."""
+
+import gzip
+import math
+import os
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from shardfmt.errors import Error, InputError, storage_errors
+
+_IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+@dataclass
+class ArrayFile:
+    """One array in a file. Iterating over `pieces` opens the file again."""
+
+    name: str  # The field's, unless the user gives another.
+    path: str
+    member: str | None  # Inside an .npz.
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran: bool
+
+    @property
+    def where(self) -> str:
+        return _where(self.path, self.member)
+
+    @property
+    def row_size(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape[1:])
+
+    def pieces(self, rows: int) -> Iterator[NDArray[Any]]:
+        """The array, `rows` at a time."""
+        with _opened(self.path, self.member) as stream:
+            _read_header(stream, self.where)
+            start, count = stream.tell(), self.shape[0]
+            for first in range(0, count, rows):
+                shape = (min(rows, count - first), *self.shape[1:])
+                if self.fortran and shape != self.shape:
+                    data = b"".join(self._runs(stream, start + first * self.dtype.itemsize, shape[0]))
+                else:
+                    data = self._read(stream, shape[0] * self.row_size)
+                yield np.ndarray(shape, self.dtype, data, order="F" if self.fortran else "C")
+            stream.seek(start + count * self.row_size)
+            if stream.read(1):  # Reading to the end also has gzip and zip check their CRC.
+                raise InputError(f"{self.where}: there is more data than its header says. Save one array to a file.")
+
+    def _runs(self, stream: IO[bytes], start: int, rows: int) -> Iterator[bytes]:
+        for element in range(math.prod(self.shape[1:])):
+            stream.seek(start + element * self.shape[0] * self.dtype.itemsize)
+            yield self._read(stream, rows * self.dtype.itemsize)
+
+    def _read(self, stream: IO[bytes], size: int) -> bytes:
+        if len(data := stream.read(size)) < size:
+            raise InputError(f"{self.where}: the file ends before its {self.shape[0]:,} records do. Copy it again.")
+        return data
+
+
+def find_arrays(path: str) -> list[ArrayFile]:
+    """The arrays in a file, whose kind is told from its content."""
+    with _opened(path, None) as stream:
+        is_zip = stream.read(2) == b"PK"
+        members: list[str | None] = list(zipfile.ZipFile(stream).namelist()) if is_zip else [None]
+    if not members:
+        raise InputError(f"{path}: the archive holds no array.")
+    arrays = []
+    for member in members:
+        with _opened(path, member) as stream:
+            dtype, shape, fortran = _read_header(stream, _where(path, member))
+        name = re.sub(r"(\.(npy|idx\d*))?(\.gz)?$", "", member or os.path.basename(path), count=1, flags=re.I)
+        arrays.append(array := ArrayFile(name, path, member, dtype, shape, fortran))
+        if not shape:
+            raise InputError(f"{array.where}: this is one value, with no first axis to count records along.")
+        if dtype.hasobject:
+            raise InputError(
+                f"{array.where}: the array holds Python objects, and unpickling them could run any code. "
+                "If you trust the file, load it in Python and pass the values to shardfmt.pack."
+            )
+    return arrays
+
+
+def _where(path: str, member: str | None) -> str:
+    return f"{path} ({member})" if member else path
+
+
+@contextmanager
+def _opened(path: str, member: str | None) -> Iterator[IO[bytes]]:
+    with storage_errors(path), ExitStack() as stack:
+        stream: Any = stack.enter_context(open(path, "rb"))
+        try:
+            if stream.peek(2)[:2] == b"\x1f\x8b":
+                stream = stack.enter_context(gzip.open(stream))
+            if member:
+                stream = stack.enter_context(zipfile.ZipFile(stream).open(member))
+            yield stream
+        except Error:
+            raise
+        except (EOFError, ValueError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, struct.error) as error:
+            raise InputError(f"{_where(path, member)}: the file is damaged or cut short ({error}).") from error
+
+
+def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[int, ...], bool]:
+    start = stream.read(4)
+    if len(start) == 4 and start[:2] == b"\0\0" and start[2] in _IDX_DTYPES:
+        return np.dtype(_IDX_DTYPES[start[2]]), struct.unpack(f">{start[3]}I", stream.read(4 * start[3])), False
+    if start + stream.read(2) != npy.MAGIC_PREFIX:
+        raise InputError(f"{where}: this is not an .npy, .npz or IDX file.")
+    read: Callable[..., Any] = npy.read_array_header_1_0 if stream.read(2) == b"\1\0" else npy.read_array_header_2_0
+    shape, fortran, dtype = read(stream)
+    return dtype, shape, fortran and len(shape) > 1

@@ -1,0 +1,12 @@
+"""The progress bar of long commands."""
+
+from typing import Any
+
+
+def progress_bar(wanted: bool, **options: Any) -> Any:
+    """A tqdm bar that shows only if it is wanted and standard error is a terminal."""
+    from tqdm import tqdm  # Slow to import.
+
+    # tqdm's monitor is a thread that outlives the bar, and a later fork would warn of it.
+    unmonitored = type("Bar", (tqdm,), {"monitor_interval": 0})
+    return unmonitored(disable=None if wanted else True, leave=False, unit_scale=True, **options)
