@@ -1,0 +1,8 @@
+"""shardfmt data sets in TensorFlow and Keras."""
+
+from shardfmt.errors import needs_extra
+
+with needs_extra("tf", "adapters.tf"):
+    from .pipeline import dataset
+
+__all__ = ["dataset"]

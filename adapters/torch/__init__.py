@@ -1,0 +1,8 @@
+"""shardfmt data sets in PyTorch."""
+
+from shardfmt.errors import needs_extra
+
+with needs_extra("torch", "adapters.torch"):
+    from .dataset import ShardDataset
+
+__all__ = ["ShardDataset"]
