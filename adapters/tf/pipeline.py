@@ -20,7 +20,8 @@ def dataset(path: Source, *, batch_size: int | None = None, **options: Any) -> t
     """The batches of `shardfmt.Loader`, with the same options, as tensors; without `batch_size`, single records.
 
     A field whose size varies is batched as a `tf.RaggedTensor`. A complete pass moves the data set on to the next
-    epoch. Its cardinality is known, and its iterators can be checkpointed.
+    epoch. Its cardinality is known, and its iterators can be checkpointed. Its attribute `epoch` is the variable that
+    says which epoch a new pass reads: checkpoint it too, for an iterator knows its epoch only in mid-pass.
     """
     single = batch_size is None
     batching = {"batch_size": _RECORDS_PER_READ, "drop_last": False} if single else {"batch_size": batch_size}
@@ -61,7 +62,9 @@ def dataset(path: Source, *, batch_size: int | None = None, **options: Any) -> t
     settings = tf.data.Options()
     settings.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     settings.experimental_optimization.inject_prefetch = False  # It would end an epoch before its last step.
-    return elements.with_options(settings)
+    elements = elements.with_options(settings)
+    elements.epoch = next_epoch
+    return elements
 
 
 _plain = tf.autograph.experimental.do_not_convert

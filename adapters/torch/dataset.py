@@ -10,7 +10,7 @@ from shardfmt.load.batch import Batch, Batcher
 from shardfmt.load.options import RecordOptions
 from shardfmt.read.dataset import Source
 
-from .collate import RAGGED, Sample, Samples
+from .collate import RAGGED, Collated, Sample, collate, default_collate_is_next
 from .tensors import to_tensors
 
 
@@ -37,17 +37,17 @@ class ShardDataset(Dataset[Any]):
         return next(self._samples(self._read([index]), 1))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        stock = default_collate_is_next()
         if type(self).__getitem__ is not ShardDataset.__getitem__:  # A subclass's must not be skipped.
-            return Samples(len(indices), lambda: [self[index] for index in indices], None, self._form)
-        batch = self._read(indices)
-        return Samples(len(indices), lambda: self._samples(batch, len(indices)), lambda: self._whole(batch), self._form)
+            samples = [self[index] for index in indices]
+            return [Collated(collate(samples, self._form))] if stock else samples
+        if not stock:
+            return list(self._samples(self._read(indices), len(indices)))
+        batch = self._batcher.arrange(self._read(indices))
+        return [Collated(list(batch) if isinstance(batch, tuple) else batch)]  # default_collate gives pairs as lists.
 
     def _read(self, indices: Sequence[Any]) -> Batch:
         return to_tensors(self._batcher.read(self.dataset._numbers(indices)))
-
-    def _whole(self, batch: Batch) -> Any:
-        arranged = self._batcher.arrange(batch)
-        return arranged if self._batcher.options.target is None else list(arranged)  # As default_collate gives pairs.
 
     def _samples(self, batch: Batch, count: int) -> Iterator[Any]:
         for row in range(count):

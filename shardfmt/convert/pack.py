@@ -50,16 +50,15 @@ def pack(
     writer = Writer(
         out, types=types, classes=classes, metadata=metadata, shard_size=shard_size, compress=compress, mode=mode
     )
-    with writer, progress_bar(progress, unit=" records") as bar:
+    total = _count(next(iter(files.values()))) if files else len(source) if isinstance(source, Sized) else None
+    with writer, progress_bar(progress, unit=" records", total=total) as bar:
         if files:
-            bar.total = _count(next(iter(files.values())))
             for batch in _batches(files):
                 writer.write_batch(batch)
                 bar.update(writer.records - bar.n)
         elif isinstance(source, Mapping):
             writer.write_batch(source)
         else:
-            bar.total = len(source) if isinstance(source, Sized) else None
             for record in source:
                 writer.write(record)
                 bar.update()

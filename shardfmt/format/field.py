@@ -104,9 +104,12 @@ class Field:
         if self.dtype == "bfloat16":
             with needs_extra("bfloat16", "A bfloat16 field"):
                 import ml_dtypes
-            return np.dtype(ml_dtypes.bfloat16)
-        native: np.dtype[Any] = np.dtype(self.dtype)
-        return native if np.little_endian else native.newbyteorder("<")
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        dtype: np.dtype[Any] = np.dtype(self.dtype)
+        if not np.little_endian:
+            dtype = dtype.newbyteorder("<")
+        return dtype
 
 
 def format_shape(shape: tuple[int | None, ...]) -> str:

@@ -18,6 +18,7 @@ class RecordOptions:
 
     fields: str | Sequence[str] | None = None
     target: str | Sequence[str] | None = None
+    decode: bool = True
     verify: bool | None = None  # None: as the data set was opened, which for a path is True.
 
     def __post_init__(self) -> None:

@@ -1,0 +1,166 @@
+"""Writes the conformance cases that `spec/conformance` lacks, and never touches one that it has.
+
+Run it as `python -m tests.conformance.add_cases`.
+"""
+
+import json
+import shutil
+
+import numpy as np
+
+from shardfmt import Field
+from shardfmt.format.field import ELEMENT_SIZES
+from tests import forge
+from tests.conformance.notation import to_json
+from tests.support import ROOT, flip, shard_paths, write
+
+CASES = ROOT / "spec" / "conformance"
+PNG = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000010000000108000000003a7e9b55"
+    "0000000a49444154789c636800000082008177cd72b60000000049454e44ae426082"
+)
+
+
+def pattern(dtype, shape, start=0):
+    """An array whose bytes count up from `start`, so that a wrong offset or byte order shows."""
+    field = Field(dtype)
+    data = (np.arange(int(np.prod(shape)) * ELEMENT_SIZES[dtype]) + start) % (2 if dtype == "bool" else 251)
+    return data.astype(np.uint8).view(field.numpy_dtype).reshape(shape)
+
+
+def columns(**values):
+    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+
+
+def valid_cases():
+    yield "example", {"id": "uint16", "name": "str?"}, columns(id=[7, 258], name=["ab", None]), {}
+    yield "empty", {"x": "float32[3]"}, [], {}
+    yield "no-fields", {}, [], {}
+    scalars = [{dtype: pattern(dtype, (), 83 * i) for dtype in ELEMENT_SIZES} for i in range(3)]
+    yield "scalars", {dtype: dtype for dtype in ELEMENT_SIZES}, scalars, {}
+    floats = np.array([0x7FC00123, 0xFFC00000, 0x7F800001, 0x80000000, 0x7F800000, 1], np.uint32).view(np.float32)
+    yield "odd-floats", {"x": "float32"}, columns(x=floats), {}
+    shapes = {"a": ("uint8", (3,)), "b": ("float64", (2, 2)), "c": ("int16", (1, 0, 2)), "d": ("bool", (5,))}
+    arrays = [{name: pattern(*kind, i) for name, kind in shapes.items()} for i in range(2)]
+    yield "arrays", {name: str(Field(*kind)) for name, kind in shapes.items()}, arrays, {}
+    large = [{"big": pattern("uint8", (16385,), 1), "y": 1}, {"big": None, "y": 2}]
+    yield "large-field", {"big": "uint8[16385]?", "y": "int8"}, large, {}
+    ragged = [
+        {"a": pattern("uint16", (n,)), "b": pattern("float32", (n, 4)), "c": pattern("uint8", (n, 3 - n, 3))}
+        | {"d": pattern("int64", (2, n))}
+        for n in (1, 0, 3)
+    ]
+    yield "ragged", {"a": "uint16[*]", "b": "float32[*,4]", "c": "uint8[*,*,3]", "d": "int64[2,*]"}, ragged, {}
+    blob_types = {"s": "str", "b": "bytes", "j": "json", "ss": "str[*]", "bs": "bytes[*]"}
+    blobs = columns(
+        s=["", "né 猫 🐈\0", "ab" * 99],
+        b=[b"", b"\0\xff\0", bytes(200)],
+        j=[None, {"b": [1, 2.5], "a": "é"}, [0] * 99],
+        ss=[[], ["", "é"], ["ab"] * 40],
+        bs=[[b""], [b"\0", b"xy"], [bytes(99)]],
+    )
+    yield "blobs", blob_types, blobs, {}
+    yield "zstd", blob_types, blobs, {"compress": True}
+    labelled = columns(image=[PNG, PNG], label=[2, 0], tags=[[], [1, 0]])
+    classes = {"label": ["cat", "dog", "猫"], "tags": ["new", "old"]}
+    yield "labels", {"image": "image", "label": "label", "tags": "label[*]"}, labelled, {"classes": classes}
+    values = [1, [0.5, 1], [3], "a", b"b", [1], ["c"], [b"d"], PNG, 0]
+    kinds = ["int8", "float16[2]", "int32[*]", "str", "bytes", "json", "str[*]", "bytes[*]", "image", "label"]
+    nulls = [
+        {k: v if (i + n) % 2 else None for n, (k, v) in enumerate(zip(kinds, values, strict=True))} for i in (0, 1)
+    ]
+    yield "nulls", {kind: kind + "?" for kind in kinds}, nulls, {}
+    metadata = {"z": [1, -2, 2**64 - 1, 0.5, None, True], "a": {"é": ""}}
+    names = {"a/b": "int8", "": "int8", "名 前": "str"}
+    rows = [dict(zip(names, (i, -i, "x" * i), strict=True)) for i in range(7)]
+    yield "shards", names, rows, {"shard_size": 150, "metadata": metadata}
+    yield "two-shards", {"x": "int64"}, columns(x=[1, 2, 3, 4]), {"shard_size": 32}
+    yield "shard-twice", {"x": "int64"}, columns(x=[1, 2, 1, 2]), {"shard_size": 32}
+
+
+def add_unknown_keys(folder):
+    forge.edit_shard(folder, lambda _, footer: footer.update(later=1))
+    forge.edit_index(folder, lambda body: body.update(later=[1], write_features=["later"]))
+    forge.edit_index(folder, lambda body: body["schema"]["fields"][0].update(later="x"))
+    forge.edit_index(folder, lambda body: body["shards"][0].update(later={}))
+
+
+def swap_records(folder):
+    path = shard_paths(folder)[0]
+    data = path.read_bytes()
+    path.write_bytes(data[:64] + data[112:160] + data[64:112] + data[160:])
+
+
+def index(**changes):
+    return lambda folder: forge.edit_index(folder, lambda body: body.update(changes))
+
+
+def entry(**changes):
+    return lambda folder: forge.edit_index(folder, lambda body: body["shards"][0].update(changes))
+
+
+def field(**changes):
+    return lambda folder: forge.edit_schema(folder, lambda schema: schema["fields"][0].update(changes))
+
+
+def flipped(offset):
+    return lambda folder: flip(shard_paths(folder)[0], offset)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-1])
+
+
+# Name: the valid case it starts from, the damage, the error, and a phrase of shardfmt's message.
+INVALID = {
+    "index-missing": ("example", lambda f: (f / "index.msgpack").unlink(), "missing", "index.msgpack"),
+    "index-flipped": ("example", lambda f: flip(f / "index.msgpack", 40), "corrupt", "checksum"),
+    "index-cut": ("example", lambda f: cut(f / "index.msgpack"), "corrupt", "index is damaged"),
+    "version-2": ("example", index(version=2), "unsupported", "version is 2"),
+    "read-feature": ("example", index(read_features=["teleport"]), "unsupported", "teleport"),
+    "unknown-dtype": ("example", field(dtype="posit16"), "unsupported", '"id"'),
+    "unknown-codec": ("blobs", field(codec="lz9"), "unsupported", '"s"'),
+    "field-outside": ("example", field(offset=4096), "corrupt", '"id"'),
+    "shard-name": ("example", entry(name="../" + "0" * 32 + ".shard"), "corrupt", "name of a shard"),
+    "shard-count": ("example", entry(records=1), "corrupt", "record count"),
+    "shard-missing": ("example", lambda f: shard_paths(f)[0].unlink(), "missing", "missing"),
+    "shard-cut": ("example", lambda f: cut(shard_paths(f)[0]), "corrupt", "size is"),
+    "shard-foreign": ("two-shards", lambda f: shutil.copy(*shard_paths(f)[:2]), "corrupt", "not the shard"),
+    "header-flipped": ("example", flipped(8), "corrupt", "does not begin"),
+    "footer-flipped": ("example", flipped(-40), "corrupt", "footer's checksum"),
+    "record-flipped": ("example", flipped(96), "corrupt", "record 0: checksum"),
+    "records-swapped": ("example", swap_records, "corrupt", "record 0: checksum"),
+    "heap-flipped": ("example", flipped(16), "corrupt", 'record 0, field "name": checksum'),
+    "large-field-flipped": ("large-field", flipped(999), "corrupt", 'record 0, field "big": checksum'),
+    "table-outside": ("example", lambda f: forge.edit_shard(f, lambda _, t: t.update(table=2**40)), "corrupt", "table"),
+    "slot-outside": ("example", lambda f: forge.edit_slot(f, "name", 1, 2**40), "corrupt", "inside the heap"),
+    "slot-shape": ("ragged", lambda f: forge.edit_slot(f, "a", 4, 2), "corrupt", "shape"),
+    "slot-items": ("blobs", lambda f: forge.edit_slot(f, "bs", 4, 2**61), "corrupt", "items"),
+    "slot-raw-length": ("example", lambda f: forge.edit_slot(f, "name", 3, 9), "corrupt", "expand"),
+    "not-utf8": ("example", lambda f: forge.edit_slot(f, "name", data=b"\xff\xfe"), "corrupt", "not a valid str"),
+}
+
+
+def describe(folder, expected):
+    (folder / ".lock").unlink(missing_ok=True)
+    (folder / "expected.json").write_text(json.dumps(expected, ensure_ascii=False) + "\n", "utf-8")
+
+
+def main():
+    for name, schema, records, options in valid_cases():
+        if not (folder := CASES / "valid" / name).exists():
+            write(folder, schema, records, **options)
+            rows = [{key: to_json(Field.parse(schema[key]), row[key]) for key in schema} for row in records]
+            describe(folder, {"exact": "compress" not in options, "schema": schema, **options, "records": rows})
+    if not (folder := CASES / "valid" / "unknown-keys").exists():
+        shutil.copytree(CASES / "valid" / "example", folder)
+        add_unknown_keys(folder)
+        describe(folder, json.loads((folder / "expected.json").read_bytes()) | {"exact": False})
+    for name, (base, damage, error, says) in INVALID.items():
+        if not (folder := CASES / "invalid" / name).exists():
+            damage(shutil.copytree(CASES / "valid" / base, folder))
+            describe(folder, {"error": error, "says": says})
+
+
+if __name__ == "__main__":
+    main()

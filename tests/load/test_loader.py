@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import shardfmt
+from shardfmt import Loader
+from shardfmt.order import Permutation, derive_key
+from tests.support import bits, write, write_ids
+
+
+def order(loader):
+    return [int(i) for batch in loader for i in batch["id"]]
+
+
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [50, 50, 3]), (True, [50, 50])])
+def test_batches_follow_the_stored_order(ids, drop_last, sizes):
+    loader = Loader(ids, batch_size=50, drop_last=drop_last)
+    assert [len(batch["x"]) for batch in loader] == sizes
+    assert (len(loader), order(loader)) == (len(sizes), list(range(sum(sizes))))
+
+
+def test_the_shuffle_is_the_specified_one_whatever_the_batch_size(out):
+    expected = Permutation(40_000, derive_key("shuffle", 5, 2))(np.arange(40_000)).tolist()
+    write_ids(out, 40_000, shard_size="100kB")
+    for batch_size in (300, 20_000):
+        assert order(Loader(out, batch_size=batch_size, shuffle=True, seed=5, epoch=2)) == expected
+
+
+def test_only_a_complete_pass_moves_on_to_the_next_epoch(ids):
+    epochs = [order(Loader(ids, batch_size=10, shuffle=True, epoch=epoch)) for epoch in range(3)]
+    loader = Loader(ids, batch_size=10, shuffle=True)
+    next(iter(loader))
+    assert order(loader) == epochs[0] != epochs[1]
+    assert order(batch for _, batch in zip(range(len(loader)), loader, strict=False)) == epochs[1]
+    assert order(loader) == epochs[2]
+    loader.set_epoch(0)
+    assert order(loader) == epochs[0]
+
+
+def test_fields_and_target_shape_the_element(mixed):
+    def first(**options):
+        return bits(next(iter(Loader(mixed, batch_size=2, **options))))
+
+    whole = bits(shardfmt.open(mixed).take([0, 1]))
+    assert first() == whole
+    assert first(fields="id") == whole["id"]
+    assert first(fields="pixels", target="kind") == [whole["pixels"], whole["kind"]]
+    assert first(fields=["id", "kind"], target="kind") == [{"id": whole["id"]}, whole["kind"]]
+    assert first(fields="id", target=["score"])[1] == {name: whole[name] for name in ("score", "score__present")}
+    assert first(target="kind")[0].keys() == whole.keys() - {"kind"}
+
+
+def test_a_field_is_never_hidden_by_a_companion(out):
+    write(out, {"x": "int8?", "x__present": "int8"}, [])
+    with pytest.raises(shardfmt.UsageError, match="a field has that name"):
+        Loader(out, batch_size=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"batch_size": 0}, "batch_size is a whole number of at least 1"),
+        ({"seed": -1}, "seed is"),
+        ({"shuffle": "yes"}, "shuffle is"),
+        ({"shufle": True}, "Did you mean shuffle"),
+        ({"fields": []}, "fields is"),
+        ({"target": "nope"}, 'no field "nope"'),
+        ({"fields": "id", "target": "id"}, "no features"),
+        ({"target": "score"}, "can be missing"),
+    ],
+)
+def test_a_bad_option_is_refused_at_once(mixed, options, says):
+    with pytest.raises(shardfmt.Error, match=says):
+        Loader(mixed, **{"batch_size": 2} | options)
