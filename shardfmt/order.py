@@ -66,5 +66,5 @@ class Permutation:
     def _round(self, turn: int, half: NDArray[np.int64]) -> NDArray[np.int64]:
         if self._tables is None:
             return _mix(half.view(np.uint64) ^ self._keys[turn]).view(np.int64)
-        looked_up: NDArray[np.int64] = self._tables[turn][half]
+        looked_up: NDArray[np.int64] = self._tables[turn].take(half, mode="wrap")  # Skips a range check.
         return looked_up

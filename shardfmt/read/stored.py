@@ -1,7 +1,7 @@
 """Records from shards, checked and decoded: one as views, or a batch as fresh arrays."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +16,12 @@ from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, W
 from shardfmt.format.shard import HEADER
 from shardfmt.read.columns import Column, Columns
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.memory import aligned_empty
 from shardfmt.storage.shards import Rows, Shards
 
-_PIECE = 2**18  # Bytes of heads worked on at a time, so that they are hashed and split while still in the CPU's cache.
+_PIECE = 2**21  # Bytes of heads worked on at a time, which bounds the memory that a long read needs beside its result.
 _SHORT_HEAD = 2048  # Up to here, copying a head into a bytes object is cheaper than making a view of it.
+_FEW = 4  # Ranges of a head that are quicker to gather one by one than to cut from a copy of the whole.
 _WORDS = np.dtype("<u8")
 
 
@@ -110,27 +112,36 @@ class Stored:
         self, shards: Shards, numbers: NDArray[np.int64], rows: Rows, ranges: list[tuple[int, int]], verify: bool
     ) -> list[NDArray[np.uint8]]:
         """For each offset and size in the head, those bytes of every record."""
-        if not verify and len(ranges) <= 4:
-            return [shards.gather(rows, offset, size) for offset, size in ranges]
-        parts = [np.empty((len(numbers), size), np.uint8) for _, size in ranges]
-        step = max(64, _PIECE // self._head.itemsize)
-        for start in range(0, len(numbers), step):
-            piece = slice(start, start + step)
-            some = rows.part(piece) if len(numbers) > step else rows
-            heads = shards.gather(some, 0, self._head.itemsize)
-            if verify:
-                self._check_heads(numbers[piece], heads, some.ties)
-            for part, (offset, size) in zip(parts, ranges, strict=True):
-                part[piece] = heads[:, offset : offset + size]
-        return parts
+        size = self._layout.head_size
+        if len(numbers) > (step := max(1, _PIECE // size)):
+            parts = [np.empty((len(numbers), length), np.uint8) for _, length in ranges]
+            for start in range(0, len(numbers), step):
+                piece = slice(start, start + step)
+                found = self._split_heads(shards, numbers[piece], rows.part(piece), ranges, verify)
+                for part, some in zip(parts, found, strict=True):
+                    part[piece] = some
+            return parts
+        if shards.mapped and len(ranges) <= _FEW and (size > _SHORT_HEAD or not verify):
+            parts = [shards.gather(rows, offset, length) for offset, length in ranges]
+            if verify:  # In place, where copying has just brought the heads into the CPU's cache.
+                checksums = shards.gather(rows, size, WORD).view(_WORDS)[:, 0]
+                self._check_heads(numbers, shards.views(rows, 0, size), rows.ties, checksums)
+            return parts
+        heads = shards.gather(rows, 0, size + WORD)
+        if verify:
+            items = heads.view(self._head)[:, 0]
+            covered = items["bytes"].tolist() if size <= _SHORT_HEAD else heads[:, :size]
+            self._check_heads(numbers, covered, rows.ties, items["checksum"])
+        return [heads[:, offset : offset + length].copy() for offset, length in ranges]
 
-    def _check_heads(self, numbers: NDArray[np.int64], heads: NDArray[np.uint8], ties: NDArray[np.uint64]) -> None:
-        items = heads.view(self._head)[:, 0]
-        covered = items["bytes"].tolist() if self._layout.head_size <= _SHORT_HEAD else heads[:, :-WORD]
-        found = np.fromiter(map(xxh3_64_intdigest, covered), _WORDS, len(heads)) + ties
-        if found.tobytes() != items["checksum"].tobytes():
-            row = np.flatnonzero(found != items["checksum"])[0]
-            self._compare(int(numbers[row]), None, int(found[row]), int(items["checksum"][row]))
+    def _check_heads(
+        self, numbers: NDArray[np.int64], heads: Iterable[Any], ties: NDArray[np.uint64], checksums: NDArray[np.uint64]
+    ) -> None:
+        found = np.fromiter(map(xxh3_64_intdigest, heads), _WORDS, len(numbers))
+        found += ties
+        if found.tobytes() != checksums.tobytes():
+            row = np.flatnonzero(found != checksums)[0]
+            self._compare(int(numbers[row]), None, int(found[row]), int(checksums[row]))
 
     def _read_large(
         self,
@@ -141,8 +152,8 @@ class Stored:
         checksums: NDArray[np.uint64],
         verify: bool,
     ) -> NDArray[np.uint8]:
-        out = np.empty((len(numbers), member.size), np.uint8)
-        sources = shards.slices(rows.shards.tolist(), (rows.offsets + member.offset).tolist(), [member.size] * len(out))
+        out = aligned_empty(len(numbers) * member.size).reshape(-1, member.size)
+        sources = shards.views(rows, member.offset, member.size)
         for number, row, source, expected in zip(numbers.tolist(), out, sources, checksums.tolist(), strict=True):
             row.data[:] = source
             if verify:  # At once, while the copy is still in the CPU's cache.

@@ -58,13 +58,13 @@ class Regions:
     """Numbered buffers that one NumPy call can copy from, however many of them a batch touches."""
 
     def __init__(self, count: int) -> None:
-        self._buffers: dict[int, memoryview] = {}  # Keeps every address below valid.
+        self.buffers: dict[int, memoryview] = {}  # Keeps every address below valid.
         self._starts = np.zeros(count, np.int64)
         self._sizes = np.zeros(count, np.int64)
 
     def add(self, number: int, buffer: memoryview) -> bool:
         """Register a buffer; the first for each number stays. Returns whether `gather` can reach it."""
-        buffer = self._buffers.setdefault(number, buffer)
+        buffer = self.buffers.setdefault(number, buffer)
         start = np.frombuffer(buffer, np.uint8).ctypes.data
         if not _LOWEST <= start <= _ADDRESS_SPACE - len(buffer) < sys.maxsize:
             return False
@@ -74,8 +74,7 @@ class Regions:
 
     def gather(self, numbers: NDArray[np.intp], offsets: NDArray[np.int64], size: int) -> NDArray[np.uint8]:
         """Copy `size` bytes, 1 to `MAX_GATHER_SIZE`, from each offset of each buffer into the rows of a new array."""
-        room = self._sizes[numbers] - offsets
-        if len(room) and (room.min() < size or offsets.min() < 0):
+        if np.count_nonzero((offsets < 0) | (offsets + size > self._sizes[numbers])):
             raise IndexError("a range lies outside its buffer")
         rows: NDArray[np.uint8] = _address_space(size)[self._starts[numbers] + offsets].view(np.uint8)
         return rows.reshape(len(offsets), size)
@@ -86,6 +85,12 @@ def _address_space(size: int) -> NDArray[np.void]:
     """All of memory, as overlapping items of `size` bytes. Never bind it to a name: printing it would crash."""
     layout = {"version": 3, "data": (_LOWEST, True), "shape": (_ADDRESS_SPACE,), "strides": (1,)}
     return np.asarray(SimpleNamespace(__array_interface__=layout | {"typestr": f"|V{size}"}))
+
+
+def aligned_empty(size: int) -> NDArray[np.uint8]:
+    """Fresh bytes on a 64-byte boundary, which TensorFlow and JAX take without copying them."""
+    spare = np.empty(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size]
 
 
 def keep_freed_batches() -> None:

@@ -48,7 +48,7 @@ class Shards:
         self._tables = np.zeros(count, np.int64)
         self._salts = np.zeros(count, np.uint64)
         self._regions = Regions(count)
-        self._all_mapped = True
+        self.mapped = True  # Whether every shard that `locate` has met is mapped.
         keep_freed_batches()
 
     def find(self, record: int) -> tuple[int, int]:
@@ -87,7 +87,7 @@ class Shards:
         for shard in set(shards):
             file, self._tables[shard], self._salts[shard] = self.open(shard)
             if not (isinstance(file, MappedFile) and self._regions.add(shard, file.buffer)):
-                self._all_mapped = False
+                self.mapped = False
             self._ready[shard] = True
         if shards:
             self._all_ready = bool(self._ready.all())
@@ -95,23 +95,27 @@ class Shards:
     def gather(self, rows: Rows, offset: int, size: int) -> NDArray[np.uint8]:
         """A fresh array whose rows are `size` bytes from `offset` in each record."""
         offsets = rows.offsets + offset if offset else rows.offsets
-        if self._all_mapped and 0 < size <= MAX_GATHER_SIZE:
+        if self.mapped and 0 < size <= MAX_GATHER_SIZE:
             return self._regions.gather(rows.shards, offsets, size)
         out = np.empty((len(offsets), size), np.uint8)
-        for row, data in zip(out, self.slices(rows.shards.tolist(), offsets.tolist(), [size] * len(out)), strict=True):
+        for row, data in zip(out, self.views(rows, offset, size), strict=True):
             row.data[:] = data
         return out
 
+    def views(self, rows: Rows, offset: int, size: int) -> Iterable[memoryview]:
+        """`size` bytes from `offset` in each record."""
+        return self.slices(rows.shards.tolist(), (rows.offsets + offset).tolist(), [size] * len(rows.shards))
+
     def slices(self, shards: Sequence[int], offsets: Sequence[int], sizes: Sequence[int]) -> Iterable[memoryview]:
         """The bytes of ranges that the caller knows to lie inside open shards: views if these are mapped."""
-        opened = self._open
-        if self._all_mapped:
-            return [opened[s].file.read(offset, size) for s, offset, size in zip(shards, offsets, sizes, strict=True)]
+        if self.mapped:
+            buffers = self._regions.buffers
+            return [buffers[s][at : at + size] for s, at, size in zip(shards, offsets, sizes, strict=True)]
         by_shard = defaultdict(list)
         for row, shard in enumerate(shards):
             by_shard[shard].append(row)
         found: dict[int, memoryview] = {}
         for shard, members in by_shard.items():
             ranges = [(offsets[row], sizes[row]) for row in members]
-            found.update(zip(members, opened[shard].file.read_many(ranges), strict=True))
+            found.update(zip(members, self._open[shard].file.read_many(ranges), strict=True))
         return [found[row] for row in range(len(shards))]
