@@ -33,13 +33,13 @@ class Carrier:
         flat = np.concatenate([value.reshape(-1) for value in values])
         return [_numbers(flat), np.array([value.shape for value in values], np.int64)]
 
-    def batch(self, parts: Sequence[tf.Tensor], rows: int | None) -> Any:
-        """The tensor or ragged tensor of a batch, which has `rows` records if that is known."""
+    def batch(self, parts: Sequence[tf.Tensor], lead: Sequence[int | None]) -> Any:
+        """The tensor or ragged tensor of a batch. `lead` is the shape of its axes before a record's."""
         shape = self._field.shape
         if not self._ragged_rank:
-            parts[0].set_shape([rows, *shape])
+            parts[0].set_shape([*lead, *shape])
             return parts[0]
-        flat, shapes = parts
+        (flat, shapes), (rows,) = parts, lead
         shapes.set_shape([rows, len(shape)])
         above = tf.math.cumprod(shapes, axis=1, exclusive=True)  # How many rows each record has along each axis.
         count = tf.reduce_sum(tf.reduce_prod(shapes[:, : self._ragged_rank], axis=1))
@@ -57,7 +57,7 @@ class Carrier:
     def rows(self, parts: Sequence[tf.Tensor]) -> Any:
         """A form of the batch that `Dataset.unbatch` can cut into records. `record` finishes each."""
         if not self._ragged_rank:
-            return self.batch(parts, None)
+            return self.batch(parts, [None])
         flat, shapes = parts
         flat.set_shape([None])
         shapes.set_shape([None, len(self._field.shape)])

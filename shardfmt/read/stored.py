@@ -19,7 +19,7 @@ from shardfmt.storage.folder import Folder
 from shardfmt.storage.memory import aligned_empty
 from shardfmt.storage.shards import Rows, Shards
 
-_PIECE = 2**21  # Bytes of heads worked on at a time, which bounds the memory that a long read needs beside its result.
+_PIECE = 2**18  # Bytes of heads copied at a time, so that they are hashed and split while still in the CPU's cache.
 _SHORT_HEAD = 2048  # Up to here, copying a head into a bytes object is cheaper than making a view of it.
 _FEW = 4  # Ranges of a head that are quicker to gather one by one than to cut from a copy of the whole.
 _WORDS = np.dtype("<u8")
@@ -113,15 +113,17 @@ class Stored:
     ) -> list[NDArray[np.uint8]]:
         """For each offset and size in the head, those bytes of every record."""
         size = self._layout.head_size
-        if len(numbers) > (step := max(1, _PIECE // size)):
-            parts = [np.empty((len(numbers), length), np.uint8) for _, length in ranges]
+        in_place = shards.mapped and len(ranges) <= _FEW and (size > _SHORT_HEAD or not verify)
+        step = max(1, _PIECE // size)
+        if len(numbers) > step * (8 if in_place else 2):
+            parts = [aligned_empty(len(numbers) * length).reshape(len(numbers), length) for _, length in ranges]
             for start in range(0, len(numbers), step):
                 piece = slice(start, start + step)
                 found = self._split_heads(shards, numbers[piece], rows.part(piece), ranges, verify)
                 for part, some in zip(parts, found, strict=True):
                     part[piece] = some
             return parts
-        if shards.mapped and len(ranges) <= _FEW and (size > _SHORT_HEAD or not verify):
+        if in_place:
             parts = [shards.gather(rows, offset, length) for offset, length in ranges]
             if verify:  # In place, where copying has just brought the heads into the CPU's cache.
                 checksums = shards.gather(rows, size, WORD).view(_WORDS)[:, 0]

@@ -90,7 +90,7 @@ def _address_space(size: int) -> NDArray[np.void]:
 def aligned_empty(size: int) -> NDArray[np.uint8]:
     """Fresh bytes on a 64-byte boundary, which TensorFlow and JAX take without copying them."""
     spare = np.empty(size + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:size]
+    return spare[-spare.__array_interface__["data"][0] % 64 :][:size]
 
 
 def keep_freed_batches() -> None:
