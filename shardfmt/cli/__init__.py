@@ -1,17 +1,23 @@
 """The `shardfmt` command."""
 
+import importlib
+import pkgutil
 import sys
 import warnings
 
 import click
 
 import shardfmt
-from shardfmt.cli.info import info
-from shardfmt.cli.pack import pack
-from shardfmt.cli.verify import verify
 
 
-@click.group(commands=[pack, info, verify], context_settings={"help_option_names": ["-h", "--help"]})
+def _commands() -> list[click.Command]:
+    """Each module of this package that has a command of its own name."""
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    found = [getattr(importlib.import_module(f"{__name__}.{name}"), name, None) for name in names]
+    return [command for command in found if isinstance(command, click.Command)]
+
+
+@click.group(commands=_commands(), context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(shardfmt.__version__, message="shardfmt %(version)s")
 def command() -> None:
     """Pack training data once; read it fast and checked from PyTorch, Keras or JAX.

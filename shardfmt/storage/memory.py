@@ -5,6 +5,7 @@ import mmap
 import os
 import sys
 import weakref
+from collections.abc import Iterable
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +27,7 @@ def _load_libc() -> Any:
         libc.mmap.restype = ctypes.c_ssize_t
         libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
         libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+        libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
     except (OSError, AttributeError):
         return None
     return libc
@@ -52,6 +54,16 @@ def map_file(descriptor: int, size: int) -> memoryview:
     if _libc is None:
         return memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ))
     return np.asarray(_Mapping(descriptor, size)).data
+
+
+def advise(mapping: memoryview, advice: str, ranges: Iterable[tuple[int, int]]) -> None:
+    """Give advice such as `"MADV_WILLNEED"` on offsets and sizes of what `map_file` gave, if the system takes any."""
+    # mmap.madvise holds the GIL while the kernel works; libc's does not.
+    if _libc is not None and (code := getattr(mmap, advice, None)) is not None:
+        start = np.frombuffer(mapping, np.uint8).ctypes.data
+        for offset, size in ranges:
+            if 0 <= offset <= len(mapping) - size:
+                _libc.madvise(start + offset - offset % mmap.PAGESIZE, size + offset % mmap.PAGESIZE, code)
 
 
 class Regions:
