@@ -1,0 +1,191 @@
+"""Image files to upright 8-bit pictures: the one decoder behind every loader.
+
+Everyday JPEGs go through libjpeg-turbo, which can decode at a fraction of the size, and everything else through
+Pillow. OpenCV resizes. Together that is about twice as fast as Pillow alone. All three release the GIL, and all are
+imported only when first needed.
+"""
+
+import io
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from random import random as _random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.errors import CorruptError
+
+MAX_PIXELS = 80_000_000
+RESIZES = ("crop", "random_crop", "pad", "stretch")
+
+Picture = NDArray[np.uint8]
+Box = tuple[float, float, float, float]  # Top, left, height and width, as shares of the picture's.
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "JPEG2000")  # Not those that run programs.
+_ORIENTATION = 0x0112
+_WHOLE = (0.0, 0.0, 1.0, 1.0)
+
+
+def decode(
+    data: bytes,
+    *,
+    size: tuple[int, int] | None = None,
+    resize: str = "crop",
+    channels: int = 3,
+    exif: bool = True,
+    random: Callable[[], float] = _random,
+    out: Picture | None = None,
+) -> Picture:
+    """A fresh picture of height, width and channels, resized to `size` if that is given, and then written to `out`.
+
+    What is transparent is laid on white. `random` draws the random crop. Raises `CorruptError` for a file that is
+    broken, cut short or larger than `MAX_PIXELS`.
+    """
+    box: Box | None = None
+
+    def shrink(height: int, width: int) -> int:
+        """Choose the crop, and say by how much the decoder may scale down without going below `size`."""
+        nonlocal box
+        if size is None:
+            return 1
+        box = box or _box(height, width, size, resize, random)
+        spare = (max if resize == "pad" else min)(height * box[2] / size[0], width * box[3] / size[1])
+        return max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
+
+    picture = _load(data, channels, exif, shrink)
+    if size is None or box is None:
+        return np.require(picture, requirements=["C", "W"])
+    out = np.empty((*size, channels), np.uint8) if out is None else out
+    if resize == "pad":
+        scale = min(size[0] / picture.shape[0], size[1] / picture.shape[1])
+        height, width = (max(1, round(n * scale)) for n in picture.shape[:2])
+        top, left = (size[0] - height) // 2, (size[1] - width) // 2
+        out[:] = 0
+        out[top : top + height, left : left + width] = _resize(picture, np.empty((height, width, channels), np.uint8))
+        return out
+    rows, columns = _span(box[0], box[2], picture.shape[0]), _span(box[1], box[3], picture.shape[1])
+    return _resize(picture[rows, columns], out)
+
+
+def check(data: bytes) -> None:
+    """Raise `CorruptError` unless `decode` can read `data`."""
+    _load(data, 1, False, lambda height, width: 8)
+
+
+def _load(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Picture:
+    try:
+        picture = None
+        if data[:2] == b"\xff\xd8":
+            with suppress(ValueError, KeyError):  # Pillow forgives more, and knows every colour space.
+                picture = _load_jpeg(data, channels, exif, shrink)
+        return _load_any(data, channels, exif, shrink) if picture is None else picture
+    except (CorruptError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's readers raise errors of many kinds.
+        unknown = type(error).__name__ == "UnidentifiedImageError"
+        raise CorruptError(
+            "it is not an image file of a known kind" if unknown else f"the image is broken: {error}"
+        ) from error
+
+
+def _load_jpeg(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Picture | None:
+    import simplejpeg
+
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    if colours not in ("YCbCr", "Gray"):
+        return None
+    _check_size(height, width)
+    turn = _orientation(_open(data)) if exif and data.find(b"Exif\0", 0, 2**17) > 0 else 1
+    factor = shrink(width, height) if turn > 4 else shrink(height, width)
+    least = {"min_height": -(-height // factor), "min_width": -(-width // factor)} if factor > 1 else {}
+    return _upright(simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", **least), turn)
+
+
+def _load_any(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Picture:
+    from PIL import Image
+
+    image = _open(data)
+    _check_size(image.height, image.width)
+    image.load()
+    turn = _orientation(image) if exif else 1  # After loading, which turns a TIFF by itself and drops its tag.
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, where they need scaling.
+        deep = np.asarray(image)
+        grey = np.nan_to_num(deep * (255 if image.mode == "F" else 1 / 257)).clip(0, 255).round().astype(np.uint8)
+        grey[deep == image.info.get("transparency")] = 255
+        image = Image.fromarray(grey)
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = "RGB" if channels == 3 else "L"
+    picture = _upright(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), turn)
+    shrink(*picture.shape[:2])
+    return picture
+
+
+def _open(data: bytes) -> Any:
+    from PIL import Image
+
+    Image.init()
+    try:
+        return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise CorruptError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise CorruptError(f"the image is {width:,} by {height:,}, more than the limit of {MAX_PIXELS:,} pixels")
+
+
+def _orientation(image: Any) -> int:
+    with suppress(Exception):  # A broken EXIF block does not spoil the picture.
+        if (turn := image.getexif().get(_ORIENTATION)) in range(1, 9):
+            return int(turn)
+    return 1
+
+
+def _upright(picture: Picture, turn: int) -> Picture:
+    if turn == 1:
+        return picture
+    if turn > 4:
+        picture = picture.transpose(1, 0, 2)
+    return np.ascontiguousarray(picture[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1])
+
+
+def _box(height: int, width: int, size: tuple[int, int], resize: str, random: Callable[[], float]) -> Box:
+    if resize in ("pad", "stretch"):
+        return _WHOLE
+    # As in Inception's training: 8% to all of the area, at 3/4 to 4/3 of the wanted aspect, and ten tries to fit.
+    aspect = size[1] / size[0] * height / width
+    for _ in range(10 if resize == "random_crop" else 0):
+        area, ratio = 0.08 + 0.92 * random(), aspect * (4 / 3) ** (2 * random() - 1)
+        tall, wide = math.sqrt(area / ratio), math.sqrt(area * ratio)
+        if tall <= 1 and wide <= 1:
+            return (1 - tall) * random(), (1 - wide) * random(), tall, wide
+    tall, wide = min(1, 1 / aspect), min(1, aspect)
+    return (1 - tall) / 2, (1 - wide) / 2, tall, wide
+
+
+def _span(start: float, share: float, length: int) -> slice:
+    count = max(1, round(share * length))
+    first = min(round(start * length), length - count)
+    return slice(first, first + count)
+
+
+def _resize(picture: Picture, out: Picture) -> Picture:
+    """Resize with antialiasing."""
+    import cv2
+
+    ratios = [picture.shape[axis] / out.shape[axis] for axis in (1, 0)]
+    source: Any = picture
+    if max(ratios) > 2:
+        smaller = [min(picture.shape[axis], out.shape[axis]) for axis in (1, 0)]
+        source = cv2.resize(picture, smaller, interpolation=cv2.INTER_AREA)
+    elif max(ratios) > 1:
+        # This blur and the interpolation together are as wide as the triangle filter of Pillow and torchvision.
+        sides = [max(0, ratio**2 - 1) / 12 for ratio in ratios]
+        across, down = (np.array([side, 1 - 2 * side, side], np.float32) for side in sides)
+        source = cv2.sepFilter2D(picture, -1, across, down)
+    cv2.resize(source, out.shape[1::-1], out, interpolation=cv2.INTER_LINEAR)
+    return out
