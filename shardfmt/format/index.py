@@ -87,7 +87,7 @@ class Index:
             return cls._load(canonical.decode(_checked_body(data)), where)
         except Malformed as error:
             raise CorruptError(
-                f"{where}: the index is damaged: {error}. Copy it again, or restore it from {BACKUP_NAME}."
+                f'{where}: the index is damaged: {error}. Copy it again, or run "shardfmt repair" on its folder.'
             ) from error
 
     @classmethod
@@ -109,6 +109,11 @@ class Index:
         if index.records > MAX_RECORDS:
             raise Malformed("it lists more than 2^62 records")
         return index
+
+
+def resembles_index(data: bytes) -> bool:
+    """Whether shardfmt wrote this file, however damaged it is now."""
+    return _PREFIX.startswith(data[: len(_PREFIX)]) or SHARD_NAME.search(data.decode("latin-1")) is not None
 
 
 def _checked_body(data: bytes) -> memoryview:

@@ -1,6 +1,6 @@
 """Turning encoded records into staged shard files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import WORD, Layout, Member
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
-from shardfmt.storage.folder import Stage
+from shardfmt.storage.stage import Stage
 from shardfmt.write.numbers import cast
 from shardfmt.write.values import HeapValue
 
@@ -85,8 +85,10 @@ def _hashes(rows: NDArray[np.uint8]) -> NDArray[np.uint64]:
 class Builder:
     """Cuts a stream of records into shards. Where it cuts depends on the records alone, not on how they arrive."""
 
-    def __init__(self, stage: Stage, layout: Layout, members: Sequence[Member], shard_size: int) -> None:
-        self.entries: list[Entry] = []
+    def __init__(
+        self, stage: Stage, layout: Layout, members: Sequence[Member], shard_size: int, staged: Callable[[Entry], None]
+    ) -> None:
+        self._staged = staged  # Told of each shard once it is durable.
         self._stage, self._layout, self._members, self._shard_size = stage, layout, members, shard_size
         self._shard: ShardFile | None = None
         self._used = 0  # Bytes of records and heap values in the open shard.
@@ -173,7 +175,7 @@ class Builder:
     def finish_shard(self) -> None:
         self._flush()
         if self._shard:
-            self.entries.append(self._shard.finish())
+            self._staged(self._shard.finish())
         self._shard, self._used = None, 0
 
 

@@ -1,17 +1,22 @@
 """Replacing the index, which is what makes written records part of a data set."""
 
 import dataclasses
+from collections.abc import Callable
 
 from shardfmt.errors import ConflictError, ExistsError, quote
 from shardfmt.format import index
 from shardfmt.format.index import Index
-from shardfmt.storage.folder import Folder, Stage
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.stage import Stage
+from shardfmt.write.labels import highest_label, label_fields, renumbered
 
 
 def starting_point(folder: Folder, mode: str) -> bytes | None:
     """The index that a writer in `mode` builds on or replaces. Raises if it may not write here."""
     found = folder.read_index()
-    if mode != "overwrite" and found is None and folder.has(index.BACKUP_NAME):
+    if mode == "overwrite":
+        check_replaceable(folder)
+    elif found is None and folder.has(index.BACKUP_NAME):
         folder.require_index()  # The index was lost. Writing a new one would lose its backup too.
     if mode == "create" and found is not None:
         raise ExistsError(
@@ -20,30 +25,69 @@ def starting_point(folder: Folder, mode: str) -> bytes | None:
     return found
 
 
-def commit(folder: Folder, stage: Stage, mode: str, start: bytes | None, written: Index) -> None:
-    """Publish `written`, which lists only the staged shards. `start` is what `starting_point` gave the writer."""
+def check_replaceable(folder: Folder) -> None:
+    """Refuse a folder where another program's file has the name of the index or its backup."""
+    found = {name: data for name in (index.NAME, index.BACKUP_NAME) if (data := folder.read_index(name)) is not None}
+    if found and not any(map(index.resembles_index, found.values())):
+        raise ExistsError(
+            f"{folder.where(next(iter(found)))}: shardfmt did not write this file, and will not replace it. "
+            "Move it away, or choose another folder."
+        )
+
+
+def commit(
+    stage: Stage,
+    mode: str,
+    start: bytes | None,
+    written: Index,
+    announce: Callable[[Stage, Index, bytes], None] | None = None,
+) -> None:
+    """Publish `written`, which lists only the staged shards. `start` is what `starting_point` gave the writer.
+
+    `announce` is called with the new index just before it is published.
+    """
+    folder = stage.target
     with folder.lock():
         found = starting_point(folder, mode)
         new = written
         if mode == "append" and found is not None:
-            new = _appended(Index.decode(found, folder.where(index.NAME)), written, folder.name)
+            current = Index.decode(found, folder.where(index.NAME))
+            _check_appendable(stage, start, current, written)
+            written = renumbered(stage, written, current.classes)
+            new = dataclasses.replace(
+                current,
+                layout=current.layout if current.layout.spans else written.layout,
+                shards=current.shards + written.shards,
+                classes=written.classes,
+                metadata=current.metadata | written.metadata,
+            )
         elif found != start:
             raise ConflictError(f"{folder.name}: another writer changed the data set meanwhile. Nothing was written.")
-        stage.publish({entry.name for entry in written.shards}, new.encode())
+        data = new.encode()
+        if announce:
+            announce(stage, new, data)
+        stage.publish({entry.name for entry in written.shards}, data)
 
 
-def _appended(current: Index, written: Index, where: str) -> Index:
-    current.check_writable(where)
-    layout = current.layout if current.layout.spans else written.layout
-    if written.layout.spans and written.layout != layout:
-        raise ConflictError(f"{where}: another writer changed the schema meanwhile. Nothing was written.")
-    classes = dict(current.classes)
-    for name, ours in written.classes.items():
-        shorter, classes[name] = sorted((classes.get(name, ()), ours), key=len)
-        if classes[name][: len(shorter)] != shorter:
+def _check_appendable(stage: Stage, start: bytes | None, current: Index, written: Index) -> None:
+    folder = stage.target
+    current.check_writable(folder.name)
+    if written.layout.spans and current.layout.spans and written.layout != current.layout:
+        raise ConflictError(f"{folder.name}: another writer changed the schema meanwhile. Nothing was written.")
+    for name in label_fields(written):
+        ours, theirs, problem = written.classes.get(name), current.classes.get(name), None
+        if theirs and not ours and highest_label(stage.files, written, name) is not None:
+            problem = "has named classes, but the labels being appended are bare numbers"
+        elif ours and not theirs and current.shards:
+            # A writer that lists the classes thereby names the bare numbers that it found, but no later ones.
+            seen = {entry.name for entry in Index.decode(start, folder.where(index.NAME)).shards} if start else set()
+            later = dataclasses.replace(current, shards=tuple(e for e in current.shards if e.name not in seen))
+            if highest_label(folder, later, name) is not None:
+                problem = "was given bare numbers by another writer meanwhile, but the labels being appended are names"
+            elif (highest := highest_label(folder, current, name) or 0) >= len(ours):
+                problem = f"has the label {highest:,}, but only {len(ours):,} classes are listed"
+        if problem:
             raise ConflictError(
-                f"{where}: another writer gave field {quote(name)} other classes meanwhile. Nothing was written. "
+                f"{folder.name}: field {quote(name)} {problem}. Nothing was written. "
                 "Give every writer the whole list in classes=."
             )
-    shards, metadata = current.shards + written.shards, current.metadata | written.metadata
-    return dataclasses.replace(current, layout=layout, shards=shards, classes=classes, metadata=metadata)

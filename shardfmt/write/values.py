@@ -30,14 +30,14 @@ class Classes:
     def __init__(self, names: Iterable[str], fixed: bool, unnamed: bool) -> None:
         self.numbers = {name: number for number, name in enumerate(names)}
         self._fixed = fixed  # The caller listed the classes, so another name is a mistake.
-        self._unnamed = unnamed  # Bare numbers were written, so a new name would claim one of them.
+        self.unnamed = unnamed  # Bare numbers were written, so a new name would claim one of them.
 
     def mark(self) -> tuple[int, bool]:
-        return len(self.numbers), self._unnamed
+        return len(self.numbers), self.unnamed
 
     def restore(self, mark: tuple[int, bool]) -> None:
         """Forget what a refused record added."""
-        count, self._unnamed = mark
+        count, self.unnamed = mark
         while len(self.numbers) > count:
             self.numbers.popitem()
 
@@ -47,7 +47,7 @@ class Classes:
         if label not in self.numbers:
             if self._fixed:
                 raise Misfit(f"{quote(label)} is not among the classes, which are {listing(self.numbers)}")
-            if self._unnamed:
+            if self.unnamed:
                 raise Misfit(f"{quote(label)} is a name, but earlier labels were bare numbers; list them in classes=")
             _utf8(label)
             self.numbers[str(label)] = len(self.numbers)
@@ -60,7 +60,7 @@ class Classes:
             raise Misfit(f"label {labels.min()} is negative; a label? field takes None for an unlabelled record")
         if self.numbers and labels.max() >= len(self.numbers):
             raise Misfit(f"label {labels.max()} has no name; there are {len(self.numbers):,} classes")
-        self._unnamed = not self.numbers
+        self.unnamed = not self.numbers
 
 
 class Encoder:

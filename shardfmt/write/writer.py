@@ -4,16 +4,18 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardfmt.errors import SchemaError, UsageError, listing, quote, storage_errors
+from shardfmt.errors import ConflictError, ExistsError, SchemaError, UsageError, listing, quote, storage_errors
 from shardfmt.format import canonical, index
 from shardfmt.format.field import Field
-from shardfmt.format.index import Index
+from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
-from shardfmt.storage.folder import Folder, Path, Stage
+from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.size import parse_size
+from shardfmt.storage.stage import Stage
 from shardfmt.write.builder import Builder
 from shardfmt.write.commit import commit, starting_point
 from shardfmt.write.encode import RecordEncoder, as_columns, infer_column
+from shardfmt.write.journal import Journal, clear_abandoned
 from shardfmt.write.values import Classes, Encoder, plain
 
 Types = Mapping[str, str | Field]
@@ -27,6 +29,11 @@ class Writer:
     `schema` declares every field. Without it the fields are those of the first record or batch, with the types in
     `types` and otherwise inferred. `classes` lists the class names of label fields, which otherwise grow as names
     are written. `mode` is `"create"`, `"append"` or `"overwrite"`. `compress` applies zstd to str, bytes and json.
+
+    `job` is any text that stands for the caller's input and options. With it, finished shards outlive a crash, an
+    interrupt or a full disk, and a writer with the same `job` and `resume=True` takes them over: skip the first
+    `records` records, and write the rest. With nothing to take over it starts from the first; if what it finds is
+    another job's, it raises `ConflictError`.
 
     A record or batch that does not fit raises `SchemaError` and leaves no trace, so the caller may go on. A writer
     belongs to one thread.
@@ -43,36 +50,56 @@ class Writer:
         classes: Mapping[str, Sequence[str]] | None = None,
         metadata: Mapping[str, Any] | None = None,
         compress: bool = False,
+        job: str | None = None,
+        resume: bool = False,
     ) -> None:
         if mode not in ("create", "append", "overwrite"):
             raise UsageError(f'mode is "create", "append" or "overwrite", found {mode!r}.')
         if schema is not None and types:
             raise UsageError("Give schema, which declares every field, or types, which declares some; not both.")
+        if not isinstance(job, str) and (resume or job is not None):
+            raise UsageError(f"job is text that stands for the input, and resume needs it; found {job!r:.80}.")
         self._folder, self._mode, self._compress = Folder(path), mode, compress
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
         self._classes = {name: _class_list(name, names) for name, names in (classes or {}).items()}
         self._metadata = _checked_metadata(metadata or {})
-        self._start = starting_point(self._folder, mode)
+        self._parts: tuple[RecordEncoder, Builder] | None = None
+        self._inferred: Sequence[str] = ()
+        self._state = "open"
+        self._journal = journal = Journal(self._folder, job, self._options(whole=bool(schema)))
+        with storage_errors(self._folder.name):
+            stage = journal.take_over() if resume else None
+            if stage is None:
+                journal.start = starting_point(self._folder, mode)
+                clear_abandoned(self._folder, job)
+            self._stage = stage or Stage.make(self._folder)
+        try:
+            self._prepare(whole=bool(schema))
+        except BaseException as error:
+            self._fail(error)
+
+    def _options(self, whole: bool) -> dict[str, Any]:
+        """Everything but the records that decides what the files will hold."""
+        types = [[name, str(field), field.codec] for name, field in self._declared.items()]
+        options = {"mode": self._mode, "shard_size": self._shard_size, "compress": bool(self._compress)}
+        return options | {"types": [whole, types], "classes": list(self._classes.items()), "metadata": self._metadata}
+
+    def _prepare(self, whole: bool) -> None:
+        journal = self._journal
         self._base = Index(Layout.plan({}))
-        if mode == "append" and self._start is not None:
-            self._base = Index.decode(self._start, self._folder.where(index.NAME))
+        if self._mode == "append" and journal.start is not None:
+            self._base = Index.decode(journal.start, self._folder.where(index.NAME))
             self._base.check_writable(self._folder.name)
         self._layout = self._base.layout
-        self._parts: tuple[RecordEncoder, Builder] | None = None
-        self._count = 0
-        self._state = "open"
-        with storage_errors(self._folder.name):
-            self._stage = Stage(self._folder)
-        try:
-            if self._layout.spans:
-                self._check_appendable(whole=bool(schema))
-                self._begin(self._layout, inferred=())
-            elif schema:
-                self._begin(self._plan(self._declared), inferred=())
-        except BaseException:
-            self.abort()
-            raise
+        self._count = sum(entry.records for entry in journal.entries)
+        if journal.layout:
+            self._begin(journal.layout, journal.inferred)
+        elif self._layout.spans:
+            self._check_appendable(whole)
+            self._begin(self._layout, inferred=())
+        elif whole:
+            self._begin(self._plan(self._declared), inferred=())
 
     @property
     def schema(self) -> dict[str, Field]:
@@ -81,7 +108,7 @@ class Writer:
 
     @property
     def records(self) -> int:
-        """How many records this writer has taken."""
+        """How many records this writer has taken, those of the run that it resumes included."""
         return self._count
 
     def write(self, record: Mapping[str, Any]) -> None:
@@ -132,27 +159,37 @@ class Writer:
         try:
             encoder, builder = self._parts or self._infer({})
             builder.finish_shard()
-            written = Index(self._layout, tuple(builder.entries), encoder.class_names(), self._metadata)
-            commit(self._folder, self._stage, self._mode, self._start, written)
+            written = Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
+            if not self._journal.committed:
+                commit(self._stage, self._mode, self._journal.start, written, self._journal.note_commit)
         except BaseException as error:
             self._fail(error)
         self.abort()
         self._state = "closed"
+        if self._mode != "append":  # No earlier run can be resumed now.
+            clear_abandoned(self._folder, every_job=True)
 
     def abort(self) -> None:
         """Discard everything that was written, unless it has been committed."""
-        if self._state == "open":
-            self._state, self._parts = "aborted", None
-            self._stage.remove()
+        self._stop(None)
 
     def __enter__(self) -> "Writer":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, *_: object) -> None:
         if kind:
-            self.abort()
+            self._stop(error)
         elif self._state != "aborted":
             self.close()
+
+    def _stop(self, error: BaseException | None) -> None:
+        if self._state == "open":
+            self._state, self._parts = "aborted", None
+            would_recur = isinstance(error, SchemaError | ConflictError | ExistsError)
+            if error is not None and not would_recur and self._journal.resumable:
+                self._stage.leave()
+            else:
+                self._stage.remove()
 
     def _check_open(self) -> None:
         if self._state != "open":
@@ -160,7 +197,7 @@ class Writer:
 
     def _fail(self, error: BaseException) -> None:
         """Give up: half a record may be in a shard."""
-        self.abort()
+        self._stop(error)
         self._state = "failed"
         with storage_errors(self._folder.name):
             raise error
@@ -199,19 +236,24 @@ class Writer:
         if members and (stray := self._classes.keys() - labels.keys()):
             raise SchemaError(f"{self._folder.name}: classes are given for {listing(stray)}, which is not a label.")
         encoders = [Encoder(m.name, m.field, m.name not in inferred, labels.get(m.name)) for m in members]
-        builder = Builder(self._stage, layout, members, self._shard_size)
-        self._layout, self._parts = layout, (RecordEncoder(encoders, self._folder.name), builder)
+        builder = Builder(self._stage, layout, members, self._shard_size, self._staged)
+        self._layout, self._inferred, self._labels = layout, inferred, labels
+        self._parts = RecordEncoder(encoders, self._folder.name), builder
         return self._parts
+
+    def _staged(self, entry: Entry) -> None:
+        self._journal.note_shard(self._stage, entry, self._layout, self._inferred, self._labels)
 
     def _label_classes(self, name: str) -> Classes:
         stored = self._base.classes.get(name, ())
-        names = self._classes.get(name, stored)
+        names: Sequence[str] = self._classes.get(name) or stored
         if names[: len(stored)] != stored:
             raise SchemaError(
                 f"{self._folder.name}: the classes of field {quote(name)} must begin with the stored ones, "
                 f"{listing(stored)}; found {listing(names)}."
             )
-        return Classes(names, fixed=bool(self._classes.get(name)), unnamed=not names and bool(self._base.shards))
+        names, unnamed = self._journal.classes.get(name, (names, not names and bool(self._base.shards)))
+        return Classes(names, bool(self._classes.get(name)), unnamed)
 
 
 def parse_types(types: Types) -> dict[str, Field]:

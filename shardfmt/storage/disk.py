@@ -1,0 +1,51 @@
+"""The steps that make a change to a local folder durable, and the locks that it is made under."""
+
+import os
+import shutil
+from contextlib import suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+
+def create(path: str) -> BinaryIO:
+    return open(path, "xb")
+
+
+def sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def sync_folder(path: str) -> None:
+    """Make the names in a folder durable."""
+    if os.name != "nt":  # Windows cannot open a folder.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def link_or_copy(source: str, target: str) -> bool:
+    """Give `target` the content of `source`, durably. Returns whether the two are one file."""
+    with suppress(OSError, AttributeError):  # Another device, or a file system without hard links.
+        os.link(os.path.realpath(source), target)
+        return True
+    with open(source, "rb") as original, create(target) as copy:
+        shutil.copyfileobj(original, copy, 2**20)
+        sync(copy)
+    return False
+
+
+def lock(path: str, wait: bool) -> "BaseFileLock":
+    """Take a lock that dies with its process. Without `wait`, raises `TimeoutError` if another holds it."""
+    import filelock  # Slow to import, and only writers need it.
+
+    while True:
+        held = filelock.FileLock(path, thread_local=False)
+        held.acquire(timeout=-1 if wait else 0, poll_interval=0.01)
+        if os.path.exists(path):  # Otherwise the last holder deleted it, and this lock excludes no one.
+            return held
+        held.release()

@@ -1,0 +1,153 @@
+"""A writer's private folder inside the data set's, where files are made whole before they are published."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from shardfmt.errors import StorageError
+from shardfmt.format import index
+from shardfmt.storage import disk
+from shardfmt.storage.folder import LOCK_NAME, Folder
+
+_STAGE_NAME = re.compile(r"\.stage-[0-9a-f]{32}")
+_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.]*msgpack")
+
+
+class Stage:
+    """Its owner holds a lock on it, which is how others tell a writer at work from what a dead one left."""
+
+    def __init__(self, folder: Folder, name: str, wait: bool) -> None:
+        self.target = folder
+        self.files = Folder(folder.path(name))  # Staged shards are read as those of any folder are.
+        self._lock = disk.lock(self.files.path(LOCK_NAME), wait)
+        self._new_folders: list[str] = []
+        self._unfinished: set[BinaryIO] = set()
+
+    @classmethod
+    def make(cls, folder: Folder) -> "Stage":
+        new_folders, parent = [], folder.root
+        while not os.path.exists(parent):
+            new_folders.append(parent)
+            parent = os.path.dirname(parent)
+        while True:
+            os.makedirs(folder.path(name := f".stage-{uuid.uuid4().hex}"))
+            with suppress(FileNotFoundError):  # Until it is locked it looks abandoned, and may be cleared away.
+                stage = cls(folder, name, wait=True)
+                stage._new_folders = new_folders
+                return stage
+
+    @classmethod
+    def abandoned(cls, folder: Folder) -> Iterator["Stage"]:
+        """Take over each stage whose writer is gone. The caller must `leave` or `remove` it."""
+        for name in _stage_names(folder):
+            try:
+                stage = cls(folder, name, wait=False)
+            except OSError:  # In use, gone, or another user's.
+                continue
+            yield stage
+
+    @staticmethod
+    def notes_of_all(folder: Folder, name: str) -> list[bytes]:
+        """The note of this name from each stage that has one, whether it is in use or not."""
+        found = (Folder(folder.path(stage)).read_index(f"note-{name}") for stage in _stage_names(folder))
+        return [note for note in found if note is not None]
+
+    def create(self) -> BinaryIO:
+        """A new file to write to. Pass it to `keep` when it is whole."""
+        file = disk.create(self.files.path(uuid.uuid4().hex))
+        self._unfinished.add(file)
+        return file
+
+    def keep(self, file: BinaryIO, name: str) -> None:
+        """Make a file from `create` durable, close it and name it."""
+        with file:
+            disk.sync(file)
+        self._unfinished.remove(file)
+        os.replace(file.name, self.files.path(name))
+
+    def put(self, name: str, data: bytes) -> None:
+        file = self.create()
+        file.write(data)
+        self.keep(file, name)
+
+    def write_note(self, name: str, data: bytes) -> None:
+        """Leave something for whoever takes this stage over. It, and all that was kept before it, is durable."""
+        self.put(f"note-{name}", data)
+        disk.sync_folder(self.files.root)
+
+    def read_note(self, name: str) -> bytes | None:
+        return self.files.read_index(f"note-{name}")
+
+    def adopt(self, source: Folder, name: str) -> bool:
+        """Stage a shard of another folder. Returns whether it takes no new space."""
+        linked = disk.link_or_copy(source.path(name), temporary := self.files.path(uuid.uuid4().hex))
+        os.replace(temporary, self.files.path(name))
+        return linked
+
+    def anchor(self) -> None:
+        """Make the stage itself, and the folders that were made for it, outlast a loss of power."""
+        for folder in (self.files.root, *self._new_folders):
+            disk.sync_folder(os.path.dirname(folder))
+
+    def move_out(self, names: Iterable[str]) -> None:
+        """Rename staged files into the data set's folder, durably. The caller holds the folder's lock."""
+        for name in names:
+            os.replace(self.files.path(name), self.target.path(name))
+        disk.sync_folder(self.target.root)
+
+    def publish(self, shard_names: set[str], index_bytes: bytes) -> None:
+        """Move the shards in and then replace the index, which commits. The caller holds the folder's lock."""
+        for name in (index.NAME, index.BACKUP_NAME):  # Written first: a full disk must not strike after the commit.
+            self.put(name, index_bytes)
+        self.anchor()
+        self.move_out(sorted(shard_names))
+        os.replace(self.files.path(index.NAME), self.target.path(index.NAME))
+        try:
+            disk.sync_folder(self.target.root)
+            self.move_out([index.BACKUP_NAME])
+        except OSError as error:
+            raise StorageError(
+                f"{self.target.name}: the change is committed, but making it durable failed: "
+                f'{error.strerror or error}. Run "shardfmt verify {self.target.name}".'
+            ) from error
+
+    def size(self) -> int:
+        """The bytes that `remove` would free."""
+        stats = [os.lstat(self.files.path(name)) for name in self._own_files()]
+        return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
+
+    def leave(self) -> None:
+        """Let go of the stage, with its whole files in it."""
+        self._delete(name for name in self._own_files() if "." not in name and "-" not in name)
+        self._lock.release()
+
+    def remove(self) -> None:
+        """Delete what was not published, and the folders that were made for nothing."""
+        # Notes go first, in the order of their names, so that a stage that is half deleted is never resumed.
+        self._delete([*sorted(self._own_files(), key=lambda name: (not name.startswith("note-"), name)), LOCK_NAME])
+        self._lock.release()
+        with suppress(OSError):
+            for folder in (self.files.root, *self._new_folders):
+                os.rmdir(folder)
+
+    def _own_files(self) -> list[str]:
+        with suppress(OSError):
+            return [name for name in os.listdir(self.files.root) if _OWN_FILE.fullmatch(name)]
+        return []
+
+    def _delete(self, names: Iterable[str]) -> None:
+        while self._unfinished:
+            with suppress(OSError):
+                self._unfinished.pop().close()
+        for name in names:
+            with suppress(OSError):
+                os.unlink(self.files.path(name))
+
+
+def _stage_names(folder: Folder) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder.root) as entries:
+        return sorted(e.name for e in entries if _STAGE_NAME.fullmatch(e.name) and e.is_dir(follow_symlinks=False))
+    return []

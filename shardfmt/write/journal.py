@@ -1,0 +1,161 @@
+"""What a writer has finished, noted in its stage so that another can go on from there.
+
+The note `job` says whose work it is, `start` is the index that it began from, `shard0`, `shard1`, ... each add one
+shard, and `seal` describes the index that it was about to commit. A note is whole or absent.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgpack
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from shardfmt.errors import ConflictError, CorruptError, Error
+from shardfmt.format import canonical, index
+from shardfmt.format.index import Entry, Index
+from shardfmt.format.layout import Layout
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.stage import Stage
+from shardfmt.write.values import Classes
+
+_VERSION = 1
+_DIGEST_SIZE = 16
+
+
+class Journal:
+    """A writer's finished shards. Without a job they are listed in memory only."""
+
+    def __init__(self, folder: Folder, job: str | None, options: Mapping[str, Any]) -> None:
+        self._folder, self._job = folder, job
+        self._appends = options["mode"] == "append"
+        self._terms = {name: _digest(value) for name, value in options.items()} | {"shardfmt": _digest(_VERSION)}
+        self.start: bytes | None = None  # What `starting_point` gave the first writer.
+        self.entries: list[Entry] = []
+        self.layout: Layout | None = None
+        self.inferred: Sequence[str] = ()
+        self.classes: dict[str, tuple[list[str], bool]] = {}  # The names, and whether bare numbers were written.
+        self.committed = False  # The run that is resumed died only after its commit.
+
+    @property
+    def resumable(self) -> bool:
+        return self._job is not None and self.layout is not None
+
+    def note_shard(
+        self, stage: Stage, entry: Entry, layout: Layout, inferred: Sequence[str], labels: Mapping[str, Classes]
+    ) -> None:
+        """Add a staged shard. `labels` may know names from later records: these would get the same numbers again."""
+        if self._job is not None:
+            if self.layout is None:
+                stage.anchor()
+                if self.start is not None:
+                    stage.write_note("start", self.start)
+                whose = {"job": _digest(self._job), "terms": self._terms}
+                stage.write_note("job", _sealed(whose | {"schema": layout.stored, "inferred": inferred}))
+                self.layout = layout
+            added = {}
+            for name, classes in labels.items():
+                known = len(self.classes[name][0]) if name in self.classes else 0
+                added[name] = [list(itertools.islice(classes.numbers, known, None)), classes.unnamed]
+            note = {"entry": entry[:4], "classes": added}
+            stage.write_note(f"shard{len(self.entries)}", _sealed(note))
+            self._add_classes(added)
+        self.entries.append(entry)
+
+    def note_commit(self, stage: Stage, new: Index, data: bytes) -> None:
+        """Say what is about to be committed, so that resuming after the commit adds nothing twice."""
+        if self.resumable:
+            note = {"index": xxh3_128_hexdigest(data), "count": len(new.shards), "shards": _names(new.shards)}
+            stage.write_note("seal", _sealed(note))
+
+    def take_over(self) -> Stage | None:
+        """Find this job's stage and read its notes. Gives `None` if no job has left anything."""
+        others: list[str] = []
+        for stage in Stage.abandoned(self._folder):
+            try:
+                note = _opened(stage.read_note("job"))
+                if note and not (changed := self._changes(note)):
+                    self._load(stage, note)
+                    return stage
+            except BaseException:
+                stage.leave()
+                raise
+            stage.leave()
+            if note:
+                others += changed
+        if others:
+            raise ConflictError(
+                f"{self._folder.name}: cannot resume, for the unfinished run here differs in "
+                f"{', '.join(dict.fromkeys(others))}. Repeat that run exactly, or start afresh without resume."
+            )
+        if any((note := _opened(data)) and not self._changes(note) for data in Stage.notes_of_all(self._folder, "job")):
+            raise ConflictError(f"{self._folder.name}: cannot resume a job that is still running. Wait, or end it.")
+        return None
+
+    def _changes(self, note: dict[str, Any]) -> list[str]:
+        changed = [name for name, value in self._terms.items() if note["terms"].get(name) != value]
+        return changed if note["job"] == _digest(self._job) else ["its input or options", *changed]
+
+    def _load(self, stage: Stage, job: dict[str, Any]) -> None:
+        self.layout, self.inferred, self.start = Layout.load(job["schema"]), job["inferred"], stage.read_note("start")
+        found = self._folder.read_index()
+        self.committed = self._is_in(found, _opened(stage.read_note("seal")))
+        if not (self.committed or self._appends or found == self.start):
+            raise ConflictError(
+                f"{self._folder.name}: cannot resume, for another writer has changed the data set since. "
+                "Start afresh without resume."
+            )
+        while note := _opened(stage.read_note(f"shard{len(self.entries)}")):
+            entry = Entry(*note["entry"])
+            if not (self.committed or stage.files.has(entry.name)):
+                try:
+                    stage.adopt(self._folder, entry.name)  # A commit that was cut short had moved it.
+                except FileNotFoundError:
+                    break
+            self.entries.append(entry)
+            self._add_classes(note["classes"])
+
+    def _is_in(self, found: bytes | None, seal: dict[str, Any] | None) -> bool:
+        if found is None or seal is None:
+            return False
+        if self._appends:  # Others may have appended since.
+            with suppress(CorruptError):
+                shards = Index.decode(found, self._folder.where(index.NAME)).shards
+                return bool(_names(shards[: seal["count"]]) == seal["shards"])
+        return bool(xxh3_128_hexdigest(found) == seal["index"])
+
+    def _add_classes(self, added: Mapping[str, Any]) -> None:
+        for field, (names, unnamed) in added.items():
+            self.classes[field] = (self.classes[field][0] if field in self.classes else []) + names, unnamed
+
+
+def clear_abandoned(folder: Folder, job: str | None = None, every_job: bool = False) -> None:
+    """Free what dead writers left, except for work that a job other than `job` could resume."""
+    with suppress(Error, OSError):  # This only saves space.
+        for stage in Stage.abandoned(folder):
+            note = None if every_job else _opened(stage.read_note("job"))
+            if note and note["job"] != _digest(job):
+                stage.leave()
+            else:
+                stage.remove()
+
+
+def _digest(value: Any) -> str:
+    return xxh3_128_hexdigest(msgpack.packb(value, unicode_errors="surrogatepass"))
+
+
+def _names(entries: Sequence[Entry]) -> str:
+    return _digest([entry.name for entry in entries])
+
+
+def _sealed(note: dict[str, Any]) -> bytes:
+    body = canonical.encode(note)
+    return xxh3_128_digest(body) + body
+
+
+def _opened(data: bytes | None) -> dict[str, Any] | None:
+    """A damaged note counts as absent: its work is done again."""
+    if data is None or xxh3_128_digest(data[_DIGEST_SIZE:]) != data[:_DIGEST_SIZE]:
+        return None
+    return canonical.decode(data[_DIGEST_SIZE:])

@@ -1,0 +1,45 @@
+"""Joining the class lists of two sets of shards, so that every label keeps its meaning."""
+
+import dataclasses
+
+import numpy as np
+
+from shardfmt.format.index import Entry, Index
+from shardfmt.format.layout import Member
+from shardfmt.read.stored import Stored
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.stage import Stage
+from shardfmt.write.rewrite import rewrite
+
+_PIECE = 2**16
+
+
+def label_fields(index: Index) -> list[str]:
+    return [span.name for span in index.layout.spans if isinstance(span, Member) and span.field.meaning == "label"]
+
+
+def highest_label(folder: Folder, index: Index, name: str) -> int | None:
+    """The largest label of a field, or `None` if no record has one."""
+    stored, highest = Stored(folder, index.encode(), "auto"), []
+    for start in range(0, len(stored), _PIECE):
+        values, present = stored.read(np.arange(start, min(start + _PIECE, len(stored))), [name], True)[name]
+        if isinstance(values, list):
+            highest += [int(labels.max()) for labels in values if labels is not None and labels.size]
+        elif (labels := values if present is None else values[present]).size:
+            highest.append(int(labels.max()))
+    return max(highest, default=None)
+
+
+def renumbered(stage: Stage, written: Index, theirs: dict[str, tuple[str, ...]]) -> Index:
+    """`written`, with class lists that begin with `theirs`. Staged shards whose labels change are staged anew."""
+    classes, changes = dict(theirs), {}
+    for name, ours in written.classes.items():
+        classes[name] = tuple(dict.fromkeys(theirs.get(name, ()) + ours))
+        if classes[name][: len(ours)] != ours:
+            numbers = {label: number for number, label in enumerate(classes[name])}
+            changes[name] = np.array([numbers[label] for label in ours], np.int64)
+    shards: tuple[Entry, ...] = written.shards
+    if changes:
+        staged = Stored(stage.files, written.encode(), "pread")
+        shards = tuple(filter(None, (rewrite(staged, shard, stage, labels=changes) for shard in range(len(shards)))))
+    return dataclasses.replace(written, shards=shards, classes=classes)

@@ -1,0 +1,57 @@
+"""A new shard from the stored bytes of another, with records left out or labels renumbered. Nothing is decoded."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from shardfmt.format.field import ELEMENT_SIZES
+from shardfmt.format.index import Entry
+from shardfmt.format.layout import CHECKSUM, LENGTH, OFFSET, WORD, Member, Span
+from shardfmt.read import scan
+from shardfmt.read.stored import Stored
+from shardfmt.storage.stage import Stage
+from shardfmt.write.builder import ShardFile
+
+Renumbering = Mapping[str, NDArray[np.int64]]  # For some label fields, the new number of each old one.
+
+
+def rewrite(
+    source: Stored, shard: int, stage: Stage, without: Collection[int] = (), labels: Renumbering | None = None
+) -> Entry | None:
+    """Stage a copy of a shard without the records at some positions, or give `None` if that leaves none.
+
+    Damage in any other record raises `CorruptError`, for the copy's new checksums would hide it.
+    """
+    layout, opened, labels = source.index.layout, source.shards.open(shard), labels or {}
+    in_heap = [span for span in layout.spans if span.placement == "heap"]
+    copy = None
+    for first, rows, flaws in scan.pieces(opened, layout, source.index.shards[shard].records):
+        for flaw in flaws:
+            if flaw.position not in without:
+                raise source.shards.damage(shard, f"the record at position {flaw.position:,}: {flaw.problem}")
+        rows = rows[[first + row not in without for row in range(len(rows))]]
+        if not len(rows):
+            continue
+        copy = copy or ShardFile(stage, layout)
+        for span in layout.spans:
+            if span.name in labels and span.placement == "record":
+                column = rows.view("<i8")[:, span.offset // WORD]
+                present = [not scan.is_missing(span, record.data) for record in rows]
+                column[present] = labels[span.name][column[present]]
+        for record in rows if in_heap else ():
+            for span in in_heap:
+                if not scan.is_missing(span, record.data):
+                    slot = record[span.offset : span.offset + span.size].view("<u8")
+                    data = opened.file.read(int(slot[OFFSET]), int(slot[LENGTH]))
+                    if span.name in labels:
+                        data = labels[span.name][np.frombuffer(data, "<i8")].astype("<i8").view(np.uint8).data
+                        slot[CHECKSUM] = xxh3_64_intdigest(data)
+                    slot[OFFSET] = copy.add_value(data, _alignment(span))
+        copy.add_rows(rows)
+    return copy.finish() if copy else None
+
+
+def _alignment(span: Span) -> int:
+    return ELEMENT_SIZES.get(span.field.dtype, 1) if isinstance(span, Member) else 64  # Enough for any later type.
