@@ -1,11 +1,15 @@
 """The subset of msgpack that the index and the footers use: one encoding for each value."""
 
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgpack
 
 MAX_DEPTH = 64
 MAX_NUMBER = 2**63 - 1
+MAX_VALUES = 2**23  # One byte of msgpack can become seventy of Python, so a limit on bytes alone would not do.
+
+_SCALARS = {type(None), bool, int, float, str}
 
 T = TypeVar("T")
 
@@ -39,12 +43,50 @@ def _sorted(value: Any, depth: int) -> Any:
 def decode(data: bytes | memoryview) -> dict[str, Any]:
     """Decode one map. Raises `Malformed`."""
     try:
-        value = msgpack.unpackb(data, max_ext_len=0, max_bin_len=0)
+        # Skipping builds nothing, and shows that no array or map claims more items than it has.
+        skipper = msgpack.Unpacker(max_buffer_size=max(1, len(data)))
+        skipper.feed(data)
+        skipper.skip()
+        del skipper
+        value = msgpack.unpackb(data, max_ext_len=0, max_bin_len=0, **(_limits() if len(data) > MAX_VALUES else {}))
+    except Malformed:
+        raise
     except (ValueError, msgpack.UnpackException) as error:
-        raise Malformed(f"it is not valid msgpack ({str(error) or type(error).__name__})") from error
+        raise Malformed(f"it is not valid msgpack within the limits ({str(error) or type(error).__name__})") from error
+    except MemoryError:
+        raise Malformed("it holds more values than fit in memory") from None
     if not isinstance(value, dict):
         raise Malformed("it is not a map")
+    _check_subset(value)
     return value
+
+
+def _limits() -> dict[str, Any]:
+    """Options that stop msgpack soon after `MAX_VALUES`."""
+    left = MAX_VALUES
+
+    def count(container: list[Any] | dict[str, Any]) -> Any:
+        nonlocal left
+        left -= len(container) * (2 if type(container) is dict else 1)
+        if left < 0:
+            raise Malformed(f"it holds more than {MAX_VALUES:,} values")
+        return container
+
+    return {"list_hook": count, "object_hook": count, "max_array_len": MAX_VALUES, "max_map_len": MAX_VALUES // 2}
+
+
+def _check_subset(body: dict[str, Any]) -> None:
+    """Go down a level at a time, which is quick, and safe at any depth."""
+    level: list[Any] = [body]
+    for _ in range(MAX_DEPTH):
+        if any(b"" in item for item in level if type(item) is dict):  # The one key of another type that gets here.
+            raise Malformed("it has a key that is not a string")
+        items = chain.from_iterable(item.values() if type(item) is dict else item for item in level)
+        if not (level := [item for item in items if type(item) not in _SCALARS]):
+            return
+        if not set(map(type, level)) <= {dict, list}:
+            raise Malformed("it holds a binary or extension value")
+    raise Malformed(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def member(source: Any, key: str, kind: type[T]) -> T:

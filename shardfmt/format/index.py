@@ -78,6 +78,11 @@ class Index:
         covered = _PREFIX + canonical.encode(body)
         if len(covered) + _SUFFIX_SIZE > MAX_SIZE:
             raise UsageError("The index would be larger than 256 MiB. Use larger shards, or less metadata.")
+        if len(covered) > canonical.MAX_VALUES:  # Never write what no reader would take.
+            try:
+                canonical.decode(memoryview(covered)[len(_PREFIX) :])
+            except Malformed as error:
+                raise UsageError(f"The index is too large: {error}. Use larger shards, or less metadata.") from None
         return covered + _CHECKSUM_TAG + xxh3_64_digest(covered)
 
     @classmethod
@@ -108,6 +113,10 @@ class Index:
         )
         if index.records > MAX_RECORDS:
             raise Malformed("it lists more than 2^62 records")
+        if index.records and not layout.spans:
+            raise Malformed("it lists records, but no fields")
+        if any(len(set(names)) < len(names) for names in index.classes.values()):
+            raise Malformed("two classes of a field have one name")
         return index
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Stored:
     """The records that one index lists. It pickles as that index, and so stays on it."""
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
-        self.folder, self._index_bytes, self._io = folder, index_bytes, io
+        self.folder, self.index_bytes, self._io = folder, index_bytes, io
         self.index = index.Index.decode(index_bytes, folder.where(index.NAME))
         self._layout = layout = self.index.layout
         self._members = {span.name: span for span in layout.spans if isinstance(span, Member)}
@@ -38,7 +39,7 @@ class Stored:
         self._length = int(self.shards.bounds[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, (self.folder, self._index_bytes, self._io)
+        return Stored, (self.folder, self.index_bytes, self._io)
 
     def __len__(self) -> int:
         return self._length
@@ -59,6 +60,8 @@ class Stored:
         shards, head_size = self.shards, self._layout.head_size
         shard, position = shards.find(number)
         file, table, salt = shards.open(shard)
+        if perf_counter() > shards.probe_at:
+            shards.probe([shard])
         start = table + position * self._layout.record_size
         head = file.read(start, head_size + WORD)
         if verify:

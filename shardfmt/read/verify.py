@@ -1,39 +1,127 @@
-"""Checking every byte of a data set."""
+"""Checking every byte of a data set, and saying which records are damaged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
 
-from shardfmt.errors import CorruptError, NotFoundError
+from shardfmt.errors import CorruptError, NotFoundError, StorageError, quote
 from shardfmt.format import index
+from shardfmt.format.layout import Member
+from shardfmt.read import scan
 from shardfmt.read.stored import Stored
+from shardfmt.storage.files import File
+from shardfmt.storage.folder import Folder
 
-_CHUNK = 2**22
+Progress = Callable[[int], object]  # Is told of the bytes checked.
 
 
-def faults(stored: Stored, progress: Callable[[int], object]) -> Iterator[str]:
-    """A message for each damaged or missing file. `progress` is told of the bytes checked."""
-    folder = stored.folder
-    try:
-        if (backup := folder.read_index(index.BACKUP_NAME)) is not None:
-            index.Index.decode(backup, folder.where(index.BACKUP_NAME))
-    except CorruptError:
-        yield f"{folder.where(index.BACKUP_NAME)}: the backup is damaged. Copy {index.NAME} over it."
-    for shard in {entry.name: shard for shard, entry in enumerate(stored.index.shards)}.values():
+class Fault(NamedTuple):
+    file: str
+    message: str
+    records: range = range(0)  # Those that cannot be read because of it.
+    field: str | None = None  # The only one that cannot be, if the others can.
+
+
+def open_indexed(folder: Folder) -> tuple[Stored | None, list[Fault]]:
+    """The data set by its index, or else by the backup, and the faults of those two files."""
+    if not (folder.has(index.BACKUP_NAME) or folder.has(index.NAME)):
+        folder.require_index()
+    usable, found = [], []
+    for name in (index.NAME, index.BACKUP_NAME):
         try:
-            _check_shard(stored, shard, progress)
+            if (data := folder.require_index() if name == index.NAME else folder.read_index(name)) is not None:
+                index.Index.decode(data, folder.where(name))
+                usable.append(data)
         except (CorruptError, NotFoundError) as error:
-            yield str(error)
+            found.append(Fault(name, str(error)))
+    return Stored(folder, usable[0], "pread") if usable else None, found
 
 
-def _check_shard(stored: Stored, shard: int, progress: Callable[[int], object]) -> None:
-    file, entry, hasher = stored.shards.open(shard).file, stored.index.shards[shard], xxh3_128()
-    for start in range(0, file.size, _CHUNK):
-        hasher.update(chunk := file.read(start, min(_CHUNK, file.size - start)))
+def faults(stored: Stored, progress: Progress = int, deep: bool = False) -> Iterator[Fault]:
+    """The faults of every shard. With `deep`, values are decoded too, which finds what a faulty writer made."""
+    sound = set()
+    for shard, entry in enumerate(stored.index.shards):
+        if entry[:4] not in sound:
+            found = list(shard_faults(stored, shard, progress, deep))
+            yield from found
+            if not found:
+                sound.add(entry[:4])
+
+
+def shard_faults(stored: Stored, shard: int, progress: Progress = int, deep: bool = False) -> Iterator[Fault]:
+    entry, start = stored.index.shards[shard], int(stored.shards.bounds[shard])
+    where = stored.folder.where(entry.name)
+    try:
+        opened = stored.shards.open(shard)
+        digest = content_hash(opened.file, progress)
+        intact = entry.name.startswith(digest)
+        if intact and not deep:  # Every byte is as it was written, so there is no damaged record to look for.
+            return
+        flaws = [flaw for *_, some in scan.pieces(opened, stored.index.layout, entry.records) for flaw in some]
+        if deep:
+            flaws = sorted([*flaws, *_undecodable(stored, shard, flaws)], key=lambda flaw: flaw.position)
+    except (CorruptError, StorageError) as error:
+        yield Fault(entry.name, str(error), range(start, start + entry.records))
+        return
+    for field in dict.fromkeys(flaw.field for flaw in flaws):
+        problems = {start + flaw.position: flaw.problem for flaw in flaws if flaw.field == field}
+        for run in runs(problems):
+            place = name_records(run) + ("" if field is None else f", field {quote(field)}")
+            yield Fault(entry.name, f"{where}: {place}: {problems[run.start]}.", run, field)
+    if not (intact or flaws):
+        problem = f"the hash of its content is {digest}, which is not its name, though every record is sound"
+        yield Fault(entry.name, f"{where}: {problem}.")
+
+
+def content_hash(file: File, progress: Progress = int) -> str:
+    hasher = xxh3_128()
+    for chunk in file.chunks():
+        hasher.update(chunk)
         progress(len(chunk))
-    if not entry.name.startswith(hasher.hexdigest()):
-        names = [span.name for span in stored.index.layout.spans if hasattr(span, "field")]
-        for number in np.arange(*stored.shards.bounds[shard : shard + 2]).tolist():
-            stored.record(number, names, verify=True)
-        raise stored.shards.damage(shard, f"the hash of its content is {hasher.hexdigest()}, which is not its name")
+    return hasher.hexdigest()
+
+
+def _undecodable(stored: Stored, shard: int, known: list[scan.Flaw]) -> Iterator[scan.Flaw]:
+    members = [span for span in stored.index.layout.spans if isinstance(span, Member)]
+    names = [member.name for member in members if member.placement == "heap" or member.field.meaning]
+    classes = {m.name: len(stored.index.classes.get(m.name, ())) for m in members if m.field.meaning == "label"}
+    start, damaged = int(stored.shards.bounds[shard]), {flaw.position for flaw in known}
+    for position in range(stored.index.shards[shard].records):
+        for name in () if position in damaged else names:
+            try:
+                value = stored.record(start + position, [name], verify=False)[name]
+            except CorruptError as error:
+                yield scan.Flaw(position, name, str(error.__cause__ or error))
+                continue
+            if name in classes and value is not None and np.size(value):
+                low, high = int(np.min(value)), int(np.max(value))
+                if low < 0 or 0 < classes[name] <= high:
+                    yield scan.Flaw(position, name, f"label {low if low < 0 else high} is not one of the classes")
+
+
+def runs(numbers: Iterable[int]) -> list[range]:
+    """Rising numbers as ranges."""
+    return merged(range(number, number + 1) for number in numbers)
+
+
+def merged(ranges: Iterable[range]) -> list[range]:
+    """The numbers of `ranges`, in rising ranges that do not touch."""
+    found: list[range] = []
+    for run in sorted(filter(None, ranges), key=lambda run: run.start):
+        if found and run.start <= found[-1].stop:
+            found[-1] = range(found[-1].start, max(found[-1].stop, run.stop))
+        else:
+            found.append(run)
+    return found
+
+
+def name_records(run: range) -> str:
+    return f"record {run.start:,}" if len(run) == 1 else f"records {run.start:,} to {run[-1]:,}"
+
+
+def list_records(ranges: list[range], most: int = 20) -> str:
+    """Ranges as `3, 10-19`, which can be pasted into other tools."""
+    shown = ", ".join(str(run.start) if len(run) == 1 else f"{run.start}-{run[-1]}" for run in ranges[:most])
+    return shown + (f" and {sum(map(len, ranges[most:])):,} more" if len(ranges) > most else "")

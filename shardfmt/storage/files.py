@@ -1,12 +1,15 @@
 """The two ways to read a local file: through a memory map, or with a system call for each range."""
 
 import os
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator
 from io import FileIO
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from shardfmt.errors import CorruptError, storage_errors
-from shardfmt.storage.memory import map_file
+from shardfmt.storage.memory import is_backed, map_file
+
+_CHUNK = 2**18  # Small enough to be still in the CPU's cache when it is hashed.
 
 
 class File(Protocol):
@@ -20,14 +23,21 @@ class File(Protocol):
     def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
         """`read` for each offset and size."""
 
+    def chunks(self) -> Iterator[memoryview]:
+        """The whole file, in order. Each piece is valid only until the next is asked for."""
+
 
 class MappedFile:
     """Reads are views of the page cache."""
 
+    live: ClassVar["weakref.WeakSet[MappedFile]"] = weakref.WeakSet()
+
     def __init__(self, path: str) -> None:
+        self._path = path
         with FileIO(path) as file:
             self.size = os.fstat(file.fileno()).st_size
             self.buffer = map_file(file.fileno(), self.size) if self.size else memoryview(b"")
+        self.live.add(self)
 
     def read(self, offset: int, size: int) -> memoryview:
         return self.buffer[offset : offset + size]
@@ -35,6 +45,18 @@ class MappedFile:
     def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
         buffer = self.buffer
         return [buffer[offset : offset + size] for offset, size in ranges]
+
+    def chunks(self) -> Iterator[memoryview]:
+        return (self.read(start, _CHUNK) for start in range(0, self.size, _CHUNK))
+
+    def is_cut(self) -> bool:
+        """Whether the file has shrunk, so that a read could end the process with SIGBUS."""
+        if (backed := is_backed(self.buffer)) is not None:
+            return not backed
+        try:
+            return os.stat(self._path).st_size < self.size
+        except OSError:  # A deleted file lives on in its mapping.
+            return False
 
 
 class PreadFile:
@@ -50,6 +72,12 @@ class PreadFile:
     def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
         with storage_errors(self._path), FileIO(self._path) as file:
             return [self._read(file, offset, size) for offset, size in ranges]
+
+    def chunks(self) -> Iterator[memoryview]:
+        buffer = memoryview(bytearray(min(self.size, _CHUNK)))
+        with storage_errors(self._path), FileIO(self._path) as file:
+            while count := file.readinto(buffer):
+                yield buffer[:count]
 
     def _read(self, file: FileIO, offset: int, size: int) -> memoryview:
         data = b""

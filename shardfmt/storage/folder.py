@@ -1,13 +1,15 @@
 """A data set's folder on a local file system."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from shardfmt.errors import NotFoundError, UsageError, storage_errors
+from shardfmt.errors import CorruptError, NotFoundError, UsageError, storage_errors
 from shardfmt.format import index
 from shardfmt.storage import disk
 from shardfmt.storage.files import File, MappedFile, PreadFile
+from shardfmt.storage.limits import may_map
 
 Path = str | os.PathLike[str]
 
@@ -30,14 +32,18 @@ class Folder:
     def path(self, name: str) -> str:
         return os.path.join(self.root, name)
 
+    def is_same(self, other: "Folder") -> bool:
+        return os.path.realpath(self.root) == os.path.realpath(other.root)
+
     def has(self, name: str) -> bool:
         return os.path.exists(self.path(name))
 
     def read_index(self, name: str = index.NAME) -> bytes | None:
         """The bytes of the index or its backup, or `None` if it is not there."""
-        absent = suppress(FileNotFoundError, NotADirectoryError)
-        with storage_errors(self.name), absent, open(self.path(name), "rb") as file:
-            return file.read(min(os.fstat(file.fileno()).st_size, index.MAX_SIZE) + 1)
+        with storage_errors(self.name), suppress(FileNotFoundError, NotADirectoryError):
+            _require_plain(os.stat(self.path(name)), self.where(name))
+            with open(self.path(name), "rb") as file:
+                return file.read(min(os.fstat(file.fileno()).st_size, index.MAX_SIZE) + 1)
         return None
 
     def require_index(self) -> bytes:
@@ -61,19 +67,31 @@ class Folder:
         raise NotFoundError(f"{self.name}: {reason}")
 
     def open_shard(self, name: str, io: str) -> File:
+        path = self.path(name)
         with storage_errors(self.where(name)):
             try:
-                return PreadFile(self.path(name)) if io == "pread" else MappedFile(self.path(name))
+                found = os.stat(path)
             except FileNotFoundError as error:
                 raise NotFoundError(
-                    f"{self.where(name)}: the index lists this shard, but it is missing. Copy the shard again."
+                    f"{self.where(name)}: the index lists this shard, but it is missing. Copy the shard again; "
+                    "or, if the data set was overwritten since it was opened, open it again."
                 ) from error
+            _require_plain(found, self.where(name))
+            if io == "mmap":
+                return MappedFile(path)
+            if io == "auto" and may_map(path, found.st_dev):
+                with suppress(OSError):  # The system has run out of maps, or this file system has none.
+                    return MappedFile(path)
+            return PreadFile(path)
 
     def list_shards(self) -> dict[str, os.stat_result]:
         """The plain files that are named as shards are, whether or not the index lists them."""
         with storage_errors(self.name), os.scandir(self.root) as entries:
             named = (entry for entry in entries if index.SHARD_NAME.fullmatch(entry.name))
             return {entry.name: entry.stat() for entry in named if entry.is_file(follow_symlinks=False)}
+
+    def sync(self) -> None:
+        disk.sync_folder(self.root)
 
     def delete(self, name: str) -> None:
         with storage_errors(self.name):
@@ -87,3 +105,8 @@ class Folder:
             yield
         finally:
             lock.release()
+
+
+def _require_plain(found: os.stat_result, where: str) -> None:
+    if not stat.S_ISREG(found.st_mode):  # Opening a pipe would wait for ever.
+        raise CorruptError(f"{where}: expected a file, found a folder, a pipe or a device. Copy the file again.")

@@ -1,6 +1,7 @@
 """Memory maps and address arithmetic: the only module that uses ctypes or raw addresses."""
 
 import ctypes
+import errno
 import mmap
 import os
 import sys
@@ -17,13 +18,14 @@ MAX_GATHER_SIZE = 2**14 * 3  # NumPy refuses a view whose length times item size
 
 _ADDRESS_SPACE = 2**47
 _LOWEST = 4096  # No mapping starts below this, and NumPy takes address 0 for "allocate".
+_MADV_POPULATE_READ = 22  # Linux 5.14 and later. Python's mmap module does not name it.
 
 
-def _load_libc() -> Any:
+def _load_libc(loader: type[ctypes.CDLL]) -> Any:
     if os.name != "posix" or sys.maxsize < _ADDRESS_SPACE:
         return None
     try:
-        libc = ctypes.CDLL(None, use_errno=True)
+        libc = loader(None, use_errno=True)
         libc.mmap.restype = ctypes.c_ssize_t
         libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
         libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
@@ -33,7 +35,8 @@ def _load_libc() -> Any:
     return libc
 
 
-_libc = _load_libc()
+_libc = _load_libc(ctypes.CDLL)
+_quick_libc = _load_libc(ctypes.PyDLL)  # Keeps the GIL, which takes far longer to win back than a short call takes.
 
 
 class _Mapping:
@@ -54,6 +57,20 @@ def map_file(descriptor: int, size: int) -> memoryview:
     if _libc is None:
         return memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ))
     return np.asarray(_Mapping(descriptor, size)).data
+
+
+def maps_hold_descriptors() -> bool:
+    return _libc is None
+
+
+def is_backed(mapping: memoryview) -> bool | None:
+    """Whether the file still reaches the last page of what `map_file` gave, or `None` if the system cannot say."""
+    if _libc is None or sys.platform != "linux":
+        return None
+    last = np.frombuffer(mapping, np.uint8).ctypes.data + len(mapping) - 1
+    if _quick_libc.madvise(last - last % mmap.PAGESIZE, 1, _MADV_POPULATE_READ) == 0:
+        return True
+    return False if ctypes.get_errno() == errno.EFAULT else None
 
 
 def advise(mapping: memoryview, advice: str, ranges: Iterable[tuple[int, int]]) -> None:

@@ -3,6 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from shardfmt.format.shard import check_footer
 from shardfmt.storage.files import File, MappedFile
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.memory import MAX_GATHER_SIZE, Regions, keep_freed_batches
+
+_PROBE_PAUSE = 200  # After looking for shards that were cut short, wait this many times as long as it took.
 
 
 class OpenShard(NamedTuple):
@@ -49,6 +52,8 @@ class Shards:
         self._salts = np.zeros(count, np.uint64)
         self._regions = Regions(count)
         self.mapped = True  # Whether every shard that `locate` has met is mapped.
+        self.probe_at = 0.0  # When `probe` is next due, by `perf_counter`.
+        self._wary = False
         keep_freed_batches()
 
     def find(self, record: int) -> tuple[int, int]:
@@ -68,6 +73,16 @@ class Shards:
             raise self.damage(shard, str(error)) from error
         return self._open.setdefault(shard, OpenShard(file, footer.table, footer.salt))
 
+    def probe(self, shards: Iterable[int]) -> None:
+        """Raise if one of these open shards was cut short under its mapping, for reading it would be fatal."""
+        start = perf_counter()
+        for shard in set(shards):
+            if isinstance(file := self._open[shard].file, MappedFile) and file.is_cut():
+                self._wary, self.probe_at = True, 0.0  # From now on, look before every read.
+                raise self.damage(shard, "the file was cut short while it was open")
+        pause = (perf_counter() - start) * _PROBE_PAUSE
+        self.probe_at = 0.0 if self._wary else start + pause
+
     def damage(self, shard: int, problem: str) -> CorruptError:
         return CorruptError(
             f"{self._folder.where(self._index.shards[shard].name)}: {problem}. "
@@ -79,6 +94,8 @@ class Shards:
         shards = self.bounds[1:].searchsorted(records, "right")
         if not self._all_ready:
             self._prepare(shards[~self._ready[shards]].tolist())
+        if perf_counter() > self.probe_at:
+            self.probe(shards.tolist())
         positions = records - self.bounds[shards]
         offsets = self._tables[shards] + positions * self._index.layout.record_size
         return Rows(shards, offsets, self._salts[shards] + positions.view(np.uint64))

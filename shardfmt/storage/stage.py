@@ -13,7 +13,7 @@ from shardfmt.storage import disk
 from shardfmt.storage.folder import LOCK_NAME, Folder
 
 _STAGE_NAME = re.compile(r"\.stage-[0-9a-f]{32}")
-_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.]*msgpack")
+_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.-]*msgpack")
 
 
 class Stage:
@@ -41,7 +41,7 @@ class Stage:
 
     @classmethod
     def abandoned(cls, folder: Folder) -> Iterator["Stage"]:
-        """Take over each stage whose writer is gone. The caller must `leave` or `remove` it."""
+        """Take over each stage whose writer is gone. The caller must `release`, `leave` or `remove` it."""
         for name in _stage_names(folder):
             try:
                 stage = cls(folder, name, wait=False)
@@ -50,10 +50,20 @@ class Stage:
             yield stage
 
     @staticmethod
+    def any_in(folder: Folder) -> bool:
+        return bool(_stage_names(folder))
+
+    @staticmethod
     def notes_of_all(folder: Folder, name: str) -> list[bytes]:
         """The note of this name from each stage that has one, whether it is in use or not."""
         found = (Folder(folder.path(stage)).read_index(f"note-{name}") for stage in _stage_names(folder))
         return [note for note in found if note is not None]
+
+    def __enter__(self) -> "Stage":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
 
     def create(self) -> BinaryIO:
         """A new file to write to. Pass it to `keep` when it is whole."""
@@ -76,15 +86,15 @@ class Stage:
     def write_note(self, name: str, data: bytes) -> None:
         """Leave something for whoever takes this stage over. It, and all that was kept before it, is durable."""
         self.put(f"note-{name}", data)
-        disk.sync_folder(self.files.root)
+        self.files.sync()
 
     def read_note(self, name: str) -> bytes | None:
         return self.files.read_index(f"note-{name}")
 
-    def adopt(self, source: Folder, name: str) -> bool:
-        """Stage a shard of another folder. Returns whether it takes no new space."""
+    def adopt(self, source: Folder, name: str, new_name: str | None = None) -> bool:
+        """Stage a file of a data set's folder. Returns whether it takes no new space."""
         linked = disk.link_or_copy(source.path(name), temporary := self.files.path(uuid.uuid4().hex))
-        os.replace(temporary, self.files.path(name))
+        os.replace(temporary, self.files.path(new_name or name))
         return linked
 
     def anchor(self) -> None:
@@ -96,7 +106,7 @@ class Stage:
         """Rename staged files into the data set's folder, durably. The caller holds the folder's lock."""
         for name in names:
             os.replace(self.files.path(name), self.target.path(name))
-        disk.sync_folder(self.target.root)
+        self.target.sync()
 
     def publish(self, shard_names: set[str], index_bytes: bytes) -> None:
         """Move the shards in and then replace the index, which commits. The caller holds the folder's lock."""
@@ -106,7 +116,7 @@ class Stage:
         self.move_out(sorted(shard_names))
         os.replace(self.files.path(index.NAME), self.target.path(index.NAME))
         try:
-            disk.sync_folder(self.target.root)
+            self.target.sync()
             self.move_out([index.BACKUP_NAME])
         except OSError as error:
             raise StorageError(
@@ -119,10 +129,14 @@ class Stage:
         stats = [os.lstat(self.files.path(name)) for name in self._own_files()]
         return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
 
+    def release(self) -> None:
+        """Let go of the stage as it is."""
+        self._lock.release()
+
     def leave(self) -> None:
         """Let go of the stage, with its whole files in it."""
         self._delete(name for name in self._own_files() if "." not in name and "-" not in name)
-        self._lock.release()
+        self.release()
 
     def remove(self) -> None:
         """Delete what was not published, and the folders that were made for nothing."""

@@ -37,6 +37,7 @@ class Journal:
         self.inferred: Sequence[str] = ()
         self.classes: dict[str, tuple[list[str], bool]] = {}  # The names, and whether bare numbers were written.
         self.committed = False  # The run that is resumed died only after its commit.
+        self._last: bytes | None = None  # The note of the last shard.
 
     @property
     def resumable(self) -> bool:
@@ -58,8 +59,8 @@ class Journal:
             for name, classes in labels.items():
                 known = len(self.classes[name][0]) if name in self.classes else 0
                 added[name] = [list(itertools.islice(classes.numbers, known, None)), classes.unnamed]
-            note = {"entry": entry[:4], "classes": added}
-            stage.write_note(f"shard{len(self.entries)}", _sealed(note))
+            self._last = _sealed({"entry": entry[:4], "classes": added, "after": _digest(self._last)})
+            stage.write_note(f"shard{len(self.entries)}", self._last)
             self._add_classes(added)
         self.entries.append(entry)
 
@@ -106,7 +107,9 @@ class Journal:
                 f"{self._folder.name}: cannot resume, for another writer has changed the data set since. "
                 "Start afresh without resume."
             )
-        while note := _opened(stage.read_note(f"shard{len(self.entries)}")):
+        while note := _opened(data := stage.read_note(f"shard{len(self.entries)}")):
+            if note["after"] != _digest(self._last):  # It follows a note that has since been written anew.
+                break
             entry = Entry(*note["entry"])
             if not (self.committed or stage.files.has(entry.name)):
                 try:
@@ -115,6 +118,7 @@ class Journal:
                     break
             self.entries.append(entry)
             self._add_classes(note["classes"])
+            self._last = data
 
     def _is_in(self, found: bytes | None, seal: dict[str, Any] | None) -> bool:
         if found is None or seal is None:

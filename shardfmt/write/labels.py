@@ -6,10 +6,11 @@ import numpy as np
 
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Member
+from shardfmt.read.scan import Flaw
 from shardfmt.read.stored import Stored
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.stage import Stage
-from shardfmt.write.rewrite import rewrite
+from shardfmt.write.rewrite import Renumbering, rewrite
 
 _PIECE = 2**16
 
@@ -41,5 +42,13 @@ def renumbered(stage: Stage, written: Index, theirs: dict[str, tuple[str, ...]])
     shards: tuple[Entry, ...] = written.shards
     if changes:
         staged = Stored(stage.files, written.encode(), "pread")
-        shards = tuple(filter(None, (rewrite(staged, shard, stage, labels=changes) for shard in range(len(shards)))))
+        shards = tuple(filter(None, (_relabel(staged, shard, stage, changes) for shard in range(len(shards)))))
     return dataclasses.replace(written, shards=shards, classes=classes)
+
+
+def _relabel(staged: Stored, shard: int, stage: Stage, changes: Renumbering) -> Entry | None:
+    def refuse(flaw: Flaw) -> None:
+        raise staged.shards.damage(shard, f"the record at position {flaw.position:,}: {flaw.problem}")
+
+    records = staged.index.shards[shard].records
+    return rewrite(staged.shards.open(shard), staged.index.layout, records, stage, refuse, labels=changes)

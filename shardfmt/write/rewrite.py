@@ -1,6 +1,6 @@
 """A new shard from the stored bytes of another, with records left out or labels renumbered. Nothing is decoded."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +8,9 @@ from xxhash import xxh3_64_intdigest
 
 from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
-from shardfmt.format.layout import CHECKSUM, LENGTH, OFFSET, WORD, Member, Span
+from shardfmt.format.layout import CHECKSUM, LENGTH, OFFSET, WORD, Layout, Member, Span
 from shardfmt.read import scan
-from shardfmt.read.stored import Stored
+from shardfmt.storage.shards import OpenShard
 from shardfmt.storage.stage import Stage
 from shardfmt.write.builder import ShardFile
 
@@ -18,20 +18,26 @@ Renumbering = Mapping[str, NDArray[np.int64]]  # For some label fields, the new 
 
 
 def rewrite(
-    source: Stored, shard: int, stage: Stage, without: Collection[int] = (), labels: Renumbering | None = None
+    opened: OpenShard,
+    layout: Layout,
+    records: int,
+    stage: Stage,
+    on_flaw: Callable[[scan.Flaw], None],
+    without: Collection[int] = (),
+    labels: Renumbering | None = None,
 ) -> Entry | None:
     """Stage a copy of a shard without the records at some positions, or give `None` if that leaves none.
 
-    Damage in any other record raises `CorruptError`, for the copy's new checksums would hide it.
+    A damaged record is reported to `on_flaw` and never copied, for its new checksum would hide the damage.
     """
-    layout, opened, labels = source.index.layout, source.shards.open(shard), labels or {}
+    labels = labels or {}
     in_heap = [span for span in layout.spans if span.placement == "heap"]
     copy = None
-    for first, rows, flaws in scan.pieces(opened, layout, source.index.shards[shard].records):
+    for first, rows, flaws in scan.pieces(opened, layout, records):
         for flaw in flaws:
-            if flaw.position not in without:
-                raise source.shards.damage(shard, f"the record at position {flaw.position:,}: {flaw.problem}")
-        rows = rows[[first + row not in without for row in range(len(rows))]]
+            on_flaw(flaw)
+        flawed = {flaw.position for flaw in flaws}
+        rows = rows[[not (p in without or p in flawed) for p in range(first, first + len(rows))]]
         if not len(rows):
             continue
         copy = copy or ShardFile(stage, layout)

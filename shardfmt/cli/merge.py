@@ -1,0 +1,34 @@
+"""`shardfmt merge`."""
+
+import click
+
+from shardfmt.cli.gc import mention_garbage
+from shardfmt.cli.info import summary
+from shardfmt.storage.size import format_size
+from shardfmt.write.merge import merge as merge_into
+
+
+@click.command()
+@click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@click.option("-o", "--out", metavar="FOLDER", required=True, help="Where to write the data set.")
+@click.option("--append", is_flag=True, help="Add to the data set in FOLDER.")
+@click.option("--overwrite", is_flag=True, help="Replace the data set in FOLDER.")
+def merge(sources: tuple[str, ...], out: str, append: bool, overwrite: bool) -> None:
+    """Join data sets end to end, without rewriting a record.
+
+    Shards are hard-linked, or copied where they cannot be. The schemas must be the same, and of two class lists one
+    must begin with the other.
+
+    \b
+    Examples:
+      shardfmt merge data/monday data/tuesday -o data/week
+      shardfmt merge data/wednesday -o data/week --append
+    """
+    if append and overwrite:
+        raise click.UsageError("Choose one of --append and --overwrite.")
+    copied = merge_into(sources, out, mode="append" if append else "overwrite" if overwrite else "create")
+    click.echo(summary(out))
+    if copied:
+        click.echo(f"Copied {format_size(copied)} that could not be hard-linked.")
+    if overwrite:
+        mention_garbage(out)

@@ -1,0 +1,79 @@
+"""What the shards can tell when an index, or their own footer, is lost."""
+
+from collections import Counter
+
+from xxhash import xxh3_64_intdigest
+
+from shardfmt.errors import CorruptError, Error, listing
+from shardfmt.format import index
+from shardfmt.format.canonical import Malformed
+from shardfmt.format.index import Entry, Index
+from shardfmt.format.layout import WORD, Layout, Member, round_up
+from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer, read_footer
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.shards import OpenShard
+
+_WITNESSES = 1024  # Records asked for the salt.
+
+
+def index_from_shards(folder: Folder) -> tuple[Index, list[str]]:
+    """An index of the shards that have the newest one's schema, oldest first, and what it cannot be sure of."""
+    files = folder.list_shards()
+    found: list[tuple[Layout, Entry]] = []
+    unreadable = []
+    for name in sorted(files, key=lambda name: (files[name].st_mtime_ns, name)):
+        try:
+            file = folder.open_shard(name, "pread")
+            footer, checksum = read_footer(file.read, file.size, found[-1][0] if found else None)
+            found.append((footer.layout, Entry(name, footer.records, file.size, checksum)))
+        except (Malformed, Error):
+            unreadable.append(name)
+    if not found:
+        raise CorruptError(
+            f"{folder.name}: there is no sound {index.NAME}, backup or shard to repair from. Copy the data set again."
+        )
+    layout = found[-1][0]
+    labels = [span.name for span in layout.spans if isinstance(span, Member) and span.field.meaning == "label"]
+    doubts = [
+        "The metadata is lost.",
+        "The order of the shards is a guess from their files' times, so records may have other numbers than before.",
+        "A shard that was listed twice is now listed once, and shards that were overwritten but not deleted are back.",
+    ]
+    if labels:
+        doubts.append(f"The class names of {listing(labels)} are lost: the labels are now bare numbers.")
+    if others := [entry.name for theirs, entry in found if theirs != layout]:
+        doubts.append(f"Left out, for their schema is not that of the newest shard: {listing(others)}.")
+    if unreadable:
+        doubts.append(f"Left out, for their footers are damaged: {listing(unreadable)}.")
+    entries = tuple(entry for theirs, entry in found if theirs == layout)
+    return Index(layout, entries, dict.fromkeys(labels, ())), doubts
+
+
+def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenShard, int] | None:
+    """A shard that was cut short or whose frame is damaged, and how many of its records it may still have.
+
+    The table is taken to lie where shardfmt's writer puts it. The records' checksums show whether it does.
+    """
+    try:
+        file = folder.open_shard(entry.name, "pread")
+        read_footer(file.read, file.size)
+    except Malformed:
+        pass
+    except Error:
+        return None
+    else:
+        return None  # It is whole, and so it is another shard.
+    size, head = layout.record_size, layout.head_size
+    longest_tail, _ = Footer(layout, entry.records, entry.size, 2**63, "0" * 32).encode()
+    table = round_up(entry.size - len(longest_tail) - entry.records * size, TABLE_ALIGNMENT)
+    records = min(entry.records, (file.size - table) // size)
+    if table < len(HEADER) or records < 1:
+        return None
+    salts: Counter[int] = Counter()
+    for position in range(0, records, -(-records // _WITNESSES)):
+        data = file.read(table + position * size, head + WORD)
+        hashed = xxh3_64_intdigest(data[:head])
+        salt = (int.from_bytes(data[head:], "little") - hashed - position) % 2**64
+        salts[salt] += 1 + (salt == hashed)  # The first record's hash is the salt, so that record vouches for itself.
+    salt, witnesses = salts.most_common(1)[0]
+    return (OpenShard(file, table, salt), records) if witnesses > 1 else None

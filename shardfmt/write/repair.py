@@ -1,0 +1,106 @@
+"""Mending an index in place, and copying a data set without its damaged records. Neither destroys anything."""
+
+import dataclasses
+from contextlib import suppress
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from shardfmt.errors import CorruptError, StorageError, storage_errors
+from shardfmt.format import index
+from shardfmt.format.index import Entry
+from shardfmt.read.salvage import index_from_shards, without_footer
+from shardfmt.read.stored import Stored
+from shardfmt.read.verify import Progress, merged, open_indexed, runs, shard_faults
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.stage import Stage
+from shardfmt.write.commit import commit, starting_point
+from shardfmt.write.journal import clear_abandoned
+from shardfmt.write.rewrite import rewrite
+
+
+class Recovered(NamedTuple):
+    stored: Stored  # By the best index there is, which may not be in the folder yet.
+    remarks: list[str]  # Where that came from, and what could not be known.
+
+
+def recover(folder: Folder) -> Recovered:
+    """Find the index, its backup, or else one made from the shards. This changes nothing."""
+    if not _has_remains(folder):
+        folder.require_index()
+    stored, found = open_indexed(folder) if folder.has(index.NAME) or folder.has(index.BACKUP_NAME) else (None, [])
+    if stored is None:
+        salvaged, doubts = index_from_shards(folder)
+        remarks = ["Neither the index nor its backup is sound, so a new index is made from the shards.", *doubts]
+        return Recovered(Stored(folder, salvaged.encode(), "pread"), remarks)
+    if not any(fault.file == index.NAME for fault in found):
+        return Recovered(stored, [])
+    remarks = [f"The index is missing or damaged, so {index.BACKUP_NAME} takes its place."]
+    if unlisted := folder.list_shards().keys() - {entry.name for entry in stored.index.shards}:
+        remarks.append(
+            f"It does not list {len(unlisted):,} of the shards here. They were overwritten, or else are of a last "
+            'commit that the backup missed: make sure before you run "shardfmt gc".'
+        )
+    return Recovered(stored, remarks)
+
+
+def _has_remains(folder: Folder) -> bool:
+    with suppress(StorageError):
+        return folder.has(index.NAME) or folder.has(index.BACKUP_NAME) or bool(folder.list_shards())
+    return False
+
+
+def mend_index(folder: Folder) -> Recovered:
+    """Make the index and its backup sound and equal. What they held before is kept under other names."""
+    if not _has_remains(folder):
+        folder.require_index()  # Before the lock, which would make the folder.
+    with storage_errors(folder.name), folder.lock():
+        stored, remarks = recover(folder)
+        for name in (index.NAME, index.BACKUP_NAME):
+            if (old := folder.read_index(name)) != stored.index_bytes:
+                remarks.append(f"Wrote {folder.where(name)}.")
+                with Stage.make(folder) as stage:
+                    if old is not None:
+                        stage.adopt(folder, name, kept := f"index.replaced-{xxh3_64_hexdigest(old)}.msgpack")
+                        stage.move_out([kept])
+                        remarks.append(f"Kept what was there as {kept}.")
+                    stage.put(name, stored.index_bytes)
+                    stage.move_out([name])
+    return Recovered(stored, remarks)
+
+
+def copy_sound(stored: Stored, out: Folder, progress: Progress = int, deep: bool = False) -> list[range]:
+    """Create a data set of the records that pass every check, and return the numbers of the others."""
+    stored.index.check_writable(stored.folder.name)
+    start = starting_point(out, "create")
+    clear_abandoned(out)
+    entries, lost = [], []
+    with storage_errors(out.name), Stage.make(out) as stage:
+        for shard in range(len(stored.index.shards)):
+            entry, left_out = _copy_shard(stored, shard, stage, progress, deep)
+            entries += [entry] if entry else []
+            lost += left_out
+        commit(stage, "create", start, dataclasses.replace(stored.index, shards=tuple(entries)))
+    return merged(lost)
+
+
+def _copy_shard(
+    stored: Stored, shard: int, stage: Stage, progress: Progress, deep: bool
+) -> tuple[Entry | None, list[range]]:
+    entry, layout, first = stored.index.shards[shard], stored.index.layout, int(stored.shards.bounds[shard])
+    found = list(shard_faults(stored, shard, progress, deep))
+    if not found:
+        stage.adopt(stored.folder, entry.name)
+        return entry, []
+    whole = range(first, first + entry.records)
+    try:
+        opened, records = stored.shards.open(shard), entry.records
+        lost = {number - first for fault in found for number in fault.records}
+    except (CorruptError, StorageError):
+        if (remains := without_footer(stored.folder, entry, layout)) is None:
+            return None, [whole]
+        (opened, records), lost = remains, set()
+    if len(lost) == records:  # Nothing to read, which matters if it is the disk that fails.
+        return None, [whole]
+    copy = rewrite(opened, layout, records, stage, lambda flaw: lost.add(flaw.position), without=lost)
+    return copy, [*runs(first + position for position in lost), whole[records:]]
