@@ -61,3 +61,24 @@ def edit_slot(folder, name, word=None, value=None, data=None):
             struct.pack_into("<Q", content, slot + 16, xxh3_64_intdigest(data))
 
     edit_shard(folder, edit)
+
+
+def spread_shard(folder, gap):
+    """Put a hole of `gap` bytes, which takes no disk, before the heap of the one shard. Its name is not renewed."""
+
+    def edit(content, footer):
+        schema = footer["schema"]
+        for start in range(footer["table"], len(content), schema["record_size"]):
+            for slot in (start + field["offset"] for field in schema["fields"] if field["placement"] == "heap"):
+                if offset := struct.unpack_from("<Q", content, slot)[0]:
+                    struct.pack_into("<Q", content, slot, offset + gap)
+        footer["table"] += gap
+
+    edit_shard(folder, edit)
+    edit_index(folder, lambda body: body["shards"][0].update(size=body["shards"][0]["size"] + gap))
+    path = folder / read_index(folder)["shards"][0]["name"]
+    data = path.read_bytes()
+    with path.open("wb") as file:
+        file.write(data[:16])
+        file.seek(16 + gap)
+        file.write(data[16:])

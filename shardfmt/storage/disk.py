@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 if TYPE_CHECKING:
@@ -18,9 +17,9 @@ def sync(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def sync_folder(path: str) -> None:
-    """Make the names in a folder durable."""
-    if os.name != "nt":  # Windows cannot open a folder.
+def sync_path(path: str) -> None:
+    """Make a file's content durable, or the names in a folder."""
+    if os.name != "nt":  # Windows syncs only what is open for writing, and cannot open a folder.
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -30,8 +29,12 @@ def sync_folder(path: str) -> None:
 
 def link_or_copy(source: str, target: str) -> bool:
     """Give `target` the content of `source`, durably. Returns whether the two are one file."""
-    with suppress(OSError, AttributeError):  # Another device, or a file system without hard links.
+    try:
         os.link(os.path.realpath(source), target)
+    except (OSError, AttributeError):  # Another device, or a file system without hard links.
+        pass
+    else:
+        sync_path(target)  # Whoever put the source there may not have.
         return True
     with open(source, "rb") as original, create(target) as copy:
         shutil.copyfileobj(original, copy, 2**20)

@@ -91,7 +91,7 @@ class Folder:
             return {entry.name: entry.stat() for entry in named if entry.is_file(follow_symlinks=False)}
 
     def sync(self) -> None:
-        disk.sync_folder(self.root)
+        disk.sync_path(self.root)
 
     def delete(self, name: str) -> None:
         with storage_errors(self.name):

@@ -100,7 +100,7 @@ class Stage:
     def anchor(self) -> None:
         """Make the stage itself, and the folders that were made for it, outlast a loss of power."""
         for folder in (self.files.root, *self._new_folders):
-            disk.sync_folder(os.path.dirname(folder))
+            disk.sync_path(os.path.dirname(folder))
 
     def move_out(self, names: Iterable[str]) -> None:
         """Rename staged files into the data set's folder, durably. The caller holds the folder's lock."""

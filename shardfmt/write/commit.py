@@ -69,6 +69,15 @@ def commit(
         stage.publish({entry.name for entry in written.shards}, data)
 
 
+def settle(folder: Folder) -> None:
+    """Finish a commit that was cut short: make the index durable, and the backup equal. The caller holds the lock."""
+    folder.sync()
+    if (data := folder.require_index()) != folder.read_index(index.BACKUP_NAME):
+        with Stage.make(folder) as stage:
+            stage.put(index.BACKUP_NAME, data)
+            stage.move_out([index.BACKUP_NAME])
+
+
 def _check_appendable(stage: Stage, start: bytes | None, current: Index, written: Index) -> None:
     folder = stage.target
     current.check_writable(folder.name)

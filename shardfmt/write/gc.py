@@ -10,6 +10,7 @@ from shardfmt.format.index import Index
 from shardfmt.format.shard import read_footer
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.stage import Stage
+from shardfmt.write.commit import settle
 
 
 class Garbage(NamedTuple):
@@ -41,7 +42,7 @@ def collect(path: Path, *, dry_run: bool = False) -> Garbage:
             if unlisted:
                 _require_listed(folder, current)
             if unlisted and not dry_run:
-                _settle(folder, data)
+                settle(folder)  # Or a crash, or a repair, could bring back an index that lists them.
                 for name in unlisted:
                     folder.delete(name)
         sizes = []
@@ -52,15 +53,6 @@ def collect(path: Path, *, dry_run: bool = False) -> Garbage:
             else:
                 stage.remove()
     return Garbage(len(unlisted), len(sizes), _size(unlisted) + sum(sizes))
-
-
-def _settle(folder: Folder, data: bytes) -> None:
-    """A commit that was cut short may have left the index not yet durable, and a backup that lists the old shards."""
-    folder.sync()
-    if folder.read_index(index.BACKUP_NAME) != data:
-        with Stage.make(folder) as stage:
-            stage.put(index.BACKUP_NAME, data)
-            stage.move_out([index.BACKUP_NAME])
 
 
 def _unlisted(folder: Folder, current: Index) -> dict[str, os.stat_result]:

@@ -13,7 +13,7 @@ from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.size import parse_size
 from shardfmt.storage.stage import Stage
 from shardfmt.write.builder import Builder
-from shardfmt.write.commit import commit, starting_point
+from shardfmt.write.commit import commit, settle, starting_point
 from shardfmt.write.encode import RecordEncoder, as_columns, infer_column
 from shardfmt.write.journal import Journal, clear_abandoned
 from shardfmt.write.values import Classes, Encoder, plain
@@ -160,7 +160,10 @@ class Writer:
             encoder, builder = self._parts or self._infer({})
             builder.finish_shard()
             written = Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
-            if not self._journal.committed:
+            if self._journal.committed:
+                with self._folder.lock():
+                    settle(self._folder)
+            else:
                 commit(self._stage, self._mode, self._journal.start, written, self._journal.note_commit)
         except BaseException as error:
             self._fail(error)

@@ -1,0 +1,155 @@
+"""Whatever happens to the files, verify says so, and a read gives the right value or an error."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import shardfmt
+from shardfmt.format.field import ELEMENT_SIZES
+from shardfmt.read.verify import faults, merged, open_indexed
+from shardfmt.storage.folder import Folder
+from tests import forge
+from tests.damage import DAMAGE, IDS, write_target
+from tests.support import MIXED, bits, cli, flip, mixed_record, shard_paths, write, write_mixed
+
+SCALARS = [dtype for dtype in ELEMENT_SIZES if dtype not in ("int64", "bfloat16") and "[" not in dtype]
+EVERY_TYPE = MIXED | {"photo": "image", "tags": "label[*]", "blobs": "bytes[*]"} | {t: t for t in SCALARS}
+
+
+def write_every_type(path):
+    extra = {"text": "la" * 40, "photo": b"junk", "tags": ["a"], "blobs": [b"", b"b"]}
+    records = [mixed_record(i) | extra | {t: np.dtype(t).type(i) for t in SCALARS} for i in (1, 2)]
+    return write(path, EVERY_TYPE, records, compress=True)
+
+
+def reported(path):
+    stored, found = open_indexed(Folder(path))
+    return found + ([] if stored is None else list(faults(stored)))
+
+
+def unreadable(path, right, io):
+    """The records that raise, one by one and in a batch alike. All others must be right."""
+    try:
+        ds = shardfmt.open(path, io=io)
+    except shardfmt.Error:
+        return set(range(len(right)))
+    failed = set()
+    for number, (record, batch) in enumerate(right):
+        outcomes = []
+        for read, index, expected in ((ds.__getitem__, number, record), (ds.take, [number], batch)):
+            try:
+                outcomes.append(read(index))
+            except shardfmt.Error:
+                failed.add(number)
+            else:
+                assert bits(outcomes[-1]) == expected
+        assert len(outcomes) != 1
+    return failed
+
+
+def snapshot(path):
+    ds = shardfmt.open(path, io="pread")
+    return [(bits(ds[number]), bits(ds.take([number]))) for number in range(len(ds))]
+
+
+def check(path, name, right, io):
+    found, failed = reported(path), unreadable(path, right, io)
+    assert name in {fault.file for fault in found}
+    if name != "index.msgpack":
+        assert failed == {number for fault in found for number in fault.records}
+
+
+def flips(data):
+    return (data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :] for at in range(len(data)))
+
+
+def cuts(data):
+    return (data[:length] for length in range(len(data)))
+
+
+@pytest.mark.parametrize("variants", [flips, cuts])
+@pytest.mark.parametrize("pattern", ["*.shard", "index.msgpack"])
+def test_every_flipped_byte_and_every_cut_is_reported_and_never_read(out, pattern, variants):
+    (path,) = write_every_type(out).glob(pattern)
+    right = snapshot(out)
+    for number, data in enumerate(variants(path.read_bytes())):
+        path.unlink()
+        path.write_bytes(data)
+        check(out, path.name, right, ("mmap", "pread")[number % 2])
+
+
+@pytest.mark.parametrize("variants", [flips, cuts])
+def test_every_flipped_byte_and_every_cut_of_the_backup_is_reported_and_harmless(out, variants):
+    path = write(out, None, [{"x": 1}]) / "index.backup.msgpack"
+    right = snapshot(out)
+    for data in variants(path.read_bytes()):
+        path.unlink()
+        path.write_bytes(data)
+        check(out, path.name, right, "mmap")
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_verify_lists_just_the_records_that_cannot_be_read(out, damage, io):
+    right = snapshot(write_target(out))
+    name = shard_paths(out)[1].name
+    DAMAGE[damage](out)
+    check(out, name, right, io)
+    assert 0 < len(unreadable(out, right, io)) < len(IDS)
+
+
+def test_each_zeroed_page_is_found_in_large_fields_too(out):
+    rng = np.random.default_rng(0)
+    records = [{"big": rng.integers(1, 256, 20_000), "blob": rng.bytes(5000)} for _ in range(3)]
+    (path,) = shard_paths(write(out, {"big": "uint8[20000]", "blob": "bytes"}, records))
+    right, data = snapshot(out), path.read_bytes()
+    for start in range(0, len(data), 4096):
+        path.write_bytes((data[:start] + bytes(4096) + data[start + 4096 :])[: len(data)])
+        check(out, path.name, right, "mmap")
+
+
+def test_verify_goes_on_past_every_fault_and_has_json(out):
+    first, second, third, *_ = shard_paths(write_mixed(out))
+    bounds = shardfmt.open(out)._source.shards.bounds.tolist()
+    flip(out / "index.msgpack", 30)
+    flip(first, 16)
+    second.unlink()
+    flip(third, -30)
+    report = json.loads((done := cli("verify", out, "--json")).stdout)
+    assert (done.returncode, report["ok"], report["records"]) == (1, False, 20)
+    assert report["damaged"] == [[0, 1], [bounds[1], bounds[3]]]
+    assert [(fault["file"], fault["field"]) for fault in report["faults"]] == [
+        ("index.msgpack", None),
+        (first.name, "text"),
+        (second.name, None),
+        (third.name, None),
+    ]
+    assert f"damaged records: 0, {bounds[1]}-{bounds[3] - 1}\n" in cli("verify", out).stderr
+
+
+def test_a_shard_listed_twice_is_damaged_twice(out):
+    flip(shard_paths(write(out, None, [{"x": 1}, {"x": 2}, {"x": 1}], shard_size=1))[0], 64)
+    assert merged(fault.records for fault in reported(out)) == [range(1), range(2, 3)]
+
+
+@pytest.mark.parametrize(("kind", "offset"), [("uint8[*]", 20), ("uint8[20000]", 999)])
+def test_verify_checks_a_field_of_unknown_type(out, kind, offset):
+    write(out, {"x": kind}, [{"x": [1] * 20_000}])
+    forge.edit_schema(out, lambda schema: schema["fields"][0].update(dtype="posit8"))
+    assert reported(out) == []
+    flip(shard_paths(out)[0], offset)
+    assert [(fault.records, fault.field) for fault in reported(out)] == [(range(1), "x")]
+
+
+@pytest.mark.parametrize("case", ["slot-outside", "slot-shape", "slot-items", "slot-raw-length", "not-utf8"])
+def test_a_deep_verify_finds_what_a_faulty_writer_made(request, out, case):
+    shutil.copytree(request.config.rootpath / "spec/conformance/invalid" / case, out)
+    stored, _ = open_indexed(Folder(out))
+    assert [fault.records for fault in faults(stored, deep=True)] == [range(1)]
+
+
+def test_a_deep_verify_finds_a_label_without_a_class(out):
+    forge.edit_index(write_mixed(out), lambda body: body["classes"]["kind"].pop())
+    assert 'record 2, field "kind": label 2 is not one of the classes' in cli("verify", out, "--deep").stderr
