@@ -1,14 +1,13 @@
 """Array files, streamed along their first axis: NumPy's `.npy` and `.npz`, and IDX. Any of them may be gzipped."""
 
-import gzip
+import json
 import math
 import os
 import re
 import struct
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -16,7 +15,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from shardfmt.errors import Error, InputError, storage_errors
+from shardfmt.convert.files import opened
+from shardfmt.convert.options import Options
+from shardfmt.convert.source import CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.tfrecord import SCHEMA_NAME
+from shardfmt.convert.values import value_columns
+from shardfmt.errors import InputError, quote
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -67,6 +71,53 @@ class ArrayFile:
         return data
 
 
+def read(paths: list[str], options: Options) -> Source:
+    source = read_named([(None, path) for path in paths])
+    with _opened(paths[0], None) as stream:
+        if stream.read(2) == b"PK" and SCHEMA_NAME in (archive := zipfile.ZipFile(stream)).namelist():
+            facts = json.loads(archive.read(SCHEMA_NAME))
+            source.classes, source.metadata = facts["classes"], facts["metadata"]
+    return source
+
+
+def read_named(paths: list[tuple[str | None, str]]) -> Source:
+    """Each array is a field, with the name given or else its own. Arrays of one name follow one another."""
+    files: dict[str, list[ArrayFile]] = {}
+    for name, path in paths:
+        arrays = find_arrays(path)
+        if name is not None and len(arrays) > 1:
+            raise InputError(f"{path}: it holds {len(arrays)} arrays, which cannot all be named {quote(name)}.")
+        for array in arrays:
+            files.setdefault(array.name if name is None else name, []).append(array)
+    counts = {name: sum(array.shape[0] for array in arrays) for name, arrays in files.items()}
+    if len(set(counts.values())) > 1:
+        found = ", ".join(f"{quote(name)} has {count:,}" for name, count in counts.items())
+        raise InputError(f"The fields have different numbers of records: {found}.")
+    return Source(lambda: _chunks(files), count=max(counts.values(), default=0))
+
+
+def _chunks(files: dict[str, list[ArrayFile]]) -> Iterator[Chunk]:
+    """The fields side by side, though each one's files may end at other records."""
+    rows = max(1, CHUNK_SIZE // max(1, sum(array.row_size for arrays in files.values() for array in arrays[:1])))
+    streams = {name: _pieces(arrays, rows) for name, arrays in files.items()}
+    held = {name: np.empty((0, *arrays[0].shape[1:]), arrays[0].dtype) for name, arrays in files.items()}
+    done = 0
+    while True:
+        held = {name: piece if len(piece) else next(streams[name], piece) for name, piece in held.items()}
+        count = min(map(len, held.values()), default=0)
+        if count or not done:
+            columns = value_columns({name: piece[:count] for name, piece in held.items()})
+            yield Chunk(columns, count, counting("record", range(done, done + count + 1)))
+        if not count:
+            return
+        held, done = {name: piece[count:] for name, piece in held.items()}, done + count
+
+
+def _pieces(arrays: list[ArrayFile], rows: int) -> Iterator[Any]:
+    for array in arrays:
+        yield from array.pieces(rows)
+
+
 def find_arrays(path: str) -> list[ArrayFile]:
     """The arrays in a file, whose kind is told from its content."""
     with _opened(path, None) as stream:
@@ -75,7 +126,7 @@ def find_arrays(path: str) -> list[ArrayFile]:
     if not members:
         raise InputError(f"{path}: the archive holds no array.")
     arrays = []
-    for member in members:
+    for member in (member for member in members if member != SCHEMA_NAME):
         with _opened(path, member) as stream:
             dtype, shape, fortran = _read_header(stream, _where(path, member))
         name = re.sub(r"(\.(npy|idx\d*))?(\.gz)?$", "", member or os.path.basename(path), count=1, flags=re.I)
@@ -96,18 +147,12 @@ def _where(path: str, member: str | None) -> str:
 
 @contextmanager
 def _opened(path: str, member: str | None) -> Iterator[IO[bytes]]:
-    with storage_errors(path), ExitStack() as stack:
-        stream: Any = stack.enter_context(open(path, "rb"))
-        try:
-            if stream.peek(2)[:2] == b"\x1f\x8b":
-                stream = stack.enter_context(gzip.open(stream))
-            if member:
-                stream = stack.enter_context(zipfile.ZipFile(stream).open(member))
+    with opened(path, ValueError) as stream:
+        if member is None:
             yield stream
-        except Error:
-            raise
-        except (EOFError, ValueError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, struct.error) as error:
-            raise InputError(f"{_where(path, member)}: the file is damaged or cut short ({error}).") from error
+        else:
+            with zipfile.ZipFile(stream).open(member) as inside:
+                yield inside
 
 
 def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[int, ...], bool]:
@@ -115,7 +160,8 @@ def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[in
     if len(start) == 4 and start[:2] == b"\0\0" and start[2] in _IDX_DTYPES:
         return np.dtype(_IDX_DTYPES[start[2]]), struct.unpack(f">{start[3]}I", stream.read(4 * start[3])), False
     if start + stream.read(2) != npy.MAGIC_PREFIX:
-        raise InputError(f"{where}: this is not an .npy, .npz or IDX file.")
+        hint = " Unzip an archive first, and save a spreadsheet as CSV." if where.endswith(")") else ""
+        raise InputError(f"{where}: this is not an .npy, .npz or IDX file.{hint}")
     read: Callable[..., Any] = npy.read_array_header_1_0 if stream.read(2) == b"\1\0" else npy.read_array_header_2_0
     shape, fortran, dtype = read(stream)
     return dtype, shape, fortran and len(shape) > 1

@@ -1,19 +1,15 @@
 """`pack`: from what a user has to a data set, in one call."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
-from shardfmt.convert.arrays import ArrayFile, find_arrays
-from shardfmt.convert.progress import progress_bar
-from shardfmt.errors import InputError, UsageError, quote
-from shardfmt.read.dataset import Dataset, open
+from shardfmt.convert.options import Options, parse_pixels
+from shardfmt.errors import UsageError
+from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
-from shardfmt.write.writer import SHARD_SIZE, Types, Writer
-
-_PIECE_SIZE = 2**22
+from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
 
 
 def pack(
@@ -21,83 +17,100 @@ def pack(
     out: Path,
     *,
     types: Types | None = None,
+    fields: Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
     classes: Mapping[str, Sequence[str]] | None = None,
+    classes_from: Source | None = None,
     metadata: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    root: Path | None = None,
+    resize: int | None = None,
+    pixels: str | Sequence[int] | None = None,
+    raw: bool = False,
+    blocks: int | None = None,
+    dtype: str | None = None,
+    eos: int | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: int | None = None,
+    quotes: bool = True,
+    missing: Sequence[str] = (),
+    on_error: str = "raise",
     shard_size: int | str = SHARD_SIZE,
     compress: bool = False,
+    workers: int | None = None,
     append: bool = False,
     overwrite: bool = False,
+    resume: bool = False,
+    dry_run: bool = False,
     progress: bool = False,
-) -> Dataset:
+) -> Any:
     """Write `source` to the folder `out`, and return the data set. If this raises, `out` reads as it did before.
 
-    `source` is a dict of arrays or lists, an iterable of dicts, a data set, or one or more array files, where
-    `"name=path"` names a field. Files of one name follow one another. `types` declares types that would otherwise
-    be inferred. `progress` shows a bar if standard error is a terminal.
+    `source` is one or more paths or patterns, a dict of arrays or lists, an iterable of records, a pandas frame, an
+    Arrow table, or a shardfmt, PyTorch, tf.data or Hugging Face data set. One that has splits is written to a folder
+    for each under `out`, and gives a dict of data sets. `dry_run` writes nothing, and gives schemas for data sets.
+
+    Each option is a flag of `shardfmt pack`, whose help and docs/packing.md describe it. What was skipped, passed over
+    or assumed goes to the logger "shardfmt". `progress` shows a bar if standard error is a terminal.
     """
+    from shardfmt.convert.inputs import sources  # The readers are slow to import.
+    from shardfmt.convert.job import Job
+
     if append and overwrite:
         raise UsageError("Choose one of append and overwrite.")
-    if isinstance(source, Dataset):
-        types, metadata = {**source.schema, **(types or {})}, {**source.metadata, **(metadata or {})}
-        labels = [name for name, field in source.schema.items() if field.meaning == "label" and types[name] == field]
-        classes = {**{name: source.classes(name) for name in labels}, **(classes or {})}
-    paths = [source] if isinstance(source, str | os.PathLike) else source
-    is_files = isinstance(paths, list | tuple) and paths and all(isinstance(p, str | os.PathLike) for p in paths)
-    files = _by_name([os.fspath(path) for path in paths]) if is_files else {}
-    if not files and (isinstance(source, np.ndarray) or not isinstance(source, Iterable)):
-        raise UsageError(f'Cannot pack a bare {type(source).__name__}. Name its field, as in {{"x": array}}.')
-    mode = "append" if append else "overwrite" if overwrite else "create"
-    writer = Writer(
-        out, types=types, classes=classes, metadata=metadata, shard_size=shard_size, compress=compress, mode=mode
+    if workers is not None and workers < 1:
+        raise UsageError(f"workers is a whole number from 1 up, found {workers!r}.")
+    old = {new: name for name, new in (rename or {}).items()}  # A renamed field may go by either name.
+    options = Options(
+        types={old.get(name, name): field for name, field in parse_types(types or {}).items()},
+        classes={old.get(name, name): names for name, names in (classes or {}).items()},
+        fields=None if fields is None else [old.get(name, name) for name in _listed(fields)],
+        rename=rename or {},
+        format=format,
+        root=None if root is None else os.path.expanduser(root),
+        resize=resize,
+        pixels=parse_pixels(pixels),
+        raw=raw,
+        blocks=blocks,
+        dtype=dtype,
+        eos=eos,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        header=header,
+        quotes=quotes,
+        missing=_listed(missing),
+        on_error=on_error,
     )
-    total = _count(next(iter(files.values()))) if files else len(source) if isinstance(source, Sized) else None
-    with writer, progress_bar(progress, unit=" records", total=total) as bar:
-        if files:
-            for batch in _batches(files):
-                writer.write_batch(batch)
-                bar.update(writer.records - bar.n)
-        elif isinstance(source, Mapping):
-            writer.write_batch(source)
-        else:
-            for record in source:
-                writer.write(record)
-                bar.update()
-    return open(out)
+    if classes_from is not None:
+        options.classes = {old.get(name, name): names for name, names in _classes_of(classes_from).items()} | dict(
+            options.classes
+        )
+    mode = "append" if append else "overwrite" if overwrite or dry_run else "create"
+    writing = {"mode": mode, "shard_size": shard_size, "compress": compress, "metadata": metadata or {}}
+    found = sources(source, options)
+    folders = {split: os.path.join(out, split) if split else os.fspath(out) for split in found}
+    jobs = {split: Job(found[split], folders[split], options, writing) for split in found}
+    results: dict[str, Any]
+    if dry_run:
+        results = {split: job.schema() for split, job in jobs.items()}
+    else:
+        with ExitStack() as writers:  # No split is committed until all are written.
+            for job in jobs.values():
+                writers.enter_context(job.write(workers, progress))
+        results = {split: open(folder) for split, folder in folders.items()}
+    return results.get("", results)
 
 
-def _by_name(sources: list[str]) -> dict[str, list[ArrayFile]]:
-    files: dict[str, list[ArrayFile]] = {}
-    for source in sources:
-        name, is_named, path = ("", "", source) if os.path.exists(source) else source.partition("=")
-        arrays = find_arrays(os.path.expanduser(path) if is_named else source)
-        if is_named and len(arrays) > 1:
-            raise InputError(f"{path}: it holds {len(arrays)} arrays, which cannot all be named {quote(name)}.")
-        for array in arrays:
-            files.setdefault(name if is_named else array.name, []).append(array)
-    if len({_count(arrays) for arrays in files.values()}) > 1:
-        found = ", ".join(f"{quote(name)} has {_count(arrays):,}" for name, arrays in files.items())
-        raise InputError(f"The fields have different numbers of records: {found}.")
-    return files
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
-def _count(arrays: list[ArrayFile]) -> int:
-    return sum(array.shape[0] for array in arrays)
-
-
-def _batches(files: dict[str, list[ArrayFile]]) -> Iterator[dict[str, Any]]:
-    """The fields side by side, though each one's files may end at other records."""
-    rows = max(1, _PIECE_SIZE // max(1, sum(array.row_size for arrays in files.values() for array in arrays[:1])))
-    streams = {name: _pieces(arrays, rows) for name, arrays in files.items()}
-    held = {name: np.empty((0, *arrays[0].shape[1:]), arrays[0].dtype) for name, arrays in files.items()}
-    while True:
-        held = {name: piece if len(piece) else next(streams[name], piece) for name, piece in held.items()}
-        count = min(map(len, held.values()))
-        yield {name: piece[:count] for name, piece in held.items()}
-        if not count:
-            return
-        held = {name: piece[count:] for name, piece in held.items()}
-
-
-def _pieces(arrays: list[ArrayFile], rows: int) -> Iterator[Any]:
-    for array in arrays:
-        yield from array.pieces(rows)
+def _classes_of(path: Source) -> dict[str, Sequence[str]]:
+    dataset = open(path)
+    labels = [name for name, field in dataset.schema.items() if field.meaning == "label" and dataset.classes(name)]
+    if not labels:
+        raise UsageError(f"{path}: this data set has no class names for --classes-from to take.")
+    return {name: dataset.classes(name) for name in labels}

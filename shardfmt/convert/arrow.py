@@ -1,0 +1,283 @@
+"""Parquet and Arrow files, and what else is Arrow inside: Hugging Face data sets and pandas frames."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardfmt.convert.files import opened
+from shardfmt.convert.guess import Guess, of_array
+from shardfmt.convert.options import Options
+from shardfmt.convert.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Column, Source, counting, described
+from shardfmt.convert.values import Values, from_bytes
+from shardfmt.errors import InputError, quote
+from shardfmt.format.field import Field
+
+METADATA_KEY = b"shardfmt"
+
+_MOST_ROWS = 2**16
+_is = pa.types
+
+
+class ArrowColumn:
+    """`meaning` is what Hugging Face's features say that it is: "image", "label" or `None`."""
+
+    def __init__(self, array: Any, meaning: str | None = None) -> None:
+        if meaning == "label" and _is.is_signed_integer(array.type):  # There, -1 is no label.
+            array = pc.if_else(pc.less(array, 0), None, array)
+        self._array, self._meaning = array, meaning
+
+    def _numbers(self) -> tuple[Any, tuple[int | None, ...], Any] | None:
+        """If each value is a full array of numbers: all their elements, their shape, and each one's length."""
+        array = self._array.drop_null()
+        shape: list[int | None] = []
+        lengths = None
+        while _is_list(array.type):
+            counts = np.asarray(pc.list_value_length(array))
+            is_even = len(counts) and counts.min() == counts.max()
+            if shape and len(counts) and not is_even:
+                return None
+            shape.append(int(counts[0]) if is_even else getattr(array.type, "list_size", None))
+            lengths = counts if lengths is None else lengths
+            if (array := array.flatten()).null_count:
+                return None
+        kind = array.type
+        if _is.is_integer(kind) or _is.is_floating(kind) or _is.is_boolean(kind) or _is_time(kind):
+            return array.to_numpy(zero_copy_only=False), tuple(shape), lengths
+        return None
+
+    def guess(self) -> Guess:
+        array = self._array
+        nullable = array.null_count > 0
+        if self._meaning == "image":
+            return Guess("image", (), nullable)
+        if numbers := self._numbers():
+            elements, shape, _ = numbers
+            guess = of_array(elements, shape, nullable)
+            return guess._replace(dtype=None, shape=shape[:1]) if shape[1:] and not elements.size else guess
+        if _is.is_string(array.type) or _is.is_large_string(array.type):
+            return Guess("str", (), nullable)
+        return Values(array.to_pylist(), encoded=True).guess()
+
+    def values(self, field: Field) -> Any:
+        array = self._array
+        if self._meaning == "image" and _is.is_struct(array.type):
+            return [image and (image.get("bytes") or image.get("path")) for image in array.to_pylist()]
+        if not field.is_array or not (numbers := self._numbers()):
+            values = array.to_pylist()
+            if field.dtype == "str" and _is.is_integer(array.type):
+                return [None if value is None else str(value) for value in values]
+            return [from_bytes(value, field) if isinstance(value, bytes) else value for value in values]
+        elements, shape, lengths = numbers
+        inner = [n or 0 for n in shape[1:]] if elements.size else [n or 0 for n in field.shape[1:]]
+        if not shape:
+            rows = elements
+        elif shape[0]:
+            rows = elements.reshape(len(lengths), shape[0], *inner)
+        else:
+            rows = np.split(elements.reshape(int(lengths.sum()), *inner), np.cumsum(lengths)[:-1])
+        if not array.null_count:
+            return rows[: len(array)]
+        present = iter(rows)
+        return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(_is.is_list(kind) or _is.is_large_list(kind) or _is.is_fixed_size_list(kind))
+
+
+def _is_time(kind: Any) -> bool:
+    return bool(_is.is_timestamp(kind) or _is.is_date(kind))
+
+
+def _plain(array: Any, name: str, options: Options) -> Any:
+    """`array` in a type that a field can hold."""
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        if kind.permutation not in (None, sorted(kind.permutation or ())):
+            raise InputError(f"Field {quote(name)} is a tensor with permuted axes. Store it in row-major order.")
+        inner = array.storage.values[array.offset * kind.storage_type.list_size :]
+        for size in reversed(kind.shape[1:]):
+            inner = pa.FixedSizeListArray.from_arrays(inner, size)
+        return pa.FixedSizeListArray.from_arrays(inner[: len(array) * kind.shape[0]], kind.shape[0], mask=array.is_null())
+    if isinstance(kind, pa.BaseExtensionType):
+        return array.storage
+    if _is.is_dictionary(kind):
+        return array.dictionary_decode()
+    if _is.is_duration(kind):
+        options.note(f"field {quote(name)}: durations are stored as whole numbers of {kind.unit}")
+        return array.cast(pa.int64())
+    if _is.is_decimal(kind) or _is.is_time(kind):  # Text loses no digit.
+        wanted = options.types.get(name)
+        is_number = wanted and wanted.is_array and _is.is_decimal(kind)
+        return array.cast(pa.string()).cast(pa.float64() if kind.scale else pa.int64()) if is_number else array.cast("str")
+    return array
+
+
+def _inner(feature: Any) -> Any:
+    """What a Hugging Face feature holds, inside its lists."""
+    while isinstance(feature, list) or (isinstance(feature, dict) and "_type" in feature and "feature" in feature):
+        feature = feature[0] if isinstance(feature, list) else feature["feature"]
+    return feature if isinstance(feature, dict) else {}
+
+
+def _columns(name: str, array: Any, feature: Any, options: Options) -> Iterator[tuple[str, Column]]:
+    """A column; or for a struct or a list of structs, each member under a dotted name."""
+    array, feature = _plain(array, name, options), _inner(feature)
+    kind, declared = array.type, options.types.get(name)
+    meaning = {"Image": "image", "ClassLabel": "label"}.get(str(feature.get("_type")))
+    if _is.is_struct(kind) and (meaning == "image" or (declared and declared.meaning == "image")):
+        yield name, ArrowColumn(array, "image")
+    elif declared or name in (options.fields or ()):
+        yield name, ArrowColumn(array, meaning if meaning == "label" else None)
+    elif _is.is_struct(kind):
+        for member, values in zip(kind, array.flatten(), strict=True):
+            yield from _columns(f"{name}.{member.name}", values, feature.get(member.name), options)
+    elif _is_list(kind) and _is.is_struct(kind.value_type):
+        offsets = pa.array(np.cumsum([0, *pc.list_value_length(array).fill_null(0).to_pylist()]))
+        for member, values in zip(kind.value_type, array.flatten().flatten(), strict=True):
+            lists = pa.LargeListArray.from_arrays(offsets, values, mask=array.is_null())
+            yield from _columns(f"{name}.{member.name}", lists, feature.get(member.name), options)
+    else:
+        yield name, ArrowColumn(array, meaning if meaning == "label" else None)
+
+
+def _classes(features: Mapping[str, Any], prefix: str = "") -> dict[str, list[str]]:
+    classes = {}
+    for name, feature in ((name, _inner(feature)) for name, feature in features.items()):
+        if feature.get("_type") == "ClassLabel":
+            classes[prefix + name] = feature["names"]
+        elif "_type" not in feature:
+            classes |= _classes(feature, f"{prefix}{name}.")
+    return classes
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    return dict(json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {}))
+
+
+def _chunks(batches: Iterator[Any], features: Mapping[str, Any], path: str, options: Options) -> Iterator[Chunk]:
+    done = 0
+    for batch in batches:
+        rows = _rows(batch.nbytes, len(batch))
+        for start in range(0, max(1, len(batch)), rows):
+            part = batch.slice(start, rows)
+            named = zip(part.schema.names, part.columns, strict=True)
+            pairs = [pair for name, array in named for pair in _columns(name, array, features.get(name), options)]
+            if len(columns := dict(pairs)) < len(pairs):
+                names = [name for name, _ in pairs]
+                raise InputError(f"{path or 'The input'}: two columns are named {quote(max(names, key=names.count))}.")
+            where = counting(f"{path}: row" if path else "row", range(done, done + len(part) + 1))
+            yield Chunk(columns, len(part), where, os.path.dirname(path))
+            done += len(part)
+
+
+def _rows(size: int, count: int) -> int:
+    return max(1, min(_MOST_ROWS, CHUNK_SIZE * count // max(1, size)))
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
+    """A file's schema, and what gives its batches."""
+    with opened(path, pa.ArrowException, OSError) as stream:
+        magic = stream.read(6)
+        stream.seek(0)
+        if magic.startswith(b"PAR1"):
+            file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            rows = min((_rows(g.total_byte_size, g.num_rows) for g in groups if g.num_rows), default=1)
+            yield file.schema_arrow, lambda: file.iter_batches(rows, use_threads=False)
+        elif magic == b"ARROW1":
+            reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+            yield reader.schema, lambda: map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            reader = pa.ipc.open_stream(stream)
+            yield reader.schema, lambda: iter(reader)
+
+
+def read(paths: list[str], options: Options) -> Source:
+    with _opened(paths[0]) as (first, _):
+        classes = _classes(_features(first))
+
+    def chunks() -> Iterator[Chunk]:
+        is_empty = True
+        for path in paths:
+            with _opened(path) as (schema, batches):
+                if _classes(features := _features(schema)) != classes or _own(schema) != _own(first):
+                    raise InputError(f"{path}: its classes or types differ from {quote(paths[0])}'s. Append it alone.")
+                for chunk in _chunks(batches(), features, path, options):
+                    is_empty = False
+                    yield chunk._replace(columns={**chunk.columns, **_partitions(path, chunk, options)})
+        if is_empty:
+            yield from _chunks(iter([first.empty_table()]), _features(first), paths[0], options)
+
+    source = Source(chunks, classes=classes)
+    if (facts := _own(first)) and list(facts["types"]) == first.names:
+        source = described(source, facts)
+    return source
+
+
+def _own(schema: Any) -> Any:
+    return json.loads((schema.metadata or {}).get(METADATA_KEY, "null"))
+
+
+def _partitions(path: str, chunk: Chunk, options: Options) -> dict[str, Column]:
+    """Spark and Hive keep a column's value in the name of a folder, as in year=2024."""
+    from urllib.parse import unquote
+
+    from shardfmt.convert.cells import Cells, Style
+
+    columns: dict[str, Column] = {}
+    for folder in reversed(os.path.dirname(path).split(os.sep)):
+        name, equals, value = folder.partition("=")
+        if not equals:
+            break
+        if name not in chunk.columns:
+            cells = pa.repeat(unquote(value).replace("__HIVE_DEFAULT_PARTITION__", ""), chunk.length)
+            columns[name] = Cells(name, cells, Style(",", ".", options), chunk.where)
+    return columns
+
+
+def from_object(given: Any, options: Options) -> Source:
+    """An Arrow table, a Hugging Face data set or a pandas frame."""
+    if isinstance(given, pa.Table):
+        features = _features(given.schema)
+        return Source(lambda: _chunks(iter([given]), features, "", options), {}, _classes(features), count=len(given))
+    if hasattr(given, "iloc"):
+        return _frame(given.reset_index() if any(given.index.names) else given, options)
+    shown = given.select_columns(given.format["columns"]).with_format("arrow")
+    features = shown.features.to_dict()
+    return Source(
+        lambda: _chunks(shown.iter(CHUNK_RECORDS // 8), features, "", options), {}, _classes(features), count=len(given)
+    )
+
+
+def _frame(frame: Any, options: Options) -> Source:
+    from shardfmt.convert.objects import plain
+
+    if len(set(map(str, frame.columns))) < len(frame.columns):
+        raise InputError("Two of the frame's columns have one name. Rename one.")
+
+    def columns(name: str, series: Any) -> Iterator[tuple[str, Column]]:
+        if series.dtype == object:
+            yield name, Values([None if gap else plain(v) for v, gap in zip(series, series.isna(), strict=True)], True)
+        else:  # NaN in a NumPy column is a float like any other.
+            array = pa.array(series, from_pandas=not (isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"))
+            yield from _columns(name, array, None, options)
+
+    def chunks() -> Iterator[Chunk]:
+        for start in range(0, max(1, len(frame)), 4 * CHUNK_RECORDS):
+            part = frame.iloc[start : start + 4 * CHUNK_RECORDS]
+            found = dict(pair for name, series in part.items() for pair in columns(str(name), series))
+            yield Chunk(found, len(part), counting("row", range(start, len(frame) + 1)))
+
+    categories = {str(name): list(kind.categories) for name, kind in frame.dtypes.items() if kind == "category"}
+    classes = {name: names for name, names in categories.items() if all(isinstance(n, str) for n in names)}
+    return Source(chunks, classes=classes, count=len(frame))

@@ -1,0 +1,132 @@
+"""From chunks to the batches that the writer takes, with each bad record refused under the input's name for it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardfmt.convert import pictures
+from shardfmt.convert.options import Options
+from shardfmt.convert.plan import Plan, is_number
+from shardfmt.convert.source import Chunk, Source
+from shardfmt.convert.values import Unreadable
+from shardfmt.errors import CorruptError, SchemaError, quote
+from shardfmt.format.field import Field
+from shardfmt.write.infer import widen
+from shardfmt.write.numbers import Misfit
+from shardfmt.write.values import Classes, Encoder, RowMisfit
+
+_FILES_AT_ONCE = 64
+
+
+class Batch(NamedTuple):
+    columns: dict[str, Any]
+    rows: Sequence[int]  # In the chunk.
+    where: Callable[[int], str]
+
+    def pick(self, places: slice | list[int]) -> "Batch":
+        def part(values: Any) -> Any:
+            is_direct = isinstance(places, slice) or isinstance(values, np.ndarray)
+            return values[places] if is_direct else [values[place] for place in places]  # type: ignore[union-attr]
+
+        return Batch({name: part(values) for name, values in self.columns.items()}, part(self.rows), self.where)
+
+
+class Converter:
+    """Converts chunks as a plan says. `pool` reads and checks images."""
+
+    def __init__(self, source: Source, plan: Plan, options: Options, pool: Executor, workers: int) -> None:
+        self._source, self._plan, self._options, self._pool, self._workers = source, plan, options, pool, workers
+        declared = [name for name, field in options.types.items() if field.dtype == "bytes" and not field.shape]
+        self._files = [n for n, f in plan.types.items() if f.meaning == "image" or (options.root and n in declared)]
+
+    def batches(self, chunk: Chunk) -> Iterator[Batch]:
+        columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
+        whole = Batch(columns, range(chunk.length), chunk.where)
+        step = _FILES_AT_ONCE if self._files else max(1, chunk.length)
+        for start in range(0, chunk.length, step):
+            batch = whole.pick(slice(start, start + step))
+            for name in self._files:
+                batch = self._load(batch, name, self._options.root or chunk.folder)
+            # Otherwise the writer's own check comes first, and `sift` only explains its refusal.
+            yield self.sift(batch) if self._options.on_error == "skip" or self._options.blocks else batch
+
+    def _values(self, chunk: Chunk, name: str, field: Field) -> Any:
+        if name not in chunk.columns:
+            return [None] * chunk.length
+        values = chunk.columns[name].values(field)
+        if field.meaning != "label":
+            return values
+        classes, own = self._plan.classes[name], list(self._source.classes.get(name, ()))
+        if own and classes[: len(own)] != own:  # The input's numbers count in another list.
+            return _each(values, lambda v: own[v] if isinstance(v, int | np.integer) and 0 <= v < len(own) else v)
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+            return values
+        numbers = {label: number for number, label in enumerate(classes)}
+        digits = not any(map(is_number, classes))
+
+        def number(label: Any) -> Any:
+            is_text = isinstance(label, str)
+            return numbers.get(label, int(label) if digits and is_number(label) else label) if is_text else label
+
+        return _each(values, number)
+
+    def _load(self, batch: Batch, name: str, folder: str) -> Batch:
+        is_image = self._plan.types[name].meaning == "image"
+
+        def load(value: Any) -> Any:
+            try:
+                data = pictures.read_listed(value, folder) if isinstance(value, str) else value
+                return pictures.prepare(bytes(data), self._options) if is_image and isinstance(data, bytes) else data
+            except CorruptError as error:
+                return Unreadable(f"{quote(value) + ': ' if isinstance(value, str) else ''}{str(error).rstrip('.')}")
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", None) or error
+                return Unreadable(f"cannot read {quote(value)} under {quote(folder or '.')} (see --root): {reason}")
+
+        # A few long tasks: handing over each image costs as much as checking a small one.
+        values, size = batch.columns[name], -(-len(batch.rows) // self._workers) or 1
+        parts = [values[start : start + size] for start in range(0, len(values), size)]
+        done = (self._pool.map if len(parts) > 1 else map)(lambda part: [load(value) for value in part], parts)
+        batch.columns[name] = loaded = [value for part in done for value in part]
+        good = []
+        for place, value in enumerate(loaded):
+            if isinstance(value, Unreadable):
+                self._options.refuse(f"{batch.where(batch.rows[place])}, field {quote(name)}: {value}.")
+            else:
+                good.append(place)
+        return batch if len(good) == len(loaded) else batch.pick(good)
+
+    def sift(self, batch: Batch) -> Batch:
+        """Refuse each record that the writer would, and return the rest."""
+        faults: dict[int, str] = {}
+        for name, field in self._plan.types.items():
+            if field.meaning == "image" and self._options.pixels:
+                field = Field("uint8", (*self._options.pixels, 3), field.nullable)
+            names = self._plan.classes.get(name)
+            encoder = Encoder(name, field, True, None if names is None else Classes(names, bool(names), False))
+            try:
+                encoder.many(batch.columns[name])
+            except RowMisfit:
+                for place, value in enumerate(batch.columns[name]):
+                    try:
+                        encoder.one(value)
+                    except Misfit as misfit:
+                        faults.setdefault(place, _explain(name, field, value, misfit))
+        for place in sorted(faults):
+            self._options.refuse(f"{batch.where(batch.rows[place])}, {faults[place]}", SchemaError)
+        return batch.pick([place for place in range(len(batch.rows)) if place not in faults]) if faults else batch
+
+
+def _each(values: Any, change: Callable[[Any], Any]) -> Any:
+    """`change` applied to each label."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    changed = [list(map(change, v)) if isinstance(v, list | tuple) or np.ndim(v) else change(v) for v in values]
+    return np.array(changed) if set(map(type, changed)) == {int} else changed
+
+
+def _explain(name: str, field: Field, value: Any, misfit: Misfit) -> str:
+    text = f"field {quote(name)}: the type is {field}, but {value if isinstance(value, Unreadable) else misfit}."
+    wider = widen(field, value)
+    return f"{text} To hold it, pass --type {quote(f'{name}={wider}')}." if wider else text

@@ -1,0 +1,136 @@
+"""Telling what an input is, and handing it to its reader."""
+
+import importlib
+import os
+import re
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from shardfmt.convert import arrays, objects
+from shardfmt.convert.files import expand, natural, opened, suffix, walk
+from shardfmt.convert.folders import image_folders, is_image_name
+from shardfmt.convert.options import FORMATS, Options
+from shardfmt.convert.pictures import is_image
+from shardfmt.convert.source import Source
+from shardfmt.convert.tfrecord import SCHEMA_NAME, compression
+from shardfmt.errors import InputError, UsageError, listing, quote
+from shardfmt.format import index
+from shardfmt.read.dataset import open
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_MODULES = {"csv": "delimited", "jsonl": "lines", "text": "lines", "parquet": "arrow", "tfrecord": "examples"}
+_BY_SUFFIX = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
+    ".txt": "text",
+}
+_BESIDE_DATA = re.compile(r"(readme|license).*|dataset_\w+\.json|state\.json|features\.json|_\w*metadata", re.I)
+_UNPACK = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2"}
+
+
+def sources(given: Any, options: Options) -> dict[str, Source]:
+    """A source for each split; or one, named "", for an input that has none."""
+    names = [given] if isinstance(given, str | os.PathLike) else given
+    if not (isinstance(names, list | tuple) and names and all(isinstance(n, str | os.PathLike) for n in names)):
+        return objects.sources(given, options)
+    named: list[tuple[str | None, str]] = []
+    for text in map(os.fspath, names):
+        name, equals, pattern = text.partition("=")
+        is_named = equals and not os.path.exists(text) and not os.path.exists(os.path.dirname(text))
+        is_named = is_named and not re.search(r"[*?{]", name) and not (os.sep in name and "*" in pattern)
+        named += [(name if is_named else None, path) for path in expand(pattern if is_named else text)]
+    paths = [path for _, path in named]
+    if any(name is not None for name, _ in named):
+        return {"": _with_files(arrays.read_named(named), paths)}
+    if len(paths) == 1 and os.path.exists(os.path.join(paths[0], index.NAME)):
+        return objects.sources(open(paths[0]), options)
+    splits = (len(paths) == 1 and _splits(paths[0], options)) or {"": paths}
+    if not options.format and all(map(os.path.isdir, paths)) and _holds_images(next(iter(splits.values()))[0]):
+        return image_folders(splits, options)
+    return {split: _files(inside, options) for split, inside in splits.items()}
+
+
+def _splits(folder: str, options: Options) -> dict[str, list[str]]:
+    if not os.path.isdir(folder):
+        return {}
+    names = sorted((name for name in os.listdir(folder) if os.path.isdir(os.path.join(folder, name))), key=natural)
+    names = [name for name in names if not name.startswith((".", "__"))]
+    splits = [name for name in names if name.lower() in _SPLITS]
+    if not any(name.lower().startswith("train") for name in splits) and (splits != names or len(names) < 2):
+        return {}
+    if others := [name for name in names if name not in splits]:
+        if len(splits) == 1:
+            return {}  # Trains, among other classes.
+        raise InputError(f"{folder}: {listing(splits)} look like splits, but {listing(others)} not. Pack each alone.")
+    if loose := [name for name in sorted(os.listdir(folder)) if name not in names and not name.startswith((".", "__"))]:
+        options.note(f"{folder}: passed over what lies beside the splits: {listing(loose, 3)}")
+    return {name: [os.path.join(folder, name)] for name in splits}
+
+
+def _holds_images(folder: str) -> bool:
+    first = list(islice(walk(folder), 200))
+    return 3 * sum(map(is_image_name, first)) >= max(1, len(first))
+
+
+def _files(given: list[str], options: Options) -> Source:
+    paths: list[str] = []
+    for path in given:
+        found = walk(path) if os.path.isdir(path) else [path]
+        is_part = len(given) > 1 or os.path.isdir(path)
+        paths += [p for p in found if not (is_part and _is_beside_data(os.path.basename(p)))]
+    if not paths:
+        raise InputError(f"{given[0]}: there is nothing to pack in this folder.")
+    kinds = {options.format or _format(path, options): path for path in reversed(paths)}
+    if len(kinds) > 1:
+        found = ", ".join(f"{quote(path)} is {kind}" for kind, path in kinds.items())
+        raise InputError(f"The inputs are of different formats: {found}. Name those of one format.")
+    (kind,) = kinds
+    if options.raw and kind != "tfrecord":
+        raise UsageError(f"--raw is for TFRecord files, but {quote(paths[0])} is {kind}.")
+    module = importlib.import_module(f"shardfmt.convert.{_MODULES.get(kind, kind)}")
+    read: Callable[[list[str], Options], Source] = getattr(module, f"read_{kind}", None) or module.read
+    return _with_files(read(paths, options), paths)
+
+
+def _is_beside_data(name: str) -> bool:
+    return name == SCHEMA_NAME or bool(_BESIDE_DATA.fullmatch(name))
+
+
+def _with_files(source: Source, paths: list[str]) -> Source:
+    source.files = lambda: paths
+    return source
+
+
+def _format(path: str, options: Options) -> str:
+    """From the content where a format has a signature, else from the name, else from the first character."""
+    if suffix(path) == ".bin" and options.blocks:
+        return "tokens"
+    if compression(path) is not None:
+        return "tfrecord"
+    with opened(path) as stream:
+        head = stream.read(4096)
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return "arrow"
+    if head[257:262] == b"ustar":
+        return "webdataset"
+    if head.startswith((b"\x93NUMPY", b"PK\3\4", b"PK\5\6")) or re.match(rb"\0\0[\x08\x09\x0b-\x0e][\1-\x10]", head):
+        return "arrays"
+    for magic, tool in _UNPACK.items():
+        if head.startswith(magic):
+            raise InputError(f"{path}: the file is compressed with {tool}. Unpack it first; only gzip is read as it is.")
+    if is_image(head):
+        raise InputError(f"{path}: this is one image. Name the folder that holds the images.")
+    if kind := _BY_SUFFIX.get(suffix(path)) or (not head and "-of-" in path and "tfrecord"):
+        return "csv" if kind == "text" and (options.delimiter or options.header is not None) else kind
+    if options.dtype:
+        return "tokens"
+    if suffix(path) != ".bin" and (head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", head)):
+        is_json = re.match(rb'\s*\{\s*"', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"))
+        return "jsonl" if is_json else "csv" if options.delimiter or options.header is not None else "text"
+    raise InputError(
+        f"{path}: cannot tell the format. Pass --format ({', '.join(FORMATS)}); for raw tokens, --blocks and --dtype."
+    )

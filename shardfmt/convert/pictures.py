@@ -1,0 +1,63 @@
+"""Images on their way in: recognised, read from the files that a table names, checked and resized."""
+
+import io
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from shardfmt.convert.files import open_file
+from shardfmt.convert.options import Options
+
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
+
+_MAGIC = re.compile(
+    rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0..\0\0|II\*\0|MM\0\*|....ftypavif", re.S
+)
+_JPEG_QUALITY = 90
+
+
+def is_image(data: bytes) -> bool:
+    return bool(_MAGIC.match(data))
+
+
+def mostly_images(values: Sequence[bytes]) -> bool:
+    """Raw bytes begin like an image now and then, and a broken image may not."""
+    return 2 * sum(map(is_image, values)) >= max(1, sum(map(bool, values)))
+
+
+def read_listed(name: str, folder: str) -> bytes:
+    """The file that a table names, perhaps with Windows's separators."""
+    path = os.path.join(folder, name)
+    if "\\" in name and not os.path.exists(path):
+        path = os.path.join(folder, name.replace("\\", "/"))
+    with open_file(path) as file:
+        return file.read()
+
+
+def prepare(data: bytes, options: Options) -> Any:
+    """What to store for an image file. Raises `CorruptError` if it is broken."""
+    from shardfmt import images
+
+    if options.pixels:
+        return images.decode(data, size=options.pixels)
+    if not options.resize:
+        images.check(data)
+        return data
+    from PIL import Image
+
+    picture = Image.fromarray(images.decode(data))
+    scale = options.resize / min(picture.size)
+    if scale >= 1:
+        return data
+    picture = picture.resize((round(picture.width * scale), round(picture.height * scale)), Image.Resampling.BICUBIC)
+    return encode(picture, "JPEG" if data.startswith(b"\xff\xd8") else "PNG")
+
+
+def encode(picture: Any, kind: str | None = None) -> bytes:
+    """A PIL image as a file's bytes: without loss, unless `kind` says otherwise."""
+    kind = kind or ("PNG" if picture.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF")
+    buffer = io.BytesIO()
+    settings = {"JPEG": {"quality": _JPEG_QUALITY}, "PNG": {"compress_level": 3, "exif": picture.info.get("exif")}}
+    picture.save(buffer, kind, **settings.get(kind, {}))
+    return buffer.getvalue()

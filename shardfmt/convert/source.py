@@ -1,0 +1,79 @@
+"""What each reader gives `pack`: chunks of columns, which can say what type they need and be converted to one."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from shardfmt.convert.guess import Guess
+from shardfmt.format.field import Field
+from shardfmt.read.dataset import Dataset
+from shardfmt.write.writer import parse_types
+
+CHUNK_SIZE = 2**22
+CHUNK_RECORDS = 2048
+
+
+class Column(Protocol):
+    def guess(self) -> Guess:
+        """The narrowest type that holds these values."""
+
+    def values(self, field: Field) -> Any:
+        """An array or a list for the writer. A value that does not convert is left as it is, to be refused there."""
+
+
+class Chunk(NamedTuple):
+    columns: Mapping[str, Column]
+    length: int
+    where: Callable[[int], str]  # Names a row as its owner would find it: "labels.csv: line 7".
+    folder: str = ""  # What the paths in it are relative to.
+
+
+@dataclasses.dataclass
+class Source:
+    """An input. `types`, `classes` and `metadata` are what it says of itself."""
+
+    chunks: Callable[[], Iterator[Chunk]]
+    types: Mapping[str, Field] = dataclasses.field(default_factory=dict)
+    classes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    count: int | None = None
+    files: Callable[[], Iterable[str]] | None = None  # Only an input of files can be recognised again, and resumed.
+    once: bool = False  # It cannot be read a second time.
+
+
+def description(dataset: Dataset) -> dict[str, Any]:
+    """What an export carries beside its values, so that packing it again loses nothing."""
+    return {
+        "types": {name: str(field) for name, field in dataset.schema.items()},
+        "classes": {name: dataset.classes(name) for name, field in dataset.schema.items() if field.meaning == "label"},
+        "metadata": dataset.metadata,
+    }
+
+
+def described(source: Source, facts: Mapping[str, Any]) -> Source:
+    """`source`, with what `description` gave."""
+    types = parse_types(facts["types"])
+    return dataclasses.replace(source, types=types, classes=facts["classes"], metadata=facts["metadata"])
+
+
+def grouped(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
+    """Items, each given with its size in bytes, in lists of bounded length and size."""
+    group, total = [], 0
+    for item, size in sized:
+        group.append(item)
+        total += size
+        if total >= CHUNK_SIZE or len(group) == CHUNK_RECORDS:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Records as columns, with `None` where one lacks a field."""
+    names = {name: None for record in records for name in record}
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def counting(label: str, numbers: Sequence[int]) -> Callable[[int], str]:
+    return lambda row: f"{label} {numbers[row]:,}"
