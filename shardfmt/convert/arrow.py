@@ -88,6 +88,18 @@ class ArrowColumn:
         return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
 
 
+class _Json:
+    def __init__(self, texts: Column) -> None:
+        self._texts = texts
+
+    def guess(self) -> Guess:
+        return Guess("json", ())
+
+    def values(self, field: Field) -> Any:
+        texts = self._texts.values(Field("str"))
+        return [text and json.loads(text) for text in texts] if field.dtype == "json" else texts
+
+
 def _is_list(kind: Any) -> bool:
     return bool(_is.is_list(kind) or _is.is_large_list(kind) or _is.is_fixed_size_list(kind))
 
@@ -206,6 +218,8 @@ def read(paths: list[str], options: Options) -> Source:
     with _opened(paths[0]) as (first, _):
         classes = _classes(_features(first))
 
+    texts: set[str] = set()  # Columns that `export` wrote JSON into.
+
     def chunks() -> Iterator[Chunk]:
         is_empty = True
         for path in paths:
@@ -214,13 +228,15 @@ def read(paths: list[str], options: Options) -> Source:
                     raise InputError(f"{path}: its classes or types differ from {quote(paths[0])}'s. Append it alone.")
                 for chunk in _chunks(batches(), features, path, options):
                     is_empty = False
-                    yield chunk._replace(columns={**chunk.columns, **_partitions(path, chunk, options)})
+                    parsed = {name: _Json(chunk.columns[name]) for name in texts}
+                    yield chunk._replace(columns={**chunk.columns, **parsed, **_partitions(path, chunk, options)})
         if is_empty:
             yield from _chunks(iter([first.empty_table()]), _features(first), paths[0], options)
 
     source = Source(chunks, classes=classes)
     if (facts := _own(first)) and list(facts["types"]) == first.names:
         source = described(source, facts)
+        texts.update(name for name, field in source.types.items() if field.dtype == "json")
     return source
 
 

@@ -41,11 +41,13 @@ class Converter:
         declared = [name for name, field in options.types.items() if field.dtype == "bytes" and not field.shape]
         self._files = [n for n, f in plan.types.items() if f.meaning == "image" or (options.root and n in declared)]
 
-    def batches(self, chunk: Chunk) -> Iterator[Batch]:
+    def batches(self, chunk: Chunk, first: int = 0) -> Iterator[Batch]:
+        if first >= chunk.length:
+            return
         columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
         whole = Batch(columns, range(chunk.length), chunk.where)
-        step = _FILES_AT_ONCE if self._files else max(1, chunk.length)
-        for start in range(0, chunk.length, step):
+        step = _FILES_AT_ONCE if self._files else chunk.length
+        for start in range(first, chunk.length, step):
             batch = whole.pick(slice(start, start + step))
             for name in self._files:
                 batch = self._load(batch, name, self._options.root or chunk.folder)

@@ -168,7 +168,7 @@ def _quickly(block: str, table: Table, options: Options) -> list[Any] | None:
         parsed = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(table.style.delimiter, quote_char=False, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=table.style.delimiter, quote_char=False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:

@@ -4,11 +4,15 @@ Types must hold for the whole input, but most inputs show theirs at once. So wri
 and each later chunk is held against them. If one needs more, the rest is surveyed and writing starts again.
 """
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
+
+from xxhash import xxh3_128
 
 from shardfmt.convert import tokens
 from shardfmt.convert.batches import Batch, Converter
@@ -16,7 +20,7 @@ from shardfmt.convert.options import Options
 from shardfmt.convert.plan import Plan, Survey, stored_types, token_field
 from shardfmt.convert.progress import progress_bar
 from shardfmt.convert.source import Chunk, Source
-from shardfmt.errors import InputError, SchemaError, quote
+from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError, quote, storage_errors
 from shardfmt.format.field import Field
 from shardfmt.read.dataset import Dataset, open
 from shardfmt.storage.folder import Folder
@@ -32,8 +36,10 @@ class Job:
     """`writing` has the arguments for `Writer`."""
 
     def __init__(self, source: Source, out: str, options: Options, writing: Mapping[str, Any]) -> None:
+        if writing["resume"] and source.files is None:
+            raise UsageError("resume needs an input of files, by which to tell that it has not changed.")
         self._source, self._out, self._options, self._writing = source, out, options, writing
-        exists = starting_point(Folder(out), writing["mode"]) is not None
+        exists = starting_point(Folder(out), "overwrite" if writing["resume"] else writing["mode"]) is not None
         base: Dataset | None = open(out) if exists and writing["mode"] == "append" else None
         self._survey = Survey(source, options, base)
 
@@ -61,6 +67,9 @@ class Job:
                 return attempt(lambda plan: chain(first, self._watched(rest, plan)))
             except _Outgrown:
                 pass
+            except ConflictError:  # The run to be resumed may have outgrown these types already.
+                if not self._writing["resume"]:
+                    raise
         self._add(rest)
         return attempt(lambda _: source.chunks())
 
@@ -95,23 +104,52 @@ class Job:
         renamed = {name: options.rename.get(name, name) for name in plan.types}
         classes = {renamed[name]: names for name, names in plan.classes.items() if names and renamed[name] in types}
         settings = {**self._writing, "metadata": {**source.metadata, **self._writing["metadata"]}}
-        writer = Writer(self._out, types=types, classes=classes, **settings)
+        writer = Writer(self._out, types=types, classes=classes, job=self._fingerprint(), **settings)
         bar = progress_bar(progress, unit=" records", total=None if options.blocks else source.count)
+        if writer.records:
+            options.note(f"{self._out}: resuming after {writer.records:,} records", logging.INFO)
+            bar.update(writer.records)
         try:
             with bar, ThreadPoolExecutor(workers) as pool:
                 converter = Converter(source, plan, options, pool, workers)
-                batches: Iterable[Batch] = chain.from_iterable(map(converter.batches, chunks))
-                if options.blocks:
-                    name = token_field(plan)
-                    batches = tokens.cut(batches, name, types[renamed[name]], options)
-                for batch in batches:
+                for batch in self._batches(converter, plan, chunks, writer.records):
                     try:
                         writer.write_batch({renamed[name]: values for name, values in batch.columns.items()})
                     except SchemaError:
                         converter.sift(batch)
                         raise
                     bar.update(len(batch.rows))
+        except (_Outgrown, InputError):  # No later run could use these shards.
+            writer.abort()
+            raise
         except BaseException as error:
             writer.__exit__(type(error), error, None)
             raise
         return writer
+
+    def _batches(self, converter: Converter, plan: Plan, chunks: Iterable[Chunk], done: int) -> Iterator[Batch]:
+        """The records after the first `done`."""
+        options = self._options
+        if options.on_error == "raise" and not options.blocks:  # Each row is a record, so those done need no work.
+            for chunk in chunks:
+                yield from converter.batches(chunk, done)
+                done = max(0, done - chunk.length)
+            return
+        batches: Iterable[Batch] = chain.from_iterable(map(converter.batches, chunks))
+        if options.blocks:
+            (field,) = stored_types(plan, options).values()
+            batches = tokens.cut(batches, token_field(plan), field, options)
+        for batch in batches:
+            yield batch.pick(slice(done, None))
+            done = max(0, done - len(batch.rows))
+
+    def _fingerprint(self) -> str | None:
+        """Changes if the options do, or the name, size or time of an input file."""
+        if self._source.files is None:
+            return None
+        hasher, here = xxh3_128(ascii(self._options).encode()), os.getcwd()
+        for path in self._source.files():
+            with suppress(FileNotFoundError), storage_errors(path):  # A dead link is for the reader to refuse.
+                status = os.stat(path)
+                hasher.update(ascii((os.path.join(here, path), status.st_size, status.st_mtime_ns)).encode())
+        return hasher.hexdigest()

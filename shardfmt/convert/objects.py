@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfmt.convert import pictures
 from shardfmt.convert.options import Options
-from shardfmt.convert.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Source, counting, description, grouped, transposed
+from shardfmt.convert.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Source, counting, description, grouped, size_of, transposed
 from shardfmt.convert.values import ImageFile, value_columns
 from shardfmt.errors import InputError, SchemaError, UsageError
 from shardfmt.format.field import Field
@@ -81,14 +81,10 @@ def _columns(given: Mapping[str, Any]) -> Source:
 
 def _chunks(records: Iterable[Mapping[str, Any]], encoded: bool = False) -> Iterator[Chunk]:
     done = 0
-    for group in grouped((record, sum(map(_size, record.values()))) for record in records):
+    for group in grouped((record, size_of(record)) for record in records):
         where = counting("record", range(done, done + len(group)))
         yield Chunk(value_columns(transposed(group), encoded), len(group), where)
         done += len(group)
-
-
-def _size(value: Any) -> int:
-    return value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
 
 
 def _named(item: Any, options: Options) -> Mapping[str, Any]:

@@ -37,6 +37,7 @@ class Options:
     quotes: bool
     missing: Sequence[str]
     on_error: str
+    classes_from: dict[str, Sequence[str]] = field(default_factory=dict)
     _said: set[str] = field(default_factory=set, repr=False)
 
     def __post_init__(self) -> None:

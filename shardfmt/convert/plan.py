@@ -29,6 +29,7 @@ class Survey:
 
     def __init__(self, source: Source, options: Options, base: Dataset | None) -> None:
         self._source, self._options = source, options
+        self._given = options.classes_from | options.classes
         self._stored: dict[str, Sequence[str]] = {}
         self._known = dict(source.types)
         if base is not None and not options.blocks:
@@ -71,7 +72,7 @@ class Survey:
     def _collects(self, name: str) -> bool:
         """Whether the field's class names are to be found among its values."""
         is_label = name in self._known and self._known[name].meaning == "label"
-        return is_label and not self._options.classes.get(name) and not self._source.classes.get(name)
+        return is_label and not self._given.get(name) and not self._source.classes.get(name)
 
     def _absent(self) -> list[str]:
         options = self._options
@@ -94,13 +95,18 @@ class Survey:
             if guess.shape is None and name not in self._known and any(n.startswith(f"{name}.") for n in self._seen):
                 continue  # An object that is sometimes null: its members are the fields.
             field = self._known.get(name) or guess.field()
-            if name not in self._known and (name in options.classes or name in self._source.classes):
+            if name not in self._known and (name in self._given or name in self._source.classes):
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
             types[name] = field
+        if options.classes_from and not options.classes_from.keys() & types.keys():
+            raise UsageError(
+                f"--classes-from has classes for {listing(options.classes_from)}, but the fields here are "
+                f"{listing(types)}. Match the names with --rename."
+            )
         return Plan(types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"})
 
     def _classes(self, name: str) -> list[str]:
-        if given := self._options.classes.get(name):
+        if given := self._given.get(name):
             return list(given)
         stored, own, found = self._stored.get(name, ()), self._source.classes.get(name), self._names.get(name, set())
         if not own and all(map(is_number, found)) and not any(map(is_number, stored)):

@@ -1,6 +1,7 @@
 """What each reader gives `pack`: chunks of columns, which can say what type they need and be converted to one."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -67,6 +68,11 @@ def grouped(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
             group, total = [], 0
     if group:
         yield group
+
+
+def size_of(record: Mapping[str, Any]) -> int:
+    """Roughly, in bytes."""
+    return sum(getattr(value, "nbytes", 0) or sys.getsizeof(value) for value in record.values())
 
 
 def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

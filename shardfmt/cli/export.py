@@ -1,0 +1,34 @@
+"""`shardfmt export`."""
+
+from typing import Any
+
+import click
+
+import shardfmt
+from shardfmt.cli.info import counted
+from shardfmt.cli.terminal import field_names
+from shardfmt.convert.export import TARGETS
+from shardfmt.write.writer import SHARD_SIZE
+
+
+@click.command()
+@click.argument("data")
+@click.option("-o", "--out", metavar="PATH", required=True, help="A folder for TFRecord, else a file.")
+@click.option("--to", type=click.Choice(TARGETS), help="The format.  [default: from the extension of PATH]")
+@click.option("--fields", metavar="A,B", multiple=True, callback=field_names, help="Export only these fields.")
+@click.option("--shard-size", metavar="SIZE", default=SHARD_SIZE, show_default=True, help="Size of a TFRecord file.")
+@click.option("--compress", is_flag=True, help="Use gzip for TFRecord, zstd for Parquet, deflate for .npz.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
+def export(data: str, out: str, to: str | None, **options: Any) -> None:
+    """Write a data set as TFRecord, Parquet or .npz.
+
+    \b
+    Examples:
+      shardfmt export data/train -o tfrecords/train --to tfrecord --compress
+      shardfmt export data/train -o labels.parquet --fields path,label
+    """
+    if (to := to or out.rpartition(".")[2]) not in TARGETS:
+        raise click.UsageError(f"Pass --to, with one of {', '.join(TARGETS)}.", click.get_current_context())
+    dataset = shardfmt.open(data, fields=options.pop("fields"))
+    shardfmt.export(dataset, out, to=to, progress=True, **options)
+    click.echo(f"{out}: {counted(len(dataset), 'record')} as {to}")
