@@ -1,5 +1,6 @@
 """Pack training data once; read it fast and checked from PyTorch, Keras or JAX."""
 
+from shardfmt.convert.export import export
 from shardfmt.convert.pack import pack
 from shardfmt.errors import (
     ConflictError,
@@ -41,6 +42,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Writer",
+    "export",
     "open",
     "pack",
 ]

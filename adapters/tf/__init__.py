@@ -4,5 +4,6 @@ from shardfmt.errors import needs_extra
 
 with needs_extra("tf", "adapters.tf"):
     from .pipeline import dataset
+    from .tfrecord import tfrecord_dataset
 
-__all__ = ["dataset"]
+__all__ = ["dataset", "tfrecord_dataset"]

@@ -24,7 +24,9 @@ class _Notes(logging.Handler):
         message = printable(record.getMessage())
         is_skip = message.startswith("skipped ")
         self.skipped += is_skip
-        click.echo(message if is_skip else f"{'warning' if record.levelno > logging.INFO else 'note'}: {message}", err=True)
+        click.echo(
+            message if is_skip else f"{'warning' if record.levelno > logging.INFO else 'note'}: {message}", err=True
+        )
 
 
 def _pairs(_: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -55,7 +57,9 @@ def _pairs(_: click.Context, parameter: click.Parameter, values: tuple[str, ...]
 @click.option("--header", type=int, metavar="LINE", help="The line that names the columns; 0 if none does.")
 @click.option("--no-quotes", "quotes", is_flag=True, flag_value=False, default=True, help="Quotes are plain text.")
 @click.option("--missing", metavar="TEXT", multiple=True, help="Read this text as a gap.")
-@click.option("--on-error", type=click.Choice(["raise", "skip"]), default="raise", help="Stop at a bad record, or list it.")
+@click.option(
+    "--on-error", type=click.Choice(["raise", "skip"]), default="raise", help="Stop at a bad record, or list it."
+)
 @click.option("--shard-size", metavar="SIZE", default=SHARD_SIZE, show_default=True, help="Size of a shard file.")
 @click.option("--compress", is_flag=True, help="Compress str, bytes and json fields with zstd.")
 @click.option("--workers", type=int, metavar="N", help="Threads that read and check images.")

@@ -118,7 +118,9 @@ def _plain(array: Any, name: str, options: Options) -> Any:
         inner = array.storage.values[array.offset * kind.storage_type.list_size :]
         for size in reversed(kind.shape[1:]):
             inner = pa.FixedSizeListArray.from_arrays(inner, size)
-        return pa.FixedSizeListArray.from_arrays(inner[: len(array) * kind.shape[0]], kind.shape[0], mask=array.is_null())
+        return pa.FixedSizeListArray.from_arrays(
+            inner[: len(array) * kind.shape[0]], kind.shape[0], mask=array.is_null()
+        )
     if isinstance(kind, pa.BaseExtensionType):
         return array.storage
     if _is.is_dictionary(kind):
@@ -129,7 +131,9 @@ def _plain(array: Any, name: str, options: Options) -> Any:
     if _is.is_decimal(kind) or _is.is_time(kind):  # Text loses no digit.
         wanted = options.types.get(name)
         is_number = wanted and wanted.is_array and _is.is_decimal(kind)
-        return array.cast(pa.string()).cast(pa.float64() if kind.scale else pa.int64()) if is_number else array.cast("str")
+        return (
+            array.cast(pa.string()).cast(pa.float64() if kind.scale else pa.int64()) if is_number else array.cast("str")
+        )
     return array
 
 

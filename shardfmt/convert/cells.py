@@ -59,8 +59,13 @@ class Cells:
         present = cells.filter(~gaps)
         values = self._numbers(present, False)
         if values is None and len(present):
-            values = next((v for read in (_truths, _times, self._styled) if (v := read(present)) is not None), None)
+            values = self._otherwise(present, False)
         return values, gaps if gaps.any() else None
+
+    def _otherwise(self, cells: Any, declared: bool) -> NDArray[Any] | None:
+        """The values of cells that are not plain numbers."""
+        values = next((found for read in (_truths, _times) if (found := read(cells)) is not None), None)
+        return self._styled(cells, declared) if values is None else values
 
     def _among(self, texts: list[str]) -> NDArray[np.bool_]:
         return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
@@ -71,12 +76,11 @@ class Cells:
         style = self._style
         if numbers is None or numbers.dtype.kind != "f" or style.decimal == ".":
             return numbers
-        if style.decimal == "," or style.delimiter == ";":
-            if _all(cells, _WRITTEN[","]) and _any(cells, r"\."):
-                return self._styled(cells, declared)  # 1.234 may be over a thousand.
+        if (style.decimal == "," or style.delimiter == ";") and _all(cells, _WRITTEN[","]) and _any(cells, r"\."):
+            return self._styled(cells, declared)  # 1.234 may be over a thousand.
         return numbers
 
-    def _styled(self, cells: Any, declared: bool = False) -> NDArray[Any] | None:
+    def _styled(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """Numbers with a decimal comma, a sign, or their thousands set apart."""
         if not is_numeral(cells[0].as_py()) or not (marks := [m for m in ".," if _all(cells, _WRITTEN[m])]):
             return None
@@ -141,10 +145,9 @@ class Cells:
     def _alone(self, row: int) -> Any:
         """One cell of a column that was declared to be more than text."""
         cell = self._cells[row : row + 1]
-        for read in (lambda c: self._numbers(c, True), _truths, _times, lambda c: self._styled(c, True)):
-            if (values := read(cell)) is not None:
-                return values[0]
-        return cell[0].as_py()
+        values = self._numbers(cell, True)
+        values = self._otherwise(cell, True) if values is None else values
+        return cell[0].as_py() if values is None else values[0]
 
 
 def _all(cells: Any, pattern: str) -> bool:

@@ -79,5 +79,7 @@ def _legacy(sample: bytes) -> str | None:
     # Korean text reads as common characters too, but only as those of the first rows.
     is_chinese = "\ufffd" not in chinese and len(common) >= 0.8 * len(pairs) and max(common, default=0) > 0xC8
     western = sample.decode("cp1252", "replace")
-    is_western = _WESTERN.fullmatch(western) and not re.search(r"[^\0-\x7f]{4}|(?<![^\0-@])[À-ÿ]{2,}(?![^\0-@])", western)
+    is_western = _WESTERN.fullmatch(western) and not re.search(
+        r"[^\0-\x7f]{4}|(?<![^\0-@])[À-ÿ]{2,}(?![^\0-@])", western
+    )
     return None if is_chinese == bool(is_western) else "gb18030" if is_chinese else "cp1252"

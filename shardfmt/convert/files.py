@@ -26,6 +26,7 @@ def open_file(path: str) -> IO[bytes]:
 @contextmanager
 def opened(path: str, *damage: type[Exception], gunzip: bool = True) -> Iterator[IO[bytes]]:
     """A file's bytes, gunzipped if need be. `damage` adds to the exceptions that mean the file is damaged."""
+    damage += _DAMAGE
     with storage_errors(path), ExitStack() as stack:
         stream: Any = stack.enter_context(open_file(path))
         try:
@@ -33,10 +34,12 @@ def opened(path: str, *damage: type[Exception], gunzip: bool = True) -> Iterator
                 raise InputError(f"{path}: this is a pipe, and inputs are read more than once. Save it to a file.")
             is_gzip = stream.read(3) == b"\x1f\x8b\x08"
             stream.seek(0)
-            yield stack.enter_context(gzip.open(stream)) if is_gzip and gunzip else stream
+            if is_gzip and gunzip:
+                stream = stack.enter_context(gzip.open(stream))
+            yield stream
         except Error:
             raise
-        except (*_DAMAGE, *damage) as error:
+        except damage as error:
             raise InputError(f"{path}: the file is damaged or cut short ({error}).") from error
 
 
@@ -60,7 +63,7 @@ def expand(pattern: str) -> list[str]:
     """The paths that a name, a glob, `train-{00..09}.tar` or `train@10` stands for."""
     if os.path.exists(pattern):
         return [pattern]
-    from braceexpand import UnbalancedBracesError, braceexpand
+    from braceexpand import braceexpand
 
     pattern = os.path.expanduser(pattern)
     if sharded := re.fullmatch(r"(.*)@([1-9]\d*)(\.[\w.]+)?", pattern):
@@ -68,7 +71,7 @@ def expand(pattern: str) -> list[str]:
         pattern = f"{stem}-{{00000..{int(count) - 1:05}}}-of-{int(count):05}{end}"
     try:
         names = list(braceexpand(pattern, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:  # The braces are not a pattern.
         names = [pattern]
     paths = []
     for name in names:

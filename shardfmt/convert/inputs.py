@@ -84,8 +84,8 @@ def _files(given: list[str], options: Options) -> Source:
         raise InputError(f"{given[0]}: there is nothing to pack in this folder.")
     kinds = {options.format or _format(path, options): path for path in reversed(paths)}
     if len(kinds) > 1:
-        found = ", ".join(f"{quote(path)} is {kind}" for kind, path in kinds.items())
-        raise InputError(f"The inputs are of different formats: {found}. Name those of one format.")
+        mix = ", ".join(f"{quote(path)} is {kind}" for kind, path in kinds.items())
+        raise InputError(f"The inputs are of different formats: {mix}. Name those of one format.")
     (kind,) = kinds
     if options.raw and kind != "tfrecord":
         raise UsageError(f"--raw is for TFRecord files, but {quote(paths[0])} is {kind}.")
@@ -121,7 +121,9 @@ def _format(path: str, options: Options) -> str:
         return "arrays"
     for magic, tool in _UNPACK.items():
         if head.startswith(magic):
-            raise InputError(f"{path}: the file is compressed with {tool}. Unpack it first; only gzip is read as it is.")
+            raise InputError(
+                f"{path}: the file is compressed with {tool}. Unpack it first; only gzip is read as it is."
+            )
     if is_image(head):
         raise InputError(f"{path}: this is one image. Name the folder that holds the images.")
     if kind := _BY_SUFFIX.get(suffix(path)) or (not head and "-of-" in path and "tfrecord"):

@@ -9,7 +9,17 @@ import numpy as np
 
 from shardfmt.convert import pictures
 from shardfmt.convert.options import Options
-from shardfmt.convert.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Source, counting, description, grouped, size_of, transposed
+from shardfmt.convert.source import (
+    CHUNK_RECORDS,
+    CHUNK_SIZE,
+    Chunk,
+    Source,
+    counting,
+    description,
+    grouped,
+    size_of,
+    transposed,
+)
 from shardfmt.convert.values import ImageFile, value_columns
 from shardfmt.errors import InputError, SchemaError, UsageError
 from shardfmt.format.field import Field

@@ -87,7 +87,13 @@ def pack(
     if classes_from is not None:
         options.classes_from = {old.get(name, name): names for name, names in _classes_of(classes_from).items()}
     mode = "append" if append else "overwrite" if overwrite or dry_run else "create"
-    writing = {"mode": mode, "shard_size": shard_size, "compress": compress, "metadata": metadata or {}, "resume": resume}
+    writing = {
+        "mode": mode,
+        "shard_size": shard_size,
+        "compress": compress,
+        "metadata": metadata or {},
+        "resume": resume,
+    }
     found = sources(source, options)
     folders = {split: os.path.join(out, split) if split else os.fspath(out) for split in found}
     jobs = {split: Job(found[split], folders[split], options, writing) for split in found}

@@ -36,7 +36,9 @@ class Survey:
             inputs = {new: old for old, new in options.rename.items()}
             for name, field in base.schema.items():
                 was_image = options.pixels and field.dtype == "uint8" and field.shape == (*options.pixels, 3)
-                self._known[inputs.get(name, name)] = Field("bytes", (), field.nullable, "image") if was_image else field
+                self._known[inputs.get(name, name)] = (
+                    Field("bytes", (), field.nullable, "image") if was_image else field
+                )
                 if field.meaning == "label":
                     self._stored[inputs.get(name, name)] = base.classes(name)
         self._known |= options.types

@@ -15,7 +15,8 @@ from shardfmt.convert.tfrecord import SCHEMA_NAME
 from shardfmt.errors import UnsupportedError, quote
 from shardfmt.format.field import Field
 from shardfmt.read.columns import PRESENT, blank, companion
-from shardfmt.read.dataset import Dataset, open as open_dataset
+from shardfmt.read.dataset import Dataset
+from shardfmt.read.dataset import open as open_dataset
 
 
 def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool) -> None:
@@ -41,7 +42,9 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
                 files[name].write(np.asarray(blank(schema[name]) if value is None else value, dtypes[name]).tobytes())
                 if name in flags:
                     files[flags[name]].write(bytes([value is not None]))
-        archive = stack.enter_context(zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED))
+        archive = stack.enter_context(
+            zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED)
+        )
         for name, file in files.items():
             file.seek(0)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -64,7 +64,7 @@ def test_a_mistake_gets_one_line_and_a_failing_status(arguments, says):
     assert not os.path.exists("d")
 
 
-@pytest.mark.parametrize("command", [[], ["pack"], ["info"], ["verify"]])
+@pytest.mark.parametrize("command", [[], ["pack"], ["info"], ["verify"], ["export"], ["head"], ["show"]])
 def test_help_has_examples(command):
     assert "Example" in cli(*command, "--help").stdout
 

@@ -1,0 +1,75 @@
+import os
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import shardfmt
+from tests.convert.inputs import picture, save
+from tests.support import bits, files, write
+
+RARE = {
+    "big": ("uint64", [2**64 - 1, 0]),
+    "exact": ("float64[2]?", [[0.1, np.inf], None]),
+    "flag": ("bool", [True, False]),
+    "maybe": ("int16[*]?", [[], None]),
+    "mask": ("uint8[*,*]", [np.ones((2, 3), np.uint8), np.ones((0, 5), np.uint8)]),
+    "wide": ("float16[2,*]", [np.ones((2, 1), np.float16), np.ones((2, 0), np.float16)]),
+    "image": ("image?", [None, picture()]),
+    "kinds": ("label[*]", [["b", "a"], []]),
+    "day": ("datetime64[D]", [np.datetime64("2024-02-01"), np.datetime64("1960-01-01")]),
+    "blobs": ("bytes[*]", [[b"", b"\0"], []]),
+    "note": ("json?", ["text", None]),
+}
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("to", ["tfrecord", "parquet"])
+def test_packing_an_export_gives_the_same_files(mixed, to, compress):
+    shardfmt.export(mixed, "exported", to=to, compress=compress, shard_size=1500)
+    shardfmt.pack("exported", "again", shard_size=2000)
+    assert files("again") == files(mixed)
+
+
+@pytest.mark.parametrize("to", ["tfrecord", "parquet"])
+@pytest.mark.parametrize("count", [0, 2])
+def test_every_type_and_value_comes_back(to, count):
+    records = [{name: values[row] for name, (_, values) in RARE.items()} for row in range(count)]
+    if count and to == "parquet":  # Nested lists have no room for the axes inside an empty one.
+        records[1]["mask"] = np.ones((0, 0), np.uint8)
+    first = shardfmt.open(write("first", {name: kind for name, (kind, _) in RARE.items()}, records, metadata={"k": 1}))
+    shardfmt.export(first, "exported", to=to)
+    again = shardfmt.pack("exported", "again")
+    assert (again.schema, again.metadata, again.classes("kinds")) == (first.schema, {"k": 1}, first.classes("kinds"))
+    assert bits(list(again)) == bits(list(first))
+
+
+def test_arrow_reads_the_parquet(mixed):
+    shardfmt.export(mixed, "t.parquet", to="parquet", fields=["score", "boxes", "words"])
+    assert pq.read_table("t.parquet").to_pylist()[2:4] == [
+        {"score": 0.5, "boxes": [[2] * 4] * 2, "words": ["w0", "w1"]},
+        {"score": None, "boxes": [], "words": ["w0", "w1", "w2"]},
+    ]
+
+
+def test_numpy_reads_the_npz(mixed):
+    fields = ["pixels", "score", "kind", "when"]
+    shardfmt.export(mixed, "t.npz", to="npz", fields=fields, compress=True)
+    expected = shardfmt.open(mixed, fields=fields).take(range(20))
+    with np.load("t.npz") as arrays:
+        assert bits({name: arrays[name] for name in expected}) == bits(expected)
+    assert shardfmt.pack("t.npz", "again").classes("kind") == ["cat", "dog", "猫"]
+    with pytest.raises(shardfmt.UnsupportedError, match=r'"tokens".*--fields'):
+        shardfmt.export(mixed, "all.npz", to="npz")
+    assert sorted(os.listdir()) == ["again", "t.npz"]
+
+
+def test_only_an_earlier_export_is_overwritten(mixed):
+    shardfmt.export(mixed, "out", to="tfrecord", shard_size=1500)
+    with pytest.raises(shardfmt.ExistsError, match="overwrite"):
+        shardfmt.export(mixed, "out", to="tfrecord")
+    shardfmt.export(mixed, "out", to="tfrecord", overwrite=True)
+    assert sorted(os.listdir("out")) == ["data-00000-of-00001.tfrecord", "schema.json"]
+    save("out/thesis.tex", "precious")
+    with pytest.raises(shardfmt.ExistsError, match="other files"):
+        shardfmt.export(mixed, "out", to="tfrecord", overwrite=True)
