@@ -82,6 +82,8 @@ class ArrowColumn:
             rows = elements.reshape(len(lengths), shape[0], *inner)
         else:
             rows = np.split(elements.reshape(int(lengths.sum()), *inner), np.cumsum(lengths)[:-1])
+            if None in field.shape[1:]:  # An empty value must not take its other axes from its neighbours.
+                rows = [row if len(row) else [] for row in rows]
         if not array.null_count:
             return rows[: len(array)]
         present = iter(rows)

@@ -103,11 +103,16 @@ class Cells:
     def guess(self) -> Guess:
         values, gaps = self._typed
         if values is not None:
-            return of_array(values, (), gaps is not None)._replace(fallback="str")
-        if not len(self._cells) or (gaps is not None and gaps.all()):
-            return Guess(nullable=len(self._cells) > 0, fallback="str")
-        self._note_near_numbers(gaps)
-        return Guess("str", (), bool(self._among(["", *self._style.options.missing]).any()), fallback="str")
+            guess = of_array(values, ())
+            if values.dtype.kind == "M":
+                guess = guess._replace(zoned=frozenset([_any(self._cells, r":\d\d[.\d]*[-+Z]")]))
+        elif not len(self._cells) or (gaps is not None and gaps.all()):
+            guess = Guess()
+        else:
+            guess = Guess("str", ())
+            self._note_near_numbers(gaps)
+        is_empty = gaps is not None and bool(self._among(["", *self._style.options.missing]).any())
+        return guess._replace(nullable=is_empty, spelt_gaps=gaps is not None, fallback="str")
 
     def _note_near_numbers(self, gaps: NDArray[np.bool_] | None) -> None:
         numeric = np.asarray(pc.match_substring_regex(self._cells, r"^[-+]?[0-9][0-9.,]*$"))

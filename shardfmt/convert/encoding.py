@@ -56,12 +56,14 @@ def _detect(stream: IO[bytes], path: str, options: Options) -> str:
             is_unicode = True
         except UnicodeDecodeError as error:
             lines = [line for line in block.splitlines() if not line.isascii()]
-            is_unicode |= 3 * sum(line.decode(errors="ignore").encode() == line for line in lines) >= len(lines)
-            if not is_unicode and (legacy := _legacy(b"\n".join(lines))):
+            legacy = None if is_unicode else _legacy(b"\n".join(lines))
+            # Short runs of GBK pass for UTF-8 by chance. Windows-1252 hardly ever does.
+            is_unicode |= legacy != "gb18030" and any(line.decode(errors="ignore").encode() == line for line in lines)
+            if legacy and not is_unicode:
                 options.note(f"{path}: read as {legacy}, for it is not UTF-8. If that is wrong, pass --encoding.")
                 return legacy
             number = _line_at(stream, stream.tell() - len(block) + error.start)
-            cause = "though other lines are. Mend it, or pass --encoding" if is_unicode else "so pass --encoding"
+            cause = "though others seem to be. Mend it, or pass --encoding" if is_unicode else "so pass --encoding"
             raise InputError(f"{path}: line {number:,} is not UTF-8, {cause} (gbk, cp1252, shift_jis, ...).") from None
     return "utf-8"
 

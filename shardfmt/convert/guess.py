@@ -21,6 +21,8 @@ class Guess(NamedTuple):
     wide: bool = False  # It has an integer beyond `EXACT`.
     fallback: str = "json"  # What holds mixed values.
     listed: bool = False  # The input wraps every value in a list, so a last axis of 1 means a bare value.
+    spelt_gaps: bool = False  # It has cells such as NA, which are gaps unless the field is text.
+    zoned: frozenset[bool] = frozenset()  # Whether its times have a zone. Both at once cannot be put in order.
 
     def merge(self, other: "Guess") -> "Guess":
         both = Guess(
@@ -31,6 +33,8 @@ class Guess(NamedTuple):
             self.wide or other.wide,
             other.fallback if self.shape is None else self.fallback,
             self.listed or other.listed,
+            self.spelt_gaps or other.spelt_gaps,
+            self.zoned | other.zoned,
         )
         dtype, a, b = _common(self.dtype, other.dtype, both), self.shape, other.shape
         if a is None or b is None:
@@ -49,7 +53,7 @@ class Guess(NamedTuple):
         shape = tuple(n or None for n in shape)
         dtype = self.dtype or ("float64" if shape else "str")
         if dtype in ELEMENT_SIZES:
-            return Field(dtype, shape, self.nullable)
+            return Field(dtype, shape, self.nullable or self.spelt_gaps)
         if dtype == "image" and shape:
             dtype = "bytes"
         if dtype in (MIXED, "json") or len(shape) > 1:
@@ -68,6 +72,8 @@ def of_array(array: NDArray[Any], shape: tuple[int | None, ...], nullable: bool 
 
 
 def _common(a: str | None, b: str | None, both: Guess) -> str | None:
+    if len(both.zoned) > 1:
+        return MIXED
     if a is None or b is None or a == b:
         return a or b
     if {a, b} <= {"image", "bytes", "str"} and (both.listed or "str" not in (a, b)):

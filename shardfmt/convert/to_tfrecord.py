@@ -62,7 +62,7 @@ def _example(record: Mapping[str, Any], schema: Mapping[str, Field]) -> bytes:
     for name, field in schema.items():
         value = record[name]
         if field.nullable:  # TensorFlow's parser does not tell an absent feature from an empty one.
-            features[name + PRESENT].int64_list.value.append(value is not None)
+            features[name + PRESENT].int64_list.value.append(int(value is not None))
             if value is None:
                 continue
         items = getattr(features[name], list_kind(field))

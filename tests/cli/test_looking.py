@@ -38,7 +38,9 @@ def test_head_prints_records(mixed):
 
 
 def test_stats_give_ranges_gaps_lengths_and_classes(mixed):
-    stats = {name: f["stats"] for name, f in json.loads(cli("info", mixed, "--stats", "--json").stdout)["fields"].items()}
+    stats = {
+        name: f["stats"] for name, f in json.loads(cli("info", mixed, "--stats", "--json").stdout)["fields"].items()
+    }
     assert stats["score"] == {"missing": 7, "min": 0.25, "max": 4.75}
     assert stats["tokens"] == {"missing": 0, "min": 1, "max": 22, "lengths": {"min": 0, "mean": 2, "max": 4}}
     assert stats["kind"]["class_counts"] == {"cat": 7, "dog": 7, "猫": 6}

@@ -7,6 +7,7 @@ import pytest
 import shardfmt
 from tests.convert.inputs import packed, picture, save
 
+MIDNIGHT = datetime.datetime(2024, 2, 1)
 CLEAN = "id,name,price,count\n007,café,1.5,3\n12,thé noir,-20.25,\n"
 TABLE = {
     "id": ("str", ["007", "12"]),
@@ -80,7 +81,8 @@ def test_what_is_ambiguous_is_refused_with_the_flag_that_settles_it(content, say
         ("NA", "DE", "str", ["NA", "DE"]),
         ("", "TRUE", "bool?", [None, True]),
         ('" a\n""b"" "', "c", "str", [' a\n"b" ', "c"]),
-        ("2024-02-01", "2024-02-01T03:00:00+02:00", "datetime64[s]", [datetime.datetime(2024, 2, 1, h) for h in (0, 1)]),
+        ("2024-02-01T00:00Z", "2024-02-01T03:00:00+02:00", "datetime64[s]", [MIDNIGHT, MIDNIGHT.replace(hour=1)]),
+        ("2024-02-01", "2024-02-01T03:00Z", "str", ["2024-02-01", "2024-02-01T03:00Z"]),
         ("01/02/2024", "02/01/2024", "str", ["01/02/2024", "02/01/2024"]),
     ],
 )

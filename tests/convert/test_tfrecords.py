@@ -72,7 +72,10 @@ def test_other_records_are_refused_with_the_flag_that_packs_them(record):
 
 def test_damage_is_found(tmp_path):
     data = (tmp_path / write("t", [example(x=[n]) for n in range(3)])).read_bytes()
-    for damaged, says in [(data[:-6] + b"\7" + data[-5:], "record 2: it fails its CRC"), (data[:-1], "ends in the mid")]:
+    for damaged, says in [
+        (data[:-6] + b"\7" + data[-5:], "record 2: it fails its CRC"),
+        (data[:-1], "ends in the mid"),
+    ]:
         with pytest.raises(shardfmt.InputError, match=says):
             packed(save("bad", damaged))
         assert packed("bad", on_error="skip") == {"x": ("int64", [0, 1])}
