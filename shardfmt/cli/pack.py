@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import shardfmt
+from shardfmt.cli.gc import mention_garbage
 from shardfmt.cli.info import summary
 from shardfmt.cli.terminal import field_names, printable
 from shardfmt.convert.options import FORMATS, log
@@ -95,6 +96,8 @@ def pack(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
     for split, made in result.items() if has_splits else [("", result)]:
         folder = os.path.join(out or "", split) if split else out or "schema"
         click.echo(_schema(folder, made) if options["dry_run"] else summary(folder))
+        if options["overwrite"] and not options["dry_run"]:
+            mention_garbage(folder)
     if notes.skipped:
         click.echo(f"warning: skipped {notes.skipped:,} in all", err=True)
 

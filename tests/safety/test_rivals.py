@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 import shardfmt
@@ -132,6 +133,13 @@ def test_gc_frees_what_it_said_and_only_what_shardfmt_wrote(out):
     assert not any(path.exists() for path in old)
     assert [path.read_text() for path in (*foreign, link)] == ["mine"] * 5
     assert list(shardfmt.open(out)) == [{"x": 1}]
+
+
+def test_pack_says_after_an_overwrite_how_much_gc_would_free(tmp_path, out):
+    size = sum(path.stat().st_size for path in shard_paths(write_ids(out, 100)))
+    np.save(tmp_path / "x.npy", [1, 2])
+    said = cli("pack", tmp_path / "x.npy", "-o", out, "--overwrite").stdout
+    assert f'"shardfmt gc {out}" would free {size / 1024:.1f} KiB' in said
 
 
 def test_gc_spares_a_writer_at_work_and_clears_up_after_a_dead_one(out):
