@@ -24,10 +24,11 @@ from benchmarks.timing import interleave
 from shardfmt import images
 from shardfmt.convert.tfrecord import example_class, frame
 
-# The high-water mark of this address space. ru_maxrss would start from the parent's.
+# A shard with a heap holds its table in memory until it is full, so shards are small enough for both inputs to fill.
+# VmHWM is the high-water mark of this address space. ru_maxrss would start from the parent's.
 PEAK = """
 import sys, shardfmt
-shardfmt.pack(sys.argv[1], sys.argv[2], overwrite=True, shard_size="32MiB")
+shardfmt.pack(sys.argv[1], sys.argv[2], overwrite=True, shard_size="8MiB")
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 
@@ -90,8 +91,8 @@ INPUTS: dict[str, tuple[int, Callable[[Path, int], None], Callable[[Path], Any],
     "photos": (3000, make_photos, write_tfrecords, 1),
     "numbers.csv": (1_000_000, make_csv, pyarrow.csv.read_csv, 3),
     "numbers.parquet": (2_000_000, make_parquet, pq.read_table, 3),
-    "text.csv": (300_000, lambda path, count: make_csv(path, count, True), pyarrow.csv.read_csv, 3),
-    "text.parquet": (300_000, lambda path, count: make_parquet(path, count, True), pq.read_table, 3),
+    "text.csv": (600_000, lambda path, count: make_csv(path, count, True), pyarrow.csv.read_csv, 3),
+    "text.parquet": (600_000, lambda path, count: make_parquet(path, count, True), pq.read_table, 3),
 }
 
 

@@ -1,8 +1,9 @@
-"""Parquet and Arrow files, and what else is Arrow inside: Hugging Face data sets and pandas frames."""
+"""Parquet and Arrow files, and the columns in them."""
 
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 from shardfmt.convert.files import opened
 from shardfmt.convert.guess import Guess, of_array
 from shardfmt.convert.options import Options
-from shardfmt.convert.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Column, Source, counting, described
+from shardfmt.convert.source import CHUNK_SIZE, Chunk, Column, Source, counting, described
 from shardfmt.convert.values import Values, from_bytes
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
@@ -146,7 +147,7 @@ def _inner(feature: Any) -> Any:
     return feature if isinstance(feature, dict) else {}
 
 
-def _columns(name: str, array: Any, feature: Any, options: Options) -> Iterator[tuple[str, Column]]:
+def arrow_columns(name: str, array: Any, feature: Any, options: Options) -> Iterator[tuple[str, Column]]:
     """A column; or for a struct or a list of structs, each member under a dotted name."""
     array, feature = _plain(array, name, options), _inner(feature)
     kind, declared = array.type, options.types.get(name)
@@ -157,38 +158,38 @@ def _columns(name: str, array: Any, feature: Any, options: Options) -> Iterator[
         yield name, ArrowColumn(array, meaning if meaning == "label" else None)
     elif _is.is_struct(kind):
         for member, values in zip(kind, array.flatten(), strict=True):
-            yield from _columns(f"{name}.{member.name}", values, feature.get(member.name), options)
+            yield from arrow_columns(f"{name}.{member.name}", values, feature.get(member.name), options)
     elif _is_list(kind) and _is.is_struct(kind.value_type):
         offsets = pa.array(np.cumsum([0, *pc.list_value_length(array).fill_null(0).to_pylist()]))
         for member, values in zip(kind.value_type, array.flatten().flatten(), strict=True):
             lists = pa.LargeListArray.from_arrays(offsets, values, mask=array.is_null())
-            yield from _columns(f"{name}.{member.name}", lists, feature.get(member.name), options)
+            yield from arrow_columns(f"{name}.{member.name}", lists, feature.get(member.name), options)
     else:
         yield name, ArrowColumn(array, meaning if meaning == "label" else None)
 
 
-def _classes(features: Mapping[str, Any], prefix: str = "") -> dict[str, list[str]]:
+def hub_classes(features: Mapping[str, Any], prefix: str = "") -> dict[str, list[str]]:
     classes = {}
     for name, feature in ((name, _inner(feature)) for name, feature in features.items()):
         if feature.get("_type") == "ClassLabel":
             classes[prefix + name] = feature["names"]
         elif "_type" not in feature:
-            classes |= _classes(feature, f"{prefix}{name}.")
+            classes |= hub_classes(feature, f"{prefix}{name}.")
     return classes
 
 
-def _features(schema: Any) -> dict[str, Any]:
+def hub_features(schema: Any) -> dict[str, Any]:
     return dict(json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {}))
 
 
-def _chunks(batches: Iterator[Any], features: Mapping[str, Any], path: str, options: Options) -> Iterator[Chunk]:
+def arrow_chunks(batches: Iterator[Any], features: Mapping[str, Any], path: str, options: Options) -> Iterator[Chunk]:
     done = 0
     for batch in batches:
         rows = _rows(batch.nbytes, len(batch))
         for start in range(0, max(1, len(batch)), rows):
             part = batch.slice(start, rows)
             named = zip(part.schema.names, part.columns, strict=True)
-            pairs = [pair for name, array in named for pair in _columns(name, array, features.get(name), options)]
+            pairs = [pair for name, array in named for pair in arrow_columns(name, array, features.get(name), options)]
             if len(columns := dict(pairs)) < len(pairs):
                 names = [name for name, _ in pairs]
                 raise InputError(f"{path or 'The input'}: two columns are named {quote(max(names, key=names.count))}.")
@@ -201,17 +202,25 @@ def _rows(size: int, count: int) -> int:
     return max(1, min(_MOST_ROWS, CHUNK_SIZE * count // max(1, size)))
 
 
+def _ahead(batches: Iterator[Any], pool: Executor) -> Iterator[Any]:
+    """Arrow decodes without the GIL, so the next batch can be read while this one is written."""
+    coming = pool.submit(next, batches, None)
+    while (batch := coming.result()) is not None:
+        coming = pool.submit(next, batches, None)
+        yield batch
+
+
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
     """A file's schema, and what gives its batches."""
-    with opened(path, pa.ArrowException, OSError) as stream:
+    with opened(path, pa.ArrowException, OSError) as stream, ThreadPoolExecutor(1) as pool:
         magic = stream.read(6)
         stream.seek(0)
         if magic.startswith(b"PAR1"):
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             rows = min((_rows(g.total_byte_size, g.num_rows) for g in groups if g.num_rows), default=1)
-            yield file.schema_arrow, lambda: file.iter_batches(rows, use_threads=False)
+            yield file.schema_arrow, lambda: _ahead(file.iter_batches(rows, use_threads=False), pool)
         elif magic == b"ARROW1":
             reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
             yield reader.schema, lambda: map(reader.get_batch, range(reader.num_record_batches))
@@ -222,7 +231,7 @@ def _opened(path: str) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
 
 def read(paths: list[str], options: Options) -> Source:
     with _opened(paths[0]) as (first, _):
-        classes = _classes(_features(first))
+        classes = hub_classes(hub_features(first))
 
     texts: set[str] = set()  # Columns that `export` wrote JSON into.
 
@@ -230,14 +239,14 @@ def read(paths: list[str], options: Options) -> Source:
         is_empty = True
         for path in paths:
             with _opened(path) as (schema, batches):
-                if _classes(features := _features(schema)) != classes or _own(schema) != _own(first):
+                if hub_classes(features := hub_features(schema)) != classes or _own(schema) != _own(first):
                     raise InputError(f"{path}: its classes or types differ from {quote(paths[0])}'s. Append it alone.")
-                for chunk in _chunks(batches(), features, path, options):
+                for chunk in arrow_chunks(batches(), features, path, options):
                     is_empty = False
                     parsed = {name: _Json(chunk.columns[name]) for name in texts}
                     yield chunk._replace(columns={**chunk.columns, **parsed, **_partitions(path, chunk, options)})
         if is_empty:
-            yield from _chunks(iter([first.empty_table()]), _features(first), paths[0], options)
+            yield from arrow_chunks(iter([first.empty_table()]), hub_features(first), paths[0], options)
 
     source = Source(chunks, classes=classes)
     if (facts := _own(first)) and list(facts["types"]) == first.names:
@@ -265,41 +274,3 @@ def _partitions(path: str, chunk: Chunk, options: Options) -> dict[str, Column]:
             cells = pa.repeat(unquote(value).replace("__HIVE_DEFAULT_PARTITION__", ""), chunk.length)
             columns[name] = Cells(name, cells, Style(",", ".", options), chunk.where)
     return columns
-
-
-def from_object(given: Any, options: Options) -> Source:
-    """An Arrow table, a Hugging Face data set or a pandas frame."""
-    if isinstance(given, pa.Table):
-        features = _features(given.schema)
-        return Source(lambda: _chunks(iter([given]), features, "", options), {}, _classes(features), count=len(given))
-    if hasattr(given, "iloc"):
-        return _frame(given.reset_index() if any(given.index.names) else given, options)
-    shown = given.select_columns(given.format["columns"]).with_format("arrow")
-    features = shown.features.to_dict()
-    return Source(
-        lambda: _chunks(shown.iter(CHUNK_RECORDS // 8), features, "", options), {}, _classes(features), count=len(given)
-    )
-
-
-def _frame(frame: Any, options: Options) -> Source:
-    from shardfmt.convert.objects import plain
-
-    if len(set(map(str, frame.columns))) < len(frame.columns):
-        raise InputError("Two of the frame's columns have one name. Rename one.")
-
-    def columns(name: str, series: Any) -> Iterator[tuple[str, Column]]:
-        if series.dtype == object:
-            yield name, Values([None if gap else plain(v) for v, gap in zip(series, series.isna(), strict=True)], True)
-        else:  # NaN in a NumPy column is a float like any other.
-            array = pa.array(series, from_pandas=not (isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"))
-            yield from _columns(name, array, None, options)
-
-    def chunks() -> Iterator[Chunk]:
-        for start in range(0, max(1, len(frame)), 4 * CHUNK_RECORDS):
-            part = frame.iloc[start : start + 4 * CHUNK_RECORDS]
-            found = dict(pair for name, series in part.items() for pair in columns(str(name), series))
-            yield Chunk(found, len(part), counting("row", range(start, len(frame) + 1)))
-
-    categories = {str(name): list(kind.categories) for name, kind in frame.dtypes.items() if kind == "category"}
-    classes = {name: names for name, names in categories.items() if all(isinstance(n, str) for n in names)}
-    return Source(chunks, classes=classes, count=len(frame))

@@ -1,7 +1,8 @@
 """From chunks to the batches that the writer takes, with each bad record refused under the input's name for it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from shardfmt.convert.options import Options
 from shardfmt.convert.plan import Plan, is_number
 from shardfmt.convert.source import Chunk, Source
 from shardfmt.convert.values import Unreadable
-from shardfmt.errors import CorruptError, SchemaError, quote
+from shardfmt.errors import CorruptError, InputError, SchemaError, quote
 from shardfmt.format.field import Field
 from shardfmt.write.infer import widen
 from shardfmt.write.numbers import Misfit
@@ -40,6 +41,8 @@ class Converter:
         self._source, self._plan, self._options, self._pool, self._workers = source, plan, options, pool, workers
         declared = [name for name, field in options.types.items() if field.dtype == "bytes" and not field.shape]
         self._files = [n for n, f in plan.types.items() if f.meaning == "image" or (options.root and n in declared)]
+        if source.checked and not (options.resize or options.pixels):
+            self._files = [name for name in self._files if plan.types[name] != source.types.get(name)]
 
     def batches(self, chunk: Chunk, first: int = 0) -> Iterator[Batch]:
         if first >= chunk.length:
@@ -47,10 +50,12 @@ class Converter:
         columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
         whole = Batch(columns, range(chunk.length), chunk.where)
         step = _FILES_AT_ONCE if self._files else chunk.length
-        for start in range(first, chunk.length, step):
-            batch = whole.pick(slice(start, start + step))
-            for name in self._files:
-                batch = self._load(batch, name, self._options.root or chunk.folder)
+        folder = self._options.root or chunk.folder
+        parts = (whole.pick(slice(start, start + step)) for start in range(first, chunk.length, step))
+        started = ((part, {name: self._start(part, name, folder) for name in self._files}) for part in parts)
+        # Taking them in pairs keeps the pool at work on the next part while this one is written.
+        for (batch, tasks), _ in pairwise(chain(started, [(whole, {})])):
+            batch = self._finish(batch, tasks)
             # Otherwise the writer's own check comes first, and `sift` only explains its refusal.
             yield self.sift(batch) if self._options.on_error == "skip" or self._options.blocks else batch
 
@@ -74,15 +79,20 @@ class Converter:
 
         return _each(values, number)
 
-    def _load(self, batch: Batch, name: str, folder: str) -> Batch:
+    def _start(self, batch: Batch, name: str, folder: str) -> list[Future[Any]]:
+        """Have the pool read and check the files of one field."""
         is_image = self._plan.types[name].meaning == "image"
+
+        is_listed = name not in self._source.types  # Else the record is named by this file already.
 
         def load(value: Any) -> Any:
             try:
                 data = pictures.read_listed(value, folder) if isinstance(value, str) else value
                 return pictures.prepare(bytes(data), self._options) if is_image and isinstance(data, bytes) else data
             except CorruptError as error:
-                return Unreadable(f"{quote(value) + ': ' if isinstance(value, str) else ''}{str(error).rstrip('.')}")
+                return Unreadable(
+                    f"{quote(value) + ': ' if is_listed and isinstance(value, str) else ''}{str(error).rstrip('.')}"
+                )
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or error
                 return Unreadable(f"cannot read {quote(value)} under {quote(folder or '.')} (see --root): {reason}")
@@ -90,15 +100,19 @@ class Converter:
         # A few long tasks: handing over each image costs as much as checking a small one.
         values, size = batch.columns[name], -(-len(batch.rows) // self._workers) or 1
         parts = [values[start : start + size] for start in range(0, len(values), size)]
-        done = (self._pool.map if len(parts) > 1 else map)(lambda part: [load(value) for value in part], parts)
-        batch.columns[name] = loaded = [value for part in done for value in part]
-        good = []
-        for place, value in enumerate(loaded):
-            if isinstance(value, Unreadable):
-                self._options.refuse(f"{batch.where(batch.rows[place])}, field {quote(name)}: {value}.")
-            else:
-                good.append(place)
-        return batch if len(good) == len(loaded) else batch.pick(good)
+        return [self._pool.submit(lambda some: [load(value) for value in some], part) for part in parts]
+
+    def _finish(self, batch: Batch, tasks: dict[str, list[Future[Any]]]) -> Batch:
+        faults: dict[int, str] = {}
+        for name, futures in tasks.items():
+            batch.columns[name] = loaded = [value for future in futures for value in future.result()]
+            faults |= {p: f"field {quote(name)}: {v}." for p, v in enumerate(loaded) if isinstance(v, Unreadable)}
+        return self._without(batch, faults, InputError)
+
+    def _without(self, batch: Batch, faults: dict[int, str], kind: type[Exception]) -> Batch:
+        for place in sorted(faults):
+            self._options.refuse(f"{batch.where(batch.rows[place])}, {faults[place]}", kind)
+        return batch.pick([place for place in range(len(batch.rows)) if place not in faults]) if faults else batch
 
     def sift(self, batch: Batch) -> Batch:
         """Refuse each record that the writer would, and return the rest."""
@@ -116,9 +130,7 @@ class Converter:
                         encoder.one(value)
                     except Misfit as misfit:
                         faults.setdefault(place, _explain(name, field, value, misfit))
-        for place in sorted(faults):
-            self._options.refuse(f"{batch.where(batch.rows[place])}, {faults[place]}", SchemaError)
-        return batch.pick([place for place in range(len(batch.rows)) if place not in faults]) if faults else batch
+        return self._without(batch, faults, SchemaError)
 
 
 def _each(values: Any, change: Callable[[Any], Any]) -> Any:

@@ -24,6 +24,8 @@ _WRITTEN = {
     for mark, group in (".,", ",.")
 }
 _IS_WRITTEN = {mark: re.compile(pattern).match for mark, pattern in _WRITTEN.items()}
+_LOOSE_NUMBER = r"^[-+(]?\p{Sc}? ?-?\p{Nd}[\p{Nd}.,．]*[-)]?( ?(\p{Sc}|%|\pL{1,3}))?$"
+_LOOSE_DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]\pL{3,9}[- ]\d{2,4})([T ]\d\d?:\d\d.*)?$"
 _TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
 
 
@@ -115,14 +117,22 @@ class Cells:
         return guess._replace(nullable=is_empty, spelt_gaps=gaps is not None, fallback="str")
 
     def _note_near_numbers(self, gaps: NDArray[np.bool_] | None) -> None:
-        numeric = np.asarray(pc.match_substring_regex(self._cells, r"^[-+]?[0-9][0-9.,]*$"))
-        others = np.flatnonzero(~numeric if gaps is None else ~numeric & ~gaps)
-        if 0 < len(others) <= numeric.sum():
-            self._style.options.note(
-                f"{self._where(int(others[0]))}: field {quote(self._name)} is stored as text, because of "
-                f"{quote(self._cells[int(others[0])].as_py()[:40])}. If that marks a gap, pass it to --missing.",
-                about=f"numbers in {self._name}",
-            )
+        """Say so if text looks as if it was meant as numbers or dates."""
+        sample = self._cells if gaps is None else self._cells.filter(~gaps)
+        if _all(sample, _LOOSE_DATE):
+            cause, advice = sample[0], "Only dates written as 2024-01-31 are read as dates."
+        elif 2 * pc.sum(pc.match_substring_regex(sample[:1000], _LOOSE_NUMBER)).as_py() >= len(sample[:1000]):
+            others = sample.filter(pc.invert(pc.match_substring_regex(sample, _WRITTEN[self._style.decimal or "."])))
+            if not len(others):
+                return
+            cause, advice = others[0], "If that marks a gap, pass it to --missing."
+        else:
+            return
+        self._style.options.note(
+            f"{self._where(pc.index(self._cells, cause).as_py())}: field {quote(self._name)} is stored as text, "
+            f"because of {quote(cause.as_py()[:40])}. {advice}",
+            about=f"text in {self._name}",
+        )
 
     def values(self, field: Field) -> Any:
         if field.dtype == "json" or field.shape:

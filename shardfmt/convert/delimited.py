@@ -22,6 +22,7 @@ from shardfmt.convert.source import CHUNK_SIZE, Chunk, Source, counting
 from shardfmt.errors import InputError, quote
 
 _DELIMITERS = ",;\t|"
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|合计|总计)\W*", re.IGNORECASE)
 _SAMPLE_LINES = 1000
 _SPACES = " \t\xa0\u3000\ufeff\u200b\x1a"
 
@@ -146,7 +147,7 @@ def _chunks(table: Table, text: IO[str], options: Options) -> Iterator[Chunk]:
     done = table.start
     for _ in range(done):
         text.readline()
-    is_first = True
+    is_first, last = True, ("", "")
     while (block := text.read(CHUNK_SIZE // 2) + text.readline()) or is_first:
         if (cells := _quickly(block, table, options)) is not None:
             lines: Sequence[int] = range(done + 1, done + 1 + len(cells[0]))
@@ -157,6 +158,9 @@ def _chunks(table: Table, text: IO[str], options: Options) -> Iterator[Chunk]:
         columns = {name: Cells(name, part, table.style, where) for name, part in zip(table.names, cells, strict=True)}
         yield Chunk(columns, len(lines), where, os.path.dirname(table.path))
         is_first = False
+        last = (where(len(lines) - 1), cells[0][-1].as_py()) if len(lines) else last
+    if _TOTAL.fullmatch(last[1]):
+        options.note(f"{last[0]}: this looks like a row of totals, and was packed as a record. Delete it if it is one.")
 
 
 def _quickly(block: str, table: Table, options: Options) -> list[Any] | None:

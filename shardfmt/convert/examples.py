@@ -114,6 +114,8 @@ def _value(feature: Feature, field: Field) -> Any:
             return np.asarray(items, None if kind else field.numpy_dtype).reshape(shape)
         except ValueError:
             return Unreadable(f"the feature has {len(items):,} values, not {format_shape(field.shape) or 'one'}")
+    if field.dtype == "json" and len(items) == 1 and items[0].startswith((b"{", b"[")):
+        return from_bytes(items[0], field)
     if field.dtype == "json" or (field.shape and (field.meaning or not field.is_array)):
         texts = [from_bytes(item, Field("bytes" if field.dtype == "bytes" else "str")) for item in items]
         return next((text for text in texts if isinstance(text, Unreadable)), texts)

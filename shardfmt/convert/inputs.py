@@ -47,7 +47,8 @@ def sources(given: Any, options: Options) -> dict[str, Source]:
     if len(paths) == 1 and os.path.exists(os.path.join(paths[0], index.NAME)):
         return objects.sources(open(paths[0]), options)
     splits = (len(paths) == 1 and _splits(paths[0], options)) or {"": paths}
-    if not options.format and all(map(os.path.isdir, paths)) and _holds_images(next(iter(splits.values()))[0]):
+    is_guessed = not options.format and all(map(os.path.isdir, paths))
+    if options.format == "images" or (is_guessed and _holds_images(next(iter(splits.values()))[0])):
         return image_folders(splits, options)
     return {split: _files(inside, options) for split, inside in splits.items()}
 
@@ -125,7 +126,9 @@ def _format(path: str, options: Options) -> str:
                 f"{path}: the file is compressed with {tool}. Unpack it first; only gzip is read as it is."
             )
     if is_image(head):
-        raise InputError(f"{path}: this is one image. Name the folder that holds the images.")
+        raise InputError(
+            f"{path}: this is one image. Name its folder, with --format images if it has many other files."
+        )
     if kind := _BY_SUFFIX.get(suffix(path)) or (not head and "-of-" in path and "tfrecord"):
         return "csv" if kind == "text" and (options.delimiter or options.header is not None) else kind
     if options.dtype:

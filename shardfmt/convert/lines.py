@@ -12,11 +12,10 @@ from shardfmt.convert.options import Options
 from shardfmt.convert.source import Chunk, Source, counting, grouped, transposed
 from shardfmt.convert.values import value_columns
 from shardfmt.errors import InputError, quote
-from shardfmt.format.field import Field
 
 
 def read_text(paths: list[str], options: Options) -> Source:
-    return Source(lambda: _chunks(paths, options, lambda line, *_: {"text": line}), {"text": Field("str")})
+    return Source(lambda: _chunks(paths, options, lambda line, *_: {"text": line}))
 
 
 def read_jsonl(paths: list[str], options: Options) -> Source:

@@ -48,12 +48,12 @@ def _is(value: Any, module: str, name: str) -> bool:
 def _source(given: Any, options: Options) -> Source:
     if isinstance(given, Dataset):
         classes = description(given)["classes"]
-        return Source(lambda: _chunks(given), given.schema, classes, given.metadata, len(given))
+        return Source(lambda: _chunks(given), given.schema, classes, given.metadata, len(given), checked=True)
     is_arrow = _is(given, "pyarrow", "Table") or _is(given, "pandas", "DataFrame")
     if is_arrow or (_is(given, "datasets", "Dataset") and given.format["type"] != "custom"):
-        from shardfmt.convert import arrow
+        from shardfmt.convert import frames
 
-        return arrow.from_object(given, options)
+        return frames.from_object(given, options)
     if "tensorflow" in sys.modules and isinstance(given, sys.modules["tensorflow"].data.Dataset):
         return _tf_source(given, options)
     if isinstance(given, Mapping):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from shardfmt.errors import InputError, UsageError, listing
 from shardfmt.format.field import Field
 
-FORMATS = ("arrays", "arrow", "csv", "jsonl", "parquet", "text", "tfrecord", "tokens", "webdataset")
+FORMATS = ("arrays", "arrow", "csv", "images", "jsonl", "parquet", "text", "tfrecord", "tokens", "webdataset")
 
 log = logging.getLogger("shardfmt")
 

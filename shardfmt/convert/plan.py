@@ -120,7 +120,7 @@ class Survey:
         for name, where in self._mixed.items():
             self._options.note(
                 f"field {quote(name)} is stored as {self._guesses[name].field()}: no other type holds all its values "
-                f"exactly (from {where} on). To insist on one, pass --type."
+                f"exactly (from {where} on). Pass --type to insist on one, or --missing to name a mark for gaps."
             )
 
 

@@ -39,6 +39,7 @@ class Source:
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     count: int | None = None
     files: Callable[[], Iterable[str]] | None = None  # Only an input of files can be recognised again, and resumed.
+    checked: bool = False  # Its images are in a data set already, and are copied as they are.
     once: bool = False  # It cannot be read a second time.
 
 

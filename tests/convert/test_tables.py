@@ -93,6 +93,21 @@ def test_a_late_row_decides_the_type_and_changes_no_value(early, late, kind, val
     assert packed(source)["x"] == (kind, [values[0]] * 300 + [values[1]])
 
 
+@pytest.mark.parametrize(
+    ("cells", "says"),
+    [
+        (["1", "2", "?"], 'line 4: field "x" is stored as text, because of "?"'),
+        (["$1", "$2"], 'because of "$1"'),
+        (["01/02/2024"], "Only dates written as"),
+        (["a", "NA"], '"NA" is kept as text'),
+        (["a", "Total"], "line 3: this looks like a row of totals"),
+    ],
+)
+def test_what_may_have_been_meant_otherwise_is_kept_with_a_warning(caplog, cells, says):
+    assert packed(save("t.csv", "x,y\n" + "".join(f"{cell},1\n" for cell in cells)))["x"] == ("str", cells)
+    assert says in caplog.text
+
+
 @pytest.mark.usefixtures("small_chunks")
 def test_a_value_that_does_not_fit_is_named_by_its_line():
     save("t.csv", "x,y\n" + '1,"a\nb"\n' * 100 + "1,c\n" * 200 + "300,d\n")
