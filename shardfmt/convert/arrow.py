@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from shardfmt.convert.cells import text_column
 from shardfmt.convert.files import opened
 from shardfmt.convert.guess import Guess, of_array
 from shardfmt.convert.options import Options
@@ -71,10 +73,9 @@ class ArrowColumn:
         if self._meaning == "image" and _is.is_struct(array.type):
             return [image and (image.get("bytes") or image.get("path")) for image in array.to_pylist()]
         if not field.is_array or not (numbers := self._numbers()):
-            values = array.to_pylist()
-            if field.dtype == "str" and _is.is_integer(array.type):
-                return [None if value is None else str(value) for value in values]
-            return [from_bytes(value, field) if isinstance(value, bytes) else value for value in values]
+            if _is.is_string(array.type):
+                return array.to_numpy(zero_copy_only=False).tolist()  # Several times as fast.
+            return [from_bytes(value, field) if isinstance(value, bytes) else value for value in array.to_pylist()]
         elements, shape, lengths = numbers
         inner = [n or 0 for n in shape[1:]] if elements.size else [n or 0 for n in field.shape[1:]]
         if not shape:
@@ -125,6 +126,8 @@ def _plain(array: Any, name: str, options: Options) -> Any:
             inner[: len(array) * kind.shape[0]], kind.shape[0], mask=array.is_null()
         )
     if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "pandas.period":
+            options.note(f"field {quote(name)}: periods are stored as their count from 1970")
         return array.storage
     if _is.is_dictionary(kind):
         return array.dictionary_decode()
@@ -261,16 +264,12 @@ def _own(schema: Any) -> Any:
 
 def _partitions(path: str, chunk: Chunk, options: Options) -> dict[str, Column]:
     """Spark and Hive keep a column's value in the name of a folder, as in year=2024."""
-    from urllib.parse import unquote
-
-    from shardfmt.convert.cells import Cells, Style
-
     columns: dict[str, Column] = {}
     for folder in reversed(os.path.dirname(path).split(os.sep)):
         name, equals, value = folder.partition("=")
         if not equals:
             break
         if name not in chunk.columns:
-            cells = pa.repeat(unquote(value).replace("__HIVE_DEFAULT_PARTITION__", ""), chunk.length)
-            columns[name] = Cells(name, cells, Style(",", ".", options), chunk.where)
+            text = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
+            columns[name] = text_column(name, [text] * chunk.length, options, chunk.where)
     return columns

@@ -63,6 +63,8 @@ class Converter:
         if name not in chunk.columns:
             return [None] * chunk.length
         values = chunk.columns[name].values(field)
+        if name in self._options.types and isinstance(values, list) and not (field.meaning or field.shape):
+            return self._coerced(values, name, field, chunk)
         if field.meaning != "label":
             return values
         classes, own = self._plan.classes[name], list(self._source.classes.get(name, ()))
@@ -78,6 +80,19 @@ class Converter:
             return numbers.get(label, int(label) if digits and is_number(label) else label) if is_text else label
 
         return _each(values, number)
+
+    def _coerced(self, values: list[Any], name: str, field: Field, chunk: Chunk) -> list[Any]:
+        """JSON has no dates, and some files quote their numbers, or leave their ids bare."""
+        if field.dtype == "str":
+            return [str(value) if type(value) is int else value for value in values]
+        if field.is_array and (rows := [row for row, value in enumerate(values) if isinstance(value, str)]):
+            from shardfmt.convert.cells import text_column
+
+            texts = text_column(name, [values[row] for row in rows], self._options, lambda n: chunk.where(rows[n]))
+            values = list(values)
+            for row, value in zip(rows, texts.values(field), strict=True):
+                values[row] = value
+        return values
 
     def _start(self, batch: Batch, name: str, folder: str) -> list[Future[Any]]:
         """Have the pool read and check the files of one field."""

@@ -165,6 +165,11 @@ class Cells:
         return cell[0].as_py() if values is None else values[0]
 
 
+def text_column(name: str, texts: list[str], options: Options, where: Callable[[int], str]) -> Cells:
+    """Text from elsewhere, read as the cells of a table are."""
+    return Cells(name, pa.array(texts, pa.string()), Style(",", options.decimal, options), where)
+
+
 def _all(cells: Any, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in (cells[:1], cells))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardfmt.convert.arrow import arrow_chunks, arrow_columns, hub_classes, hub_features
+from shardfmt.convert.objects import plain
 from shardfmt.convert.options import Options
 from shardfmt.convert.source import CHUNK_RECORDS, Chunk, Column, Source, counting
 from shardfmt.convert.values import Values
@@ -33,8 +34,6 @@ def from_object(given: Any, options: Options) -> Source:
 
 
 def _frame(frame: Any, options: Options) -> Source:
-    from shardfmt.convert.objects import plain
-
     if len(set(map(str, frame.columns))) < len(frame.columns):
         raise InputError("Two of the frame's columns have one name. Rename one.")
 

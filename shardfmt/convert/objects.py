@@ -1,6 +1,7 @@
 """Inputs that are Python objects. A framework is never imported here: one whose object is passed in has been."""
 
 import copy
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
@@ -129,6 +130,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return value.copy()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if _is(value, "PIL.Image", "Image"):
         return ImageFile(pictures.encode(value))
     if _is(value, "torch", "Tensor"):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Survey:
         self._guesses = {name: Guess() for name in source.types if self.wants(name)}
         self._seen = dict.fromkeys(source.types)
         self._names: dict[str, set[str]] = {}
+        self._numbered: set[str] = set()
         self._mixed: dict[str, str] = {}
         self.records = 0
 
@@ -66,10 +67,22 @@ class Survey:
                 if after.dtype == MIXED:
                     self._mixed.setdefault(name, chunk.where(0))
             if column and self._collects(name):
-                values = column.values(field or Field("str"))
-                many = (value if isinstance(value, list | tuple | np.ndarray) else [value] for value in values)
-                self._names.setdefault(name, set()).update(str(v) for some in many for v in some if isinstance(v, str))
+                self._collect(name, column.values(field or Field("str")), chunk)
         self.records += chunk.length
+
+    def _collect(self, name: str, values: Any, chunk: Chunk) -> None:
+        names = self._names.setdefault(name, set())
+        for value in values:
+            for label in value if isinstance(value, list | tuple | np.ndarray) else [value]:
+                if isinstance(label, str):
+                    names.add(str(label))
+                elif isinstance(label, int | np.integer):
+                    self._numbered.add(name)
+        if name in self._numbered and not all(map(is_number, names)):
+            raise InputError(
+                f"{chunk.where(0)} or soon after: field {quote(name)} has both numbers and names as labels. "
+                "Say which name each number is, with --classes-from."
+            )
 
     def _collects(self, name: str) -> bool:
         """Whether the field's class names are to be found among its values."""

@@ -166,5 +166,16 @@ def test_a_bad_json_line_is_named_or_skipped(line):
     assert packed("t.jsonl", on_error="skip") == {"a": ("int64", [1])}
 
 
+def test_declared_types_convert_json_text_and_numbers():
+    save("t.jsonl", '{"day": "2024-02-01", "n": "NA", "id": 7}\n{"day": "2024-02-01", "n": 2, "id": "x"}\n')
+    assert packed("t.jsonl", types={"day": "datetime64[s]", "n": "int8?", "id": "str"}) == {
+        "day": ("datetime64[s]", [MIDNIGHT] * 2),
+        "n": ("int8?", [None, 2]),
+        "id": ("str", ["7", "x"]),
+    }
+    with pytest.raises(shardfmt.InputError, match="both numbers and names"):
+        packed("t.jsonl", types={"id": "label"})
+
+
 def test_text_is_a_record_a_line():
     assert packed(save("t.txt", "\ufeff1, 2\r\n\r\n b\u2028c\n")) == {"text": ("str", ["1, 2", " b\u2028c"])}
