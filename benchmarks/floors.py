@@ -127,7 +127,7 @@ def time_writes(arrays: Arrays, folder: Path, rounds: int) -> dict[str, float]:
 def report(title: str, records: int, seconds: dict[str, float]) -> None:
     ours = min(time for name, time in seconds.items() if name.startswith("shardfmt"))
     theirs = min(time for name, time in seconds.items() if not name.startswith("shardfmt"))
-    rates = "; ".join(f"{name} {records / time / 1000:,.1f}k/s" for name, time in seconds.items())
+    rates = "; ".join(f"{name} {records / time:,.0f}/s" for name, time in seconds.items())
     print(f"{title:<18} {theirs / ours:5.2f}x   {rates}", flush=True)
 
 

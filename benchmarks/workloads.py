@@ -1,6 +1,8 @@
 """The workloads that every benchmark uses."""
 
+import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,3 +41,16 @@ WORKLOADS = {
         Workload("frames", "uint8", (224, 224, 3), 3_000, 64),
     )
 }
+
+
+def photographs(count: int) -> Iterator[bytes]:
+    """JPEG files near 500x375, cut at random from scikit-learn's two photographs."""
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    originals, rng = [Image.fromarray(array) for array in load_sample_images().images], np.random.default_rng(0)
+    for number in range(count):
+        left, top, more_wide, more_tall = rng.integers(0, [110, 40, 40, 20]).tolist()
+        crop = originals[number % 2].crop((left, top, left + 480 + more_wide, top + 365 + more_tall))
+        crop.save(file := io.BytesIO(), "JPEG", quality=90)
+        yield file.getvalue()

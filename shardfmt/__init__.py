@@ -19,7 +19,7 @@ from shardfmt.errors import (
 )
 from shardfmt.format.field import Field
 from shardfmt.load.loader import Loader
-from shardfmt.read.dataset import Dataset, open
+from shardfmt.read.dataset import Dataset, concat, open
 from shardfmt.write.writer import Writer
 
 __version__ = "0.1.0"
@@ -42,6 +42,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Writer",
+    "concat",
     "export",
     "open",
     "pack",

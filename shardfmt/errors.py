@@ -5,6 +5,7 @@ worker's exception that way.
 """
 
 import json
+import numbers
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -73,6 +74,14 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     quoted = [quote(name) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def whole(option: str, value: object, least: int, most: int = 2**63 - 1) -> int:
+    """The value of an option that must be a whole number in a range."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        limit = f"from {least:,} to {most:,}" if most < 2**62 else f"of at least {least}"
+        raise UsageError(f"{option} is a whole number {limit}, found {value!r}.")
+    return int(value)
 
 
 @contextmanager

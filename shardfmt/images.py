@@ -44,13 +44,14 @@ def decode(
     broken, cut short or larger than `MAX_PIXELS`.
     """
     box: Box | None = None
+    full = (0, 0)
 
     def shrink(height: int, width: int) -> int:
         """Choose the crop, and say by how much the decoder may scale down without going below `size`."""
-        nonlocal box
+        nonlocal box, full
         if size is None:
             return 1
-        box = box or _box(height, width, size, resize, random)
+        box, full = box or _box(height, width, size, resize, random), (height, width)
         spare = (max if resize == "pad" else min)(height * box[2] / size[0], width * box[3] / size[1])
         return max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
 
@@ -59,9 +60,9 @@ def decode(
         return np.require(picture, requirements=["C", "W"])
     out = np.empty((*size, channels), np.uint8) if out is None else out
     if resize == "pad":
-        scale = min(size[0] / picture.shape[0], size[1] / picture.shape[1])
-        height, width = (max(1, round(n * scale)) for n in picture.shape[:2])
-        top, left = (size[0] - height) // 2, (size[1] - width) // 2
+        scale = min(size[0] / full[0], size[1] / full[1])
+        height, width = (max(1, round(n * scale)) for n in full)
+        top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
         out[:] = 0
         out[top : top + height, left : left + width] = _resize(picture, np.empty((height, width, channels), np.uint8))
         return out
@@ -183,8 +184,8 @@ def _resize(picture: Picture, out: Picture) -> Picture:
         smaller = [min(picture.shape[axis], out.shape[axis]) for axis in (1, 0)]
         source = cv2.resize(picture, smaller, interpolation=cv2.INTER_AREA)
     elif max(ratios) > 1:
-        # This blur and the interpolation together are as wide as the triangle filter of Pillow and torchvision.
-        sides = [max(0, ratio**2 - 1) / 12 for ratio in ratios]
+        # With the interpolation, this blur damps the finest detail as the triangle filter of Pillow does.
+        sides = [max(0, 1 - ratio**-2) / 3 for ratio in ratios]
         across, down = (np.array([side, 1 - 2 * side, side], np.float32) for side in sides)
         source = cv2.sepFilter2D(picture, -1, across, down)
     cv2.resize(source, out.shape[1::-1], out, interpolation=cv2.INTER_LINEAR)

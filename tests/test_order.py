@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 from xxhash import xxh3_64_intdigest
 
-from shardfmt.order import Permutation, derive_key
+from shardfmt.order import BlockShuffle, Permutation, derive_key, split_points
 from tests.support import ROOT
 
 SPEC = (ROOT / "spec" / "order.md").read_text("utf-8")
@@ -70,3 +70,36 @@ def test_every_pair_of_records_is_as_likely_to_come_first(size):
     for epoch in range(3000):
         counts[tuple(Permutation(size, derive_key("shuffle", 0, epoch))(np.arange(2)))] += 1
     assert chisquare(counts[~np.eye(size, dtype=bool)]).pvalue > 0.001
+
+
+def by_blocks(sizes, k):
+    row = []
+    for i in range(len(sizes)):
+        b = permute(len(sizes), k, i)
+        row += [sum(sizes[:b]) + permute(sizes[b], key("block", k, b), j) for j in range(sizes[b])]
+    lanes = np.array_split(row, 8)
+    return [lanes[p % 8][p // 8] for p in range(len(row))]
+
+
+def point(k, j):
+    run = range(j - j % 64, j - j % 64 + 64) if j >= 64 else range(2 ** j.bit_length() // 2, 2 ** j.bit_length())
+    i, value = run[0] + sum(mix(h ^ subkey(k, 17)) < mix(j ^ subkey(k, 17)) for h in run), 0
+    for d in range(16):
+        value = value * 2 + (i >> d ^ mix(i % 2**d ^ subkey(k, d))) % 2
+    return value * 2**37 + (mix(i ^ subkey(k, 16)) >> 27)
+
+
+@given(st.lists(st.integers(1, 9), max_size=6), st.integers(0, 2**64 - 1))
+def test_the_shuffle_by_blocks_is_the_specified_one(sizes, k):
+    assert BlockShuffle(np.array(sizes, np.int64), k)(np.arange(sum(sizes))).tolist() == by_blocks(sizes, k)
+
+
+@given(st.integers(0, 2**40), st.integers(0, 2**64 - 1))
+def test_a_split_point_is_the_specified_one(i, k):
+    assert split_points(i - i % 64, i % 64 + 1, k)[-1] == point(k, i)
+
+
+def test_the_vectors_for_blocks_and_splits_hold():
+    blocks, part = (list(map(int, found.split())) for found in re.findall(r": `([\d ]+)`\.", SPEC))
+    assert blocks == by_blocks([5, 7, 3, 4], key("blocks", 0, 0))
+    assert part == [i for i in range(20) if point(key("split", 0, 0), i) >= 0.75 * 2**53]

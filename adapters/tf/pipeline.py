@@ -1,20 +1,28 @@
 """The `tf.data` pipeline around the core's batches."""
 
 import functools
+import json
 import math
+import weakref
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from shardfmt.errors import UsageError
 from shardfmt.format.field import Field
 from shardfmt.load.batch import Batcher
+from shardfmt.load.cursor import check_identity, identity
 from shardfmt.load.options import Options
 from shardfmt.load.plan import Plan
+from shardfmt.load.prefetch import spread_over, thread_count
+from shardfmt.load.probe import batch_types
+from shardfmt.load.records import Spread, in_turn
 from shardfmt.read.dataset import Source
 
+from .calls import call
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
@@ -32,14 +40,19 @@ def dataset(path: Source, *, batch_size: int | None = None, **options: Any) -> t
     says which epoch a new pass reads: checkpoint it too, for an iterator knows its epoch only in mid-pass.
     """
     single = batch_size is None
-    batching = {"batch_size": _RECORDS_PER_READ, "drop_last": False} if single else {"batch_size": batch_size}
-    pipeline = _Pipeline(path, Options.given(options | batching), single)
-    passes = tf.data.Dataset.range(1).map(_plain(lambda _: pipeline.epoch.read_value()))
-    elements = passes.flat_map(_plain(lambda epoch: pipeline.one_pass(epoch)))
+    if single and options.get("pad"):
+        raise UsageError("pad is for batches: pass batch_size.")
+    given = Options.given(options | {"batch_size": 1 if single else batch_size})
+    pipeline = _Pipeline(path, given, single)
+    # The signature travels with the epoch, so that a checkpoint of an iterator holds it.
+    passes = tf.data.Dataset.range(1).map(_plain(lambda _: (pipeline.epoch.read_value(), pipeline.signature)))
+    elements = passes.flat_map(_plain(lambda epoch, signature: pipeline.one_pass(epoch, signature)))
     settings = tf.data.Options()
     settings.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     settings.experimental_optimization.inject_prefetch = False  # It would end an epoch before its last step.
-    elements = elements.apply(tf.data.experimental.assert_cardinality(pipeline.count)).with_options(settings)
+    if given.world_size > 1:  # Sharding again would lose records.
+        settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    elements = elements.apply(tf.data.experimental.assert_cardinality(pipeline.steps)).with_options(settings)
     elements.epoch = pipeline.epoch
     return elements
 
@@ -49,56 +62,79 @@ class _Pipeline:
     long as reading a small batch. So one call reads several small batches, and nothing is mapped over them."""
 
     def __init__(self, path: Source, options: Options, single: bool) -> None:
-        self._batcher, self._single, self._options = Batcher(path, options), single, options
-        size = len(self._batcher.dataset)
-        self._plan: Callable[[int], Plan] = functools.lru_cache(4)(lambda epoch: Plan(size, options, epoch))
-        self._carriers = {name: Carrier(field) for name, field in self._batcher.types.items()}
-        self._steps = self._plan(options.epoch).steps
-        self.count = size if single else self._steps
-        with tf.init_scope(), tf.device("CPU:0"):
-            self.epoch = tf.Variable(options.epoch, dtype=tf.int64, trainable=False)
+        self._batcher = batcher = Batcher(path, options)
+        self._single, self._options = single, options
+        self._plan: Callable[[int], Plan] = functools.lru_cache(4)(lambda epoch: Plan(batcher.view, options, epoch))
+        types = batch_types(batcher, options)
+        self._carriers = {name: Carrier(name, field, name in batcher.paddings) for name, field in types.items()}
+        self.steps = self._plan(options.epoch).steps
+        self._stack = _RECORDS_PER_READ if single else _steps_per_call(types.values(), options.batch_size)
+        self._spread: Spread = in_turn
+        if threads := thread_count(batcher, options):
+            pool = ThreadPoolExecutor(threads, "shardfmt-records")
+            weakref.finalize(self, pool.shutdown, wait=False)
+            self._spread = spread_over(pool, threads)
+        steps = {name: getattr(options, name) for name in ("batch_size", "drop_last", "rank", "world_size")}
+        self._identity = identity(batcher.view, options) | steps
+        self.signature = json.dumps(self._identity)
+        self.epoch = _local_variable(options.epoch)
 
-    def one_pass(self, epoch: tf.Tensor) -> tf.data.Dataset:
-        tail = max(0, self._steps - 2)  # Only the last two steps can be short.
-        plan = self._plan(self._options.epoch)
-        left = sum(len(plan.records(step)) if self._single else 1 for step in range(tail, self._steps))
+    def one_pass(self, epoch: tf.Tensor, signature: tf.Tensor) -> tf.data.Dataset:
+        tail = max(0, self.steps - 2)  # Only the last two steps can be short.
 
-        def deliver(number: tf.Tensor, element: Any) -> Any:
+        def deliver(step: tf.Tensor, element: Any) -> Any:
             # Keras makes spare iterators, so only the delivery of the last element shows that an epoch is over.
-            self.epoch.assign(epoch + tf.cast(number == left - 1, tf.int64))
+            self.epoch.assign(epoch + tf.cast(step == self.steps - 1, tf.int64))
             return element
 
-        stack = 1 if self._single else _steps_per_call(self._batcher.types.values(), self._options.batch_size)
-        last = self._elements(epoch, tail, self._steps, 1).enumerate().map(_plain(deliver))
-        return self._elements(epoch, 0, tail, stack).concatenate(last)
+        last = self._elements(epoch, signature, tail, self.steps, 1).enumerate(tail).map(_plain(deliver))
+        return self._elements(epoch, signature, 0, tail, self._stack).concatenate(last)
 
-    def _elements(self, epoch: tf.Tensor, begin: int, end: int, stack: int) -> tf.data.Dataset:
+    def _elements(self, epoch: tf.Tensor, signature: tf.Tensor, begin: int, end: int, stack: int) -> tf.data.Dataset:
         """The elements of the steps from `begin` to `end`, read `stack` steps to a call."""
-        carriers, batch_size = self._carriers, self._options.batch_size
-        rows = batch_size if self._options.drop_last else None
+        carriers, options, form = self._carriers, self._options, self._batcher.form
+        rows, stacked = options.batch_size if options.drop_last else None, stack > 1 and not self._single
 
-        def read(epoch: Any, first: Any) -> list[Any]:
-            steps = range(int(first), min(int(first) + stack, end))
-            batch = self._batcher.read(np.concatenate([self._plan(int(epoch)).records(step) for step in steps]))
+        def read(epoch: Any, signature: Any, first: Any) -> list[Any]:
+            if signature != self.signature.encode():
+                check_identity(json.loads(bytes(signature)), self._identity, repr(self._batcher.view))
+            count = min(stack, end - int(first))
+            batch = self._batcher.step(self._plan(int(epoch)), int(first), self._spread, count)
             parts = [part for name, carrier in carriers.items() for part in carrier.flatten(batch[name])]
-            return parts if stack == 1 else [part.reshape(len(steps), batch_size, *part.shape[1:]) for part in parts]
+            return [part.reshape(count, options.batch_size, *part.shape[1:]) for part in parts] if stacked else parts
 
         def fetch(first: tf.Tensor) -> Any:
             dtypes = [dtype for carrier in carriers.values() for dtype in carrier.dtypes]
-            flat = iter(tf.numpy_function(read, [epoch, first], dtypes, stateful=False))
+            flat = iter(call(read, [epoch, signature, first], dtypes))
             parts = {name: list(islice(flat, len(carrier.dtypes))) for name, carrier in carriers.items()}
             if self._single:
                 return tuple(carriers[name].rows(part) for name, part in parts.items())
-            lead = [rows] if stack == 1 else [None, rows]
-            return self._batcher.arrange({name: carriers[name].batch(part, lead) for name, part in parts.items()})
+            return form(
+                {name: carriers[name].batch(p, [None, rows] if stacked else [rows]) for name, p in parts.items()}
+            )
 
         def finish(*rows: Any) -> Any:
-            return self._batcher.arrange({n: carriers[n].record(row) for n, row in zip(carriers, rows, strict=True)})
+            return form({name: carriers[name].record(row) for name, row in zip(carriers, rows, strict=True)})
 
-        calls = tf.data.Dataset.range(begin, end, stack).map(_plain(fetch))
-        if self._single:
-            return calls.prefetch(2).unbatch().map(_plain(finish))
-        return (calls if stack == 1 else calls.unbatch()).prefetch(2 * stack)
+        # Two calls at once keep the decoding threads busy between batches.
+        parallel = 2 if self._spread is not in_turn and options.prefetch != 0 else None
+        calls = tf.data.Dataset.range(begin, end, stack).map(_plain(fetch), parallel, deterministic=parallel and True)
+        if stacked:
+            calls = calls.unbatch()
+        if ahead := 2 * (stack if stacked else 1) if options.prefetch is None else options.prefetch:
+            calls = calls.prefetch(ahead)
+        return calls.unbatch().map(_plain(finish)) if self._single else calls
+
+
+def _local_variable(value: int) -> tf.Variable:
+    """Made on a thread of its own, where no strategy's scope can mirror it: each worker advances its own epoch."""
+
+    def make() -> tf.Variable:
+        with tf.device("CPU:0"):
+            return tf.Variable(value, dtype=tf.int64, trainable=False)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(make).result()
 
 
 def _steps_per_call(types: Iterable[Field], batch_size: int) -> int:

@@ -8,23 +8,26 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardfmt.format.field import Field
+from shardfmt.errors import UsageError, quote
+from shardfmt.format.field import Field, format_shape
 
 
 class Carrier:
-    """For one field. Times become int64 counts, and JSON becomes its text."""
+    """For one field. Times become int64 counts, and JSON becomes its text. A `dense` field is never ragged."""
 
-    def __init__(self, field: Field) -> None:
-        self._field = field
+    def __init__(self, name: str, field: Field, dense: bool = False) -> None:
+        self._name, self._field = name, field
         is_time = field.dtype.startswith("datetime")
         self._dtype = tf.int64 if is_time else tf.as_dtype(field.dtype) if field.is_array else tf.string
         # A ragged tensor splits every axis up to the last that varies.
-        self._ragged_rank = max((axis + 1 for axis, n in enumerate(field.shape) if n is None), default=0)
+        self._ragged_rank = max((axis + 1 for axis, n in enumerate(field.shape) if n is None and not dense), default=0)
         self.dtypes = [self._dtype, tf.int64] if self._ragged_rank else [self._dtype]
 
     def flatten(self, values: Any) -> list[NDArray[Any]]:
         """The elements, and for a ragged field each record's shape."""
         field = self._field
+        if field.is_array:
+            self._check(values)
         if not self._ragged_rank:
             return [_numbers(values) if field.is_array else _strings(values, field)]
         if not field.is_array:
@@ -32,6 +35,17 @@ class Carrier:
             return [_strings(items, field), np.array([[len(value)] for value in values], np.int64)]
         flat = np.concatenate([value.reshape(-1) for value in values])
         return [_numbers(flat), np.array([value.shape for value in values], np.int64)]
+
+    def _check(self, values: Any) -> None:
+        """A transform can break what its first results promised, and TensorFlow would not notice."""
+        shape, stacked = self._field.shape, isinstance(values, np.ndarray)
+        for dtype, found in [(values.dtype, values.shape[1:])] if stacked else {(v.dtype, v.shape) for v in values}:
+            fits = len(found) == len(shape) and all(n in (None, m) for n, m in zip(shape, found, strict=True))
+            if dtype != self._field.numpy_dtype or not fits:
+                raise UsageError(
+                    f"The transform made {quote(self._name)} {dtype.name}{format_shape(found)}, but {self._field} of "
+                    "the records that the element_spec was taken from. Give it one type, or name it in pad=."
+                )
 
     def batch(self, parts: Sequence[tf.Tensor], lead: Sequence[int | None]) -> Any:
         """The tensor or ragged tensor of a batch. `lead` is the shape of its axes before a record's."""

@@ -4,5 +4,7 @@ from shardfmt.errors import needs_extra
 
 with needs_extra("torch", "adapters.torch"):
     from .dataset import ShardDataset
+    from .loader import ShardLoader
+    from .sampler import ShardSampler
 
-__all__ = ["ShardDataset"]
+__all__ = ["ShardDataset", "ShardLoader", "ShardSampler"]

@@ -1,13 +1,16 @@
 """The map-style data set."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import torch
 from torch.utils.data import Dataset
 
-from shardfmt.load.batch import Batch, Batcher
+from shardfmt.errors import UsageError
+from shardfmt.load.form import Form
 from shardfmt.load.options import RecordOptions
+from shardfmt.load.records import Batch, Records
 from shardfmt.read.dataset import Source
 
 from .collate import RAGGED, Collated, Sample, collate, default_collate_is_next
@@ -17,15 +20,25 @@ from .tensors import to_tensors
 class ShardDataset(Dataset[Any]):
     """A data set for a stock `DataLoader`, which gets whole batches from it. It knows nothing of ranks.
 
-    It takes the record options. Samples and batches hold fresh, writable tensors; a field whose values vary in size
-    is batched as a list. `dataset` is the `shardfmt.Dataset` beneath, with the schema and the class names.
+    It takes the record options. `transform` is `f(record)` or `{"image": f}`, and is given tensors, with pictures
+    as CHW. Random crops draw from torch's generator. Samples and batches hold fresh, writable tensors; a field whose
+    values vary in size is batched as a list. `dataset` is the `shardfmt.Dataset` beneath, with the class names.
     """
 
     def __init__(self, path: Source, **options: Any) -> None:
-        self._batcher = Batcher(path, RecordOptions.given(options))
-        self.dataset = self._batcher.dataset
-        self._objects = frozenset(name for name, field in self._batcher.types.items() if not field.is_array)
-        self._form = self._batcher.arrange({name: name in self._objects for name in self._batcher.types})
+        given = RecordOptions.given(options)
+        self._records, self._transform = Records(path, given), given.transform
+        self._form = Form(self._records, given, self._records.owners)
+        self.dataset = self._records.dataset
+        by_field = self._transform if isinstance(self._transform, Mapping) else {}
+        for name in by_field:
+            self.dataset._field(name)
+        if not all(map(callable, by_field.values() if by_field or not self._transform else [self._transform])):
+            raise UsageError(
+                f'transform is a function f(record), or a dict such as {{"image": f}}; found {self._transform!r}.'
+            )
+        self._objects = frozenset(name for name, field in self._records.types.items() if not field.is_array)
+        self._kinds = self._form({name: name in self._objects for name in self._records.types})
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -34,24 +47,42 @@ class ShardDataset(Dataset[Any]):
         return f"{type(self).__name__}({self.dataset!r})"
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        return next(self._samples(self._read([index]), 1))
+        return next(self._samples([index]))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         stock = default_collate_is_next()
         if type(self).__getitem__ is not ShardDataset.__getitem__:  # A subclass's must not be skipped.
             samples = [self[index] for index in indices]
-            return [Collated(collate(samples, self._form))] if stock else samples
-        if not stock:
-            return list(self._samples(self._read(indices), len(indices)))
-        batch = self._batcher.arrange(self._read(indices))
-        return [Collated(list(batch) if isinstance(batch, tuple) else batch)]  # default_collate gives pairs as lists.
+        elif self._transform or not stock:
+            samples = list(self._samples(indices))
+        else:
+            batch = self._form(self._read(indices))
+            return [
+                Collated(list(batch) if isinstance(batch, tuple) else batch)
+            ]  # default_collate gives pairs as lists.
+        return [Collated(collate(samples, self._kinds))] if stock else samples
 
     def _read(self, indices: Sequence[Any]) -> Batch:
-        return to_tensors(self._batcher.read(self.dataset._numbers(indices)))
+        key = functools.cache(lambda row: int(torch.randint(2**62, ()))) if self._records.pictures else int
+        return to_tensors(self._records.read(self.dataset._numbers(indices), key), self._records.pictures)
 
-    def _samples(self, batch: Batch, count: int) -> Iterator[Any]:
-        for row in range(count):
-            yield self._batcher.arrange({name: _value(values, row) for name, values in batch.items()}, self._sample)
+    def _samples(self, indices: Sequence[Any]) -> Iterator[Any]:
+        batch = self._read(indices)
+        for row, index in enumerate(indices):
+            record = {name: _value(values, row) for name, values in batch.items()}
+            yield self._form(self._transformed(record, index) if self._transform else record, self._sample)
+
+    def _transformed(self, record: dict[str, Any], index: Any) -> Mapping[str, Any]:
+        try:
+            if isinstance(self._transform, Mapping):
+                return record | {name: function(record[name]) for name, function in self._transform.items()}
+            made = self._transform(record)
+        except Exception as error:
+            self._records.blame(error, int(index) % len(self))
+            raise
+        if not isinstance(made, Mapping):
+            raise UsageError(f"A transform returns the record as a dict, found {type(made).__name__}.")
+        return made
 
     def _sample(self, *values: Any) -> Sample:
         sample = Sample(*values)

@@ -1,74 +1,111 @@
-"""The one path from record numbers to a batch, which every loader and adapter wraps."""
+"""The one path from a step to its batch, which every loader wraps."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardfmt.errors import UsageError, quote
-from shardfmt.format.field import Field
-from shardfmt.load.options import RecordOptions, as_list
-from shardfmt.read.columns import PRESENT, blank, companion, filled
-from shardfmt.read.dataset import Dataset, Source, open
+from shardfmt.errors import CorruptError, UsageError, listing
+from shardfmt.load import shaping
+from shardfmt.load.form import Form
+from shardfmt.load.options import Options
+from shardfmt.load.plan import Plan
+from shardfmt.load.records import Batch, Records, Spread, in_turn
+from shardfmt.order import derive_key
+from shardfmt.read.columns import companion
+from shardfmt.read.dataset import Source
+from shardfmt.read.views import Numbers
 
-Batch = dict[str, Any]  # For each name, a stacked array or a list.
+_FEWEST_REPLACEMENTS = 16  # The cap on replaced records is this, or one in a hundred if that is more.
+_TRIES = 64
 
 
 class Batcher:
-    """Reads batches. Threads may share it, and it pickles small."""
+    """Makes batches. Threads may share it."""
 
-    def __init__(self, source: Source, options: RecordOptions) -> None:
-        self.options = options
-        names = None if options.fields is None else as_list(options.fields) + as_list(options.target)
-        verify = options.verify
-        if verify is None:
-            verify = source._verify if isinstance(source, Dataset) else True
-        self.dataset = open(source, fields=names, verify=verify)
-        schema = self.dataset.schema
-        self.types: dict[str, Field] = {}  # Of one record's share of each entry of a batch.
-        self._owners: dict[str, str] = {}  # The field that each companion goes with.
-        self._fillers = {name: blank(field) for name, field in schema.items() if field.nullable}
-        for name, field in schema.items():
-            self.types[name] = field
-            if field.nullable:
-                self._add_companion(name, PRESENT, Field("bool"))
-        self._targets = as_list(options.target)
-        for name in self._targets:
-            self.dataset._field(name)
-        if self._targets and not schema.keys() - self._targets:
-            raise UsageError("target takes every field that is selected, which leaves no features.")
-        for option in ("fields", "target"):
-            if isinstance(name := getattr(options, option), str) and name + PRESENT in self._owners:
-                raise UsageError(
-                    f"Field {quote(name)} can be missing, and a bare array cannot show where. "
-                    f"Pass {option}=[{quote(name)}] to get {quote(name + PRESENT)} beside it."
-                )
+    def __init__(self, source: Source, options: Options) -> None:
+        self._options = options
+        self.records = records = Records(source, options, whole_shards=options.shuffle == "blocks")
+        self.view = records.dataset._source
+        self.paddings = {name: shaping.Padding(name, option) for name, option in (options.pad or {}).items()}
+        owners = records.owners | {companion(name, shaping.LENGTH, records.types): name for name in self.paddings}
+        if options.transform is None:  # With one, only the batch shows what there is to pad.
+            for name, padding in self.paddings.items():
+                records.dataset._field(name)
+                padding.types(records.types[name])
+        self.form = Form(records, options, owners)
+        self.replaced: set[int] = set()
 
-    def _add_companion(self, name: str, suffix: str, field: Field) -> None:
-        self.types[companion(name, suffix, self.dataset.schema)] = field
-        self._owners[name + suffix] = name
-
-    def read(self, numbers: NDArray[np.int64]) -> Batch:
-        """The records `numbers`, which must exist, with an entry for each of `types`."""
-        batch = {}
-        for name, column in self.dataset._read(numbers).items():
-            if column.present is None:
-                batch[name] = column.values
-            else:
-                batch[name] = filled(column, self.types[name], self._fillers[name])
-                batch[name + PRESENT] = column.present
+    def step(self, plan: Plan, step: int, spread: Spread = in_turn, count: int = 1) -> Batch:
+        """The batch of a step, or of `count` steps as one."""
+        numbers = plan.records(step) if count == 1 else np.concatenate([plan.records(step + n) for n in range(count)])
+        following = step + count
+        upcoming = (lambda: plan.records(following)) if following < plan.steps else None
+        batch = self.unpadded(numbers, plan.epoch, spread, upcoming)
+        for name, padding in self.paddings.items():
+            if not isinstance(batch.get(name, [None])[0], np.ndarray):
+                raise UsageError(f"pad: the transform gave no arrays named {name!r}; it gave {listing(batch)}.")
+            batch[name], batch[name + shaping.LENGTH] = padding.apply(batch[name], self.records.types.get(name))
         return batch
 
-    def arrange(self, values: Mapping[str, Any], kind: Callable[..., dict[str, Any]] = dict) -> Any:
-        """What the caller gets, as `fields` and `target` ask: a dict, a bare value, or a pair of these."""
-        fields, target = self.options.fields, self.options.target
-        if target is None:
-            return values[fields] if isinstance(fields, str) else kind(values)
-        features, targets = kind(), kind()
-        for name, value in values.items():
-            (targets if self._owners.get(name, name) in self._targets else features)[name] = value
-        return (
-            values[fields] if isinstance(fields, str) else features,
-            values[target] if isinstance(target, str) else targets,
-        )
+    def unpadded(self, numbers: Numbers, epoch: int, spread: Spread = in_turn, upcoming: Any = None) -> Batch:
+        def key(row: int) -> int:
+            return derive_key("augment", self._options.seed, epoch, int(numbers[row]))
+
+        try:
+            batch = self.records.read(numbers, key, spread, upcoming)
+        except CorruptError:
+            if self._options.on_corrupt == "raise":
+                raise
+            numbers = np.array([self._sound(number, epoch) for number in numbers.tolist()], np.int64)
+            batch = self.records.read(numbers, key, spread)
+        if self._options.transform is None:
+            return batch
+
+        def transform(row: int) -> tuple[Mapping[str, Any], set[str]]:
+            start = perf_counter()
+            given = {name: values[row] for name, values in batch.items()}
+            try:
+                made = self._options.transform(dict(given), np.random.default_rng(key(row)))
+            except Exception as error:
+                self.records.blame(error, int(numbers[row]))
+                raise
+            if not isinstance(made, Mapping):
+                raise UsageError(f"A transform returns the record as a dict, found {type(made).__name__}.")
+            self.records.stats.mine()["transforming"] += perf_counter() - start
+            return made, {name for name in given if made.get(name) is given[name] and isinstance(batch[name], list)}
+
+        rows, untouched = zip(*spread(transform, len(numbers)), strict=True)
+        for number, row in zip(numbers.tolist(), rows, strict=True):
+            if row.keys() != rows[0].keys():
+                raise UsageError(
+                    f"{self.records.where(number)}: the transform gave {listing(row)}, but earlier {listing(rows[0])}."
+                )
+        lists = set(self.paddings).union(*untouched)
+        stacked = {}
+        for name in rows[0]:
+            values = [row[name] for row in rows]
+            is_json = name in lists and name in self.records.types and not self.records.types[name].is_array
+            stacked[name] = values if is_json else shaping.stack(values, keep_list=name in lists)
+        return stacked
+
+    def _sound(self, number: int, epoch: int) -> int:
+        """`number` if its record can be read, else the one that stands in for it in this epoch."""
+        size, candidate = len(self.view), number
+        cap = max(_FEWEST_REPLACEMENTS, size // 100)
+        for attempt in range(_TRIES):
+            try:
+                self.records.read(np.array([candidate], np.int64), key=lambda _: 0)
+                return candidate
+            except CorruptError as error:
+                last = error
+            if not attempt and number not in self.replaced:
+                if len(self.replaced) >= cap:
+                    raise CorruptError(f"More than {cap:,} records are damaged, too many to replace. {last}") from last
+                self.replaced.add(number)
+                if len(self.replaced) <= _FEWEST_REPLACEMENTS:
+                    warnings.warn(f"Another record stands in for a damaged one. {last}", stacklevel=2)
+            candidate = derive_key("replace", self._options.seed, epoch, number, attempt) % size
+        raise CorruptError(f"No sound record was found to stand in for a damaged one. {last}") from last

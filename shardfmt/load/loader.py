@@ -1,40 +1,84 @@
 """The loader of NumPy batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from time import perf_counter
 from typing import Any
 
 from shardfmt.load.batch import Batcher
-from shardfmt.load.options import Options, whole
+from shardfmt.load.cursor import Cursor
+from shardfmt.load.options import Options, OrderOptions
 from shardfmt.load.plan import Plan
+from shardfmt.load.prefetch import made_ahead, thread_count
+from shardfmt.load.records import Batch, Spread
 from shardfmt.read.dataset import Source
+
+_PREFETCH = 2
 
 
 class Loader:
     """Batches of NumPy arrays, for JAX or for no framework. Each is fresh, and the caller's to keep.
 
-    The options are `fields`, `target`, `verify`, `shuffle`, `seed`, `epoch` and `drop_last`. A complete pass moves
-    the loader on to the next epoch.
+    Record options: `fields`, `target`, `cast`, `fill`, `decode`, `image_size`, `resize`, `channels`, `exif`,
+    `transform`, `verify`. Batch options: `shuffle`, `seed`, `epoch`, `drop_last`, `rank`, `world_size`, `pad`,
+    `on_corrupt`, `threads`, `prefetch`. A complete pass moves the loader on to the next epoch.
     """
 
     def __init__(self, path: Source, *, batch_size: int, **options: Any) -> None:
         self._options = Options.given({"batch_size": batch_size, **options})
         self._batcher = Batcher(path, self._options)
-        self._epoch = self._options.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass."""
-        self._epoch = whole("epoch", epoch, 0)
+        self._cursor = Cursor(self._batcher.view, self._options)
+        self._threads = thread_count(self._batcher, self._options)
+        self._prefetch = _PREFETCH if self._options.prefetch is None else self._options.prefetch
 
     def __len__(self) -> int:
-        return self._plan().steps
+        """The steps of a whole epoch, which are as many on every rank."""
+        return Plan(self._batcher.view, self._order(), self._cursor.epoch).steps
 
     def __iter__(self) -> Iterator[Any]:
-        plan = self._plan()
-        for step in range(plan.steps):
-            batch = self._batcher.read(plan.records(step))
-            if step == plan.steps - 1:
-                self._epoch = plan.epoch + 1
-            yield self._batcher.arrange(batch)
+        cursor, stats, mark = self._cursor, self._batcher.records.stats, perf_counter()
+        plan = Plan(self._batcher.view, self._order(), *cursor.begin())
 
-    def _plan(self) -> Plan:
-        return Plan(len(self._batcher.dataset), self._options, self._epoch)
+        def make(step: int, spread: Spread) -> Batch:
+            return self._prepare(self._batcher.step(plan, step, spread))
+
+        with closing(made_ahead(make, range(plan.steps), self._threads, self._prefetch)) as batches:
+            for step, batch in enumerate(self._deliver(batches)):
+                cursor.epoch, cursor.position = plan.epoch, plan.position_after(step)
+                totals, ready = stats.mine(), perf_counter()
+                totals["waiting"] += ready - mark
+                totals["batches"] += 1
+                totals["records"] += len(next(iter(batch.values()), ()))
+                yield self._batcher.form(batch)
+                totals["training"] += (mark := perf_counter()) - ready
+        if cursor.epoch == plan.epoch and not cursor.loaded:  # Unless the caller has moved it meanwhile.
+            cursor.set_epoch(plan.epoch + 1)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass. A position that was just loaded for this same epoch is kept."""
+        self._cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been delivered, as a small JSON-able dict. It is the same on every rank after the same step."""
+        return self._cursor.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass go on from `state`, which any number of ranks and any batch size may have saved."""
+        self._cursor.load_state_dict(state)
+
+    def stats(self) -> dict[str, Any]:
+        """The share of time that the trainer waited for a batch, and the seconds in each stage, summed over threads."""
+        return self._batcher.records.stats.report() | {"replaced": len(self._batcher.replaced)}
+
+    # What an adapter overrides.
+
+    def _order(self) -> OrderOptions:
+        return self._options
+
+    def _prepare(self, batch: Batch) -> Batch:
+        """Runs on the thread that made the batch."""
+        return batch
+
+    def _deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Runs on the trainer's thread."""
+        return batches

@@ -1,28 +1,69 @@
-"""Which records each step of an epoch delivers."""
+"""Which records each step of an epoch delivers to one rank, as `spec/order.md` defines it."""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardfmt.load.options import Options
-from shardfmt.order import Permutation, derive_key
+from shardfmt.errors import UsageError
+from shardfmt.load.options import OrderOptions
+from shardfmt.order import LANES, BlockShuffle, Permutation, derive_key
+from shardfmt.read.views import Numbers, View
 
 _WINDOW = 16_384  # Positions mapped at a time: for one batch alone, each would cost ten times as much.
 
 
-class Plan:
-    """The steps of one epoch. Threads may share it."""
+class Share:
+    """The records that one rank gets from position `start` of an epoch: every `world_size`th. Threads may share it."""
 
-    def __init__(self, size: int, options: Options, epoch: int) -> None:
-        self.epoch, self._size, self._batch_size = epoch, size, options.batch_size
-        self._order = Permutation(size, derive_key("shuffle", options.seed, epoch)) if options.shuffle else None
-        self.steps = size // self._batch_size if options.drop_last else -(-size // self._batch_size)
-        self._window: tuple[int, NDArray[np.int64]] = (0, np.empty(0, np.int64))
+    def __init__(self, view: View, options: OrderOptions, epoch: int, start: int = 0) -> None:
+        self.epoch, self.start, self.size, self._ranks = epoch, start, len(view), options.world_size
+        self._order: Callable[[Numbers], Numbers] | None = None
+        self._seat = options.rank
+        if options.shuffle == "blocks":
+            self._order = BlockShuffle(view.blocks(), derive_key("blocks", options.seed, epoch))
+            groups = math.gcd(LANES, self._ranks)  # Neighbouring ranks, which share a machine, get the same lanes.
+            group, member = divmod(options.rank, self._ranks // groups)
+            self._seat = member * groups + group
+        elif options.shuffle:
+            self._order = Permutation(self.size, derive_key("shuffle", options.seed, epoch))
+        self.count = len(range(start + self._seat, self.size, self._ranks))
+        self._window: tuple[int, Numbers] = (0, np.empty(0, np.int64))
 
-    def records(self, step: int) -> NDArray[np.int64]:
-        begin = step * self._batch_size
-        end = min(begin + self._batch_size, self._size)
+    def between(self, begin: int, end: int) -> Numbers:
+        """The rank's records from its `begin`th to its `end`th, or to its last."""
+        end = min(end, self.count)
         first, window = self._window
         if begin < first or end > first + len(window):
-            first, window = begin, np.arange(begin, min(max(end, begin + _WINDOW), self._size), dtype=np.int64)
-            self._window = first, window = first, self._order(window) if self._order else window
+            turns = np.arange(begin, min(max(end, begin + _WINDOW), self.count), dtype=np.int64)
+            positions = self.start + self._seat + turns * self._ranks
+            self._window = first, window = begin, self._order(positions) if self._order else positions
         return window[begin - first : end - first]
+
+
+class Plan(Share):
+    """A share cut into steps. Every rank has the same number, and none is empty."""
+
+    def __init__(self, view: View, options: OrderOptions, epoch: int, start: int = 0) -> None:
+        super().__init__(view, options, epoch, start)
+        self._batch_size = size = options.batch_size
+        left, full = self.size - start, size * self._ranks
+        self.steps = left // full if options.drop_last else -(-left // full)
+        self._last = (self.steps - 1) * size  # Where the last step begins, in a rank's own count.
+        if 0 < left % full < self._ranks and not options.drop_last:  # Some ranks would have nothing in the last step.
+            if size == 1 or self.steps == 1:
+                raise UsageError(
+                    f"{view!r}: {left:,} records cannot give each of {self._ranks} ranks the same number of batches "
+                    f"of at most {size}. Pass drop_last=True to leave out the last {left % full}."
+                )
+            self._last -= size - (full + left % full) // (2 * self._ranks)
+
+    def _begin(self, step: int) -> int:
+        return self._last if step == self.steps - 1 else step * self._batch_size
+
+    def records(self, step: int) -> Numbers:
+        return self.between(self._begin(step), self._begin(step + 1))
+
+    def position_after(self, step: int) -> int:
+        """The position that all ranks have reached once each has taken this step."""
+        return self.size if step == self.steps - 1 else self.start + self._begin(step + 1) * self._ranks

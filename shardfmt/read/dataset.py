@@ -1,26 +1,27 @@
 """The public data set, and `open`."""
 
 import copy
+import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardfmt.errors import RangeError, UsageError, quote
+from shardfmt.errors import RangeError, SchemaError, UsageError, listing, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.read.columns import PRESENT, Columns, blank, companion, filled
-from shardfmt.read.stored import Stored
+from shardfmt.read.views import Joined, Selected, Split, View, Whole
 from shardfmt.storage.folder import Folder, Path
 
 _IO = ("auto", "mmap", "pread")
 
 
 class Dataset:
-    """A sequence of records. Get one from `shardfmt.open`.
+    """A sequence of records. Get one from `shardfmt.open`, or as a view of others, which copies no record.
 
     Threads may share it. It pickles without its records, and stays on the index that it opened whatever is written
     to the folder later.
@@ -28,7 +29,7 @@ class Dataset:
 
     def __init__(
         self,
-        source: Stored,
+        source: View,
         schema: Mapping[str, Field],
         classes: Mapping[str, tuple[str, ...]],
         metadata: dict[str, Any],
@@ -61,8 +62,17 @@ class Dataset:
         fields = {name: str(field) for name, field in self._schema.items()}
         return f"Dataset({self._source!r}, records={len(self)}, schema={fields})"
 
-    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
-        """One record. Its arrays are read-only views that keep their mapping alive; a missing value is `None`."""
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> "dict[str, Any] | Dataset":
+        """One record, or a view for a slice.
+
+        A record's arrays are read-only views that keep their mapping alive; a missing value is `None`.
+        """
+        if isinstance(index, slice):
+            return self._view(Selected(self._source, range(len(self))[index]))
         try:
             number = operator.index(index)
         except TypeError:
@@ -102,6 +112,25 @@ class Dataset:
         mask = np.broadcast_to(~present.reshape(-1, *[1] * len(field.shape)), values.shape)
         return np.ma.MaskedArray(values, mask.copy())
 
+    def select(self, indices: ArrayLike) -> "Dataset":
+        """A view of these records, in this order. It holds the indices, at 8 bytes each."""
+        return self._view(Selected(self._source, self._numbers(indices).copy()))
+
+    def split(self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None) -> list["Dataset"]:
+        """Random views that share the records out, in stored order, each very close to its fraction.
+
+        With `stratify`, that holds for each value of the field. An append moves no record from one view to another.
+        """
+        shares = np.asarray(fractions)
+        if shares.ndim != 1 or shares.dtype.kind not in "fi" or (shares < 0).any() or not math.isclose(sum(shares), 1):
+            raise UsageError(f"The fractions of a split add up to 1, as in [0.9, 0.1]; found {fractions!r}.")
+        if stratify is not None and (
+            (field := self._field(stratify)).shape or field.dtype == "json" or field.meaning == "image"
+        ):
+            raise UsageError(f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}.")
+        split = Split(self._source, shares.tolist(), whole("seed", seed, 0, 2**64 - 1), stratify, self._verify)
+        return [self._view(part) for part in split.parts()]
+
     def close(self) -> None:
         """Let go of the mappings. Views stay valid, and a later read maps its shard again."""
         self._source.close()
@@ -116,6 +145,9 @@ class Dataset:
 
     def _read(self, numbers: NDArray[np.int64]) -> Columns:
         return self._source.read(numbers, self._names, self._verify)
+
+    def _view(self, source: View) -> "Dataset":
+        return Dataset(source, self._schema, self._classes, self._metadata, self._verify)
 
     def _field(self, name: str) -> Field:
         if not isinstance(name, str) or name not in self._schema:
@@ -156,6 +188,36 @@ def open(path: Source, *, fields: str | Sequence[str] | None = None, verify: boo
         schema = path._schema if names is None else {name: path._field(name) for name in names}
         return Dataset(path._source, schema, path._classes, path._metadata, verify)
     folder = Folder(path)
-    stored = Stored(folder, folder.require_index(), io)
+    stored = Whole(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
     return Dataset(stored, schema, stored.index.classes, stored.index.metadata, verify)
+
+
+def concat(sources: Sequence[Source]) -> Dataset:
+    """A view of several data sets, one after another. They need the same fields, and class lists that agree."""
+    parts = (
+        [source if isinstance(source, Dataset) else open(source) for source in sources]
+        if isinstance(sources, list | tuple)
+        else []
+    )
+    if not parts:
+        raise UsageError("concat takes a list of one or more data sets or paths.")
+    first, classes, metadata = parts[0], dict[str, tuple[str, ...]](), dict[str, Any]()
+    for part in parts:
+        for name in first._schema | part._schema:
+            ours, theirs = (str(each._schema.get(name, "absent")) for each in (first, part))
+            if ours != theirs:
+                raise SchemaError(
+                    f"Field {quote(name)} is {ours} in {first._source!r}, but {theirs} in {part._source!r}."
+                )
+        for name in (name for name in part._classes if name in part._schema and len(part)):
+            shorter, longer = sorted((classes.get(name, part._classes[name]), part._classes[name]), key=len)
+            if longer[: len(shorter)] != shorter or (longer and not shorter):
+                raise SchemaError(
+                    f"Field {quote(name)} has the classes {listing(part._classes[name])} in {part._source!r}, but "
+                    f"{listing(classes[name])} before it. Pack them with one class list."
+                )
+            classes[name] = longer
+        metadata = part._metadata | metadata
+    joined = Joined([part._source for part in parts])
+    return Dataset(joined, first._schema, {**first._classes, **classes}, metadata, any(part._verify for part in parts))

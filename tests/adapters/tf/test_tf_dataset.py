@@ -102,6 +102,12 @@ def test_damage_stops_the_pipeline_with_our_message(out):
         list(adapters.tf.dataset(out, batch_size=4))
 
 
-def test_a_program_that_stops_in_mid_epoch_exits_cleanly(ids):
-    code = "import adapters.tf, sys; it = iter(adapters.tf.dataset(sys.argv[1], batch_size=2)); print(len(next(it)))"
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_program_that_stops_while_a_batch_is_being_read_exits_cleanly(ids, threads):
+    code = f"""
+import adapters.tf, sys, time
+slow = lambda record, _: time.sleep(0.003) or record
+batches = iter(adapters.tf.dataset(sys.argv[1], batch_size=1, transform=slow, threads={threads}))
+print(len(next(batches)))
+"""
     assert python(code, ids) == "2\n"

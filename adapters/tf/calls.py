@@ -1,0 +1,56 @@
+"""Calls from TensorFlow's threads into Python, and a clean exit while a pipeline is still reading ahead.
+
+An interpreter that is shutting down ends any thread that asks for the GIL, and TensorFlow then waits for that thread
+for ever. So at exit every call reports the end of its input, and the exit waits until the calls have stopped.
+"""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+_QUIET = 0.25  # Seconds without a call, after which no more is expected.
+_LONGEST_WAIT = 30
+
+
+class _Calls:
+    def __init__(self) -> None:
+        self.running: set[int] = set()
+        self.last, self.draining = -_QUIET, False
+
+    def drain(self) -> None:
+        self.draining, deadline = True, time.monotonic() + _LONGEST_WAIT
+        if self.last > 0:  # The program may have just taken an element, which wakes a reader.
+            self.last = time.monotonic()
+        while (self.running or time.monotonic() < self.last + _QUIET) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+_calls = _Calls()
+atexit.register(_calls.drain)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_calls.running.clear)
+
+
+def call(function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]) -> Any:
+    """`tf.numpy_function`, for a function whose result depends on its inputs alone."""
+
+    def watched(*arguments: Any) -> Any:
+        _calls.running.add(thread := threading.get_ident())
+        try:
+            if _calls.draining:
+                raise StopIteration
+            return function(*arguments)
+        except RuntimeError:
+            if threading.main_thread().is_alive():
+                raise
+            raise StopIteration from None  # Thread pools stop taking work before `drain` is called.
+        finally:
+            _calls.last = time.monotonic()
+            _calls.running.discard(thread)
+
+    return tf.numpy_function(watched, inputs, dtypes, stateful=False)

@@ -1,0 +1,41 @@
+"""Moving batches to a CUDA device while the trainer works on the one before."""
+
+from collections.abc import Iterator
+
+import torch
+
+from shardfmt.load.records import Batch
+
+from .tensors import map_tensors
+
+
+def pinned(batch: Batch, device: torch.device) -> Batch:
+    """PyTorch's allocator of pinned memory reuses a buffer only once the copies from it have finished."""
+    with torch.cuda.device(device):  # A new thread would otherwise open a context on GPU 0.
+        return map_tensors(torch.Tensor.pin_memory, batch)
+
+
+def copied_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """Pinned `batches` on `device`. Each is copied on a side stream, starting before the previous one is handed out."""
+    side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+    def start() -> tuple[Batch, torch.cuda.Event] | Exception | None:
+        try:
+            if (batch := next(batches, None)) is None:
+                return None
+        except Exception as error:  # Raised at its own step, after the batch before it.
+            return error
+        with torch.cuda.stream(side):
+            return map_tensors(lambda tensor: tensor.to(device, non_blocking=True), batch), side.record_event()
+
+    def claim(tensor: torch.Tensor) -> torch.Tensor:
+        tensor.record_stream(torch.cuda.current_stream(device))  # Else the side stream could reuse it too soon.
+        return tensor
+
+    coming = start()
+    while coming is not None:
+        if isinstance(coming, Exception):
+            raise coming
+        (batch, copied), coming = coming, start()
+        torch.cuda.current_stream(device).wait_event(copied)
+        yield map_tensors(claim, batch)

@@ -1,0 +1,59 @@
+"""The loader of tensors that needs no worker processes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from shardfmt.errors import UsageError
+from shardfmt.load.loader import Loader
+from shardfmt.load.options import OrderOptions
+from shardfmt.load.records import Batch
+from shardfmt.read.dataset import Source
+
+from .device import copied_ahead, pinned
+from .ranks import placed, without_unset_ranks
+from .tensors import map_tensors, to_tensors
+
+
+class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, and shard it again.
+    """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with pictures as CHW.
+
+    `rank` and `world_size` default to those of `torch.distributed` at the time of each pass. A `transform` is given
+    NumPy arrays, with pictures as HWC.
+    """
+
+    batch_sampler = None  # Lightning looks for this, and for `sampler.set_epoch`.
+
+    def __init__(
+        self, path: Source, *, batch_size: int, device: torch.device | str | int | None = None, **options: Any
+    ) -> None:
+        options = without_unset_ranks(options)
+        super().__init__(path, batch_size=batch_size, **options)
+        self._ranks_given = "world_size" in options
+        self._device = self._target = torch.device("cpu" if device is None else device)
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise UsageError(f"device is {device!r}, but PyTorch finds no CUDA device here.")
+
+    @property
+    def sampler(self) -> "ShardLoader":
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._device.type == "cuda" and self._device.index is None:  # The current device differs between threads.
+            self._target = torch.device("cuda", torch.cuda.current_device())
+        return super().__iter__()
+
+    def _order(self) -> OrderOptions:
+        return placed(self._options, self._ranks_given)
+
+    def _prepare(self, batch: Batch) -> Batch:
+        batch = to_tensors(batch, self._batcher.records.pictures)
+        return pinned(batch, self._target) if self._target.type == "cuda" else batch
+
+    def _deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        if self._target.type == "cuda":
+            return copied_ahead(batches, self._target)
+        if self._target.type == "cpu":
+            return batches
+        return (map_tensors(lambda tensor: tensor.to(self._target), batch) for batch in batches)

@@ -1,0 +1,106 @@
+"""`shardfmt tune`."""
+
+import importlib
+import importlib.util
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import click
+
+import shardfmt
+from shardfmt.errors import UsageError, needs_extra
+from shardfmt.load import trials
+from shardfmt.load.trials import Trial
+from shardfmt.storage.size import format_size
+
+
+@click.command()
+@click.argument("data")
+@click.option("--batch-size", type=click.IntRange(1), default=256, show_default=True, help="As in training.")
+@click.option("--image-size", type=click.IntRange(1), help="The side that pictures are resized to.")
+@click.option("--fields", metavar="A,B", help="The fields that training reads.")
+@click.option("--seconds", type=click.FloatRange(0), default=2.0, show_default=True, help="For each setting.")
+@click.option("--torch", "with_torch", is_flag=True, help="Also sweep a PyTorch DataLoader's workers.")
+@click.option(
+    "--plot", metavar="[FILE]", is_flag=False, flag_value="tune.png", help="Draw a chart, to tune.png or FILE."
+)
+def tune(
+    data: str,
+    batch_size: int,
+    image_size: int | None,
+    fields: str | None,
+    seconds: float,
+    with_torch: bool,
+    plot: str | None,
+) -> None:
+    """Find the fastest loader settings on this machine, and what limits them.
+
+    \b
+    Examples:
+      shardfmt tune data/train
+      shardfmt tune data/photos --batch-size 64 --image-size 224 --torch --plot
+    """
+    given: dict[str, Any] = {"fields": fields and fields.split(","), "image_size": image_size}
+    options = {name: value for name, value in given.items() if value}
+    dataset = shardfmt.open(data, fields=options.get("fields"))
+    if not len(dataset):
+        raise UsageError(f"{data}: the data set is empty, so there is nothing to measure.")
+    figure = _figure() if plot else None
+    done = _table("Loader", trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
+    if with_torch:
+        done += _table("DataLoader", _torch_trials(dataset, options, batch_size, seconds))
+    winner = trials.best(done)
+    if figure:
+        _draw(figure, done, winner, str(plot))
+    arguments = repr(data) + "".join(f", {name}={value!r}" for name, value in options.items())
+    rest = f"batch_size={batch_size}, shuffle=True, {winner.label}"
+    if "num_workers" in winner.settings:
+        persistent = ", persistent_workers=True" if winner.settings["num_workers"] else ""
+        line = f"torch.utils.data.DataLoader(adapters.torch.ShardDataset({arguments}), {rest}{persistent})"
+    else:
+        line = f"{'adapters.torch.ShardLoader' if with_torch else 'shardfmt.Loader'}({arguments}, {rest})"
+    click.echo(f"The bottleneck is {trials.bottleneck(done[0])}\nUse:\nloader = {line}")
+
+
+def _table(title: str, running: Iterable[Trial]) -> list[Trial]:
+    done: list[Trial] = []
+    for trial in running:
+        if not done:
+            click.echo(f"{title:<38}{'records/s':>12}{'memory':>12}")
+        click.echo(f"  {trial.label:<36}{trial.rate:>12,.0f}{format_size(trial.memory):>12}")
+        done.append(trial)
+    return done
+
+
+def _torch_trials(
+    dataset: shardfmt.Dataset, options: Mapping[str, Any], batch_size: int, seconds: float
+) -> Iterator[Trial]:
+    # A wheel has the first, which no package of the user's can hide; a source tree has only the second.
+    package = "shardfmt.adapters" if importlib.util.find_spec("shardfmt.adapters") else "adapters"
+    records = importlib.import_module(f"{package}.torch").ShardDataset(dataset, **options)
+    from torch.utils.data import DataLoader
+
+    for settings in trials.sweep("num_workers", "prefetch_factor"):
+        workers: dict[str, Any] = {**settings, "persistent_workers": settings["num_workers"] > 0}
+        yield trials.run(
+            DataLoader(records, batch_size, shuffle=True, **workers), settings, len(dataset), batch_size, seconds
+        )
+
+
+def _figure() -> Any:
+    with needs_extra("plot", "--plot"):
+        from matplotlib.figure import Figure
+    return Figure(layout="constrained")
+
+
+def _draw(figure: Any, done: list[Trial], winner: Trial, path: str) -> None:
+    figure.set_size_inches(10, 1.2 + 0.3 * len(done))
+    labels, colours = [t.label for t in done], ["tab:orange" if t is winner else "tab:blue" for t in done]
+    series = {"records a second": [t.rate for t in done], "private memory, MiB": [t.memory / 2**20 for t in done]}
+    for axes, (title, values) in zip(figure.subplots(1, 2, sharey=True), series.items(), strict=True):
+        axes.bar_label(axes.barh(labels, values, color=colours), fmt="{:,.0f}", padding=3)
+        axes.set(title=title, xticks=[], xlim=(0, 1.25 * max(values)), ylim=(len(done) - 0.5, -0.5))
+    try:
+        figure.savefig(path)
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}.") from error

@@ -1,0 +1,42 @@
+"""The form of what a loader yields: a dict, a bare value, or a pair of these."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardfmt.errors import UsageError, listing, quote
+from shardfmt.load.options import RecordOptions, as_list
+from shardfmt.load.records import Records
+from shardfmt.read.columns import PRESENT
+
+
+class Form:
+    """Arranges named values as `fields` and `target` ask. A companion goes where its field goes."""
+
+    def __init__(self, records: Records, options: RecordOptions, owners: Mapping[str, str]) -> None:
+        self._fields, self._target, self._owners = options.fields, options.target, owners
+        self._targets = as_list(options.target)
+        for name in self._targets:
+            records.dataset._field(name)
+        if self._targets and not records.dataset.schema.keys() - self._targets and options.transform is None:
+            raise UsageError("target takes every field that is selected, which leaves no features.")
+        for option in ("fields", "target"):
+            if isinstance(name := getattr(options, option), str) and name + PRESENT in owners:
+                raise UsageError(
+                    f"Field {quote(name)} can be missing, and a bare array cannot show where. Give it a value with "
+                    f"fill=, or pass {option}=[{quote(name)}] to get {quote(name + PRESENT)} beside it."
+                )
+
+    def __call__(self, values: Mapping[str, Any], kind: Callable[..., dict[str, Any]] = dict) -> Any:
+        fields, target = self._fields, self._target
+        try:
+            if target is None:
+                return values[fields] if isinstance(fields, str) else kind(values)
+            features, targets = kind(), kind()
+            for name, value in values.items():
+                (targets if self._owners.get(name, name) in self._targets else features)[name] = value
+            return (
+                values[fields] if isinstance(fields, str) else features,
+                values[target] if isinstance(target, str) else targets,
+            )
+        except KeyError as error:
+            raise UsageError(f"The transform must return {quote(error.args[0])}; it gave {listing(values)}.") from None

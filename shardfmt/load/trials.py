@@ -1,0 +1,113 @@
+"""Short timed runs of a loader, and what they show."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from shardfmt.load.loader import Loader
+from shardfmt.load.prefetch import cores
+from shardfmt.read.dataset import Dataset
+
+_TIE = 0.95  # A cheaper setting wins if it is at least this share as fast.
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: dict[str, int]
+    rate: float  # Records a second.
+    memory: int  # Private bytes of the process and its workers.
+    disk_rate: float  # Bytes a second that came from disk.
+    stats: Mapping[str, Any]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.settings.items())
+
+
+def sweep(count_option: str, depth_option: str) -> Iterator[dict[str, int]]:
+    """Settings from the cheapest up: no helpers, and then ever more, each with a short and a long queue."""
+    yield {count_option: 0}
+    for count in sorted({min(2**power, cores()) for power in range(7)}):
+        yield from ({count_option: count, depth_option: depth} for depth in (2, 4))
+
+
+def loader_trials(dataset: Dataset, options: Mapping[str, Any], seconds: float) -> Iterator[Trial]:
+    # Each has its own seed, so that it does not find the records of the one before in the cache.
+    for seed, settings in enumerate(sweep("threads", "prefetch")):
+        yield run(
+            Loader(dataset, shuffle=True, seed=seed, **options, **settings),
+            settings,
+            len(dataset),
+            options["batch_size"],
+            seconds,
+        )
+
+
+def run(loader: Iterable[Any], settings: dict[str, int], records: int, batch_size: int, seconds: float) -> Trial:
+    """Drain a loader of `records` records for about `seconds`, not counting its start."""
+
+    def sizes() -> Iterator[int]:
+        while True:
+            yield from (min(batch_size, records - step * batch_size) for step, _ in enumerate(loader))
+
+    batches = sizes()
+    next(batches)
+    count, before, start = 0, _disk_bytes(), perf_counter()
+    while (elapsed := perf_counter() - start) < seconds or not count:
+        count += next(batches)
+    stats = loader.stats() if isinstance(loader, Loader) else {}
+    return Trial(settings, count / elapsed, private_memory(), (_disk_bytes() - before) / elapsed, stats)
+
+
+def best(trials: Iterable[Trial]) -> Trial:
+    listed = list(trials)
+    return next(trial for trial in listed if trial.rate >= _TIE * max(other.rate for other in listed))
+
+
+def bottleneck(trial: Trial) -> str:
+    """What limits the first trial of a sweep, in which one thread does everything and the cache is as it was found."""
+    seconds = {stage: trial.stats[f"{stage}_seconds"] for stage in ("reading", "decoding", "waiting")}
+    reading, decoding = (seconds[stage] / seconds["waiting"] for stage in ("reading", "decoding"))
+    if decoding > 0.5:
+        return f"decoding, at {decoding:.0%} of the time. Add cores, or pack smaller images with --resize or --pixels."
+    if trial.disk_rate > 2**20 and reading > 0.5:
+        return (
+            f"disk, which gave {trial.disk_rate / 1e6:,.0f} MB/s. Later epochs are faster if the data fits in "
+            'memory; if it does not, try shuffle="blocks".'
+        )
+    return "Python: the data comes from memory, and copying and checking it is all that is left. Larger batches help."
+
+
+def _processes() -> list[Any]:
+    import psutil
+
+    own = psutil.Process(os.getpid())
+    return [own, *own.children(recursive=True)]
+
+
+def private_memory() -> int:
+    """What this process and its children hold beside the page cache, with shared pages counted once where known."""
+    import psutil
+
+    total = 0
+    for process in _processes():
+        with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
+            if psutil.LINUX:
+                with open(f"/proc/{process.pid}/smaps_rollup") as file:
+                    total += sum(
+                        int(line.split()[1]) * 1024 for line in file if line.startswith(("Pss_Anon", "Pss_Shmem"))
+                    )
+            else:
+                total += process.memory_full_info().uss
+    return total
+
+
+def _disk_bytes() -> int:
+    import psutil
+
+    with suppress(psutil.Error, AttributeError, ValueError):  # macOS does not count them for a process.
+        return sum(process.io_counters().read_bytes for process in _processes())
+    return 0

@@ -1,0 +1,86 @@
+"""Read-ahead: telling the kernel which pages a shuffled read is about to need, for as long as they come from disk.
+
+Left alone, it answers each fault by reading the neighbours too, which for a shuffle can be a hundred times the
+bytes needed. Advice costs a system call a record, several times a warm read, so it stops once the disk falls silent.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from shardfmt.errors import Error
+from shardfmt.format.layout import LENGTH, OFFSET, WORD
+from shardfmt.read.stored import Stored
+from shardfmt.read.views import Numbers, View
+from shardfmt.storage.files import MappedFile
+from shardfmt.storage.memory import advise
+
+try:
+    import resource
+
+    _SCOPE = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+except ImportError:
+    resource = None  # type: ignore[assignment]
+
+_QUIET_READS = 8  # Reads in a row with no disk traffic, after which the cache counts as warm.
+_ADVICE_SIZE = 2**17  # The kernel cuts one piece of advice down to the device's read-ahead, which is at least this.
+_RECENT_SHARDS = 64
+
+
+def disk_activity() -> int:
+    """A count that grows whenever this thread reads from disk."""
+    if resource is None:
+        return 0
+    usage = resource.getrusage(_SCOPE)
+    return usage.ru_inblock + usage.ru_majflt
+
+
+class ReadAhead:
+    """Threads may share it: a race costs only some needless advice. With `whole`, it asks for whole shards."""
+
+    def __init__(self, view: View, names: Sequence[str], whole: bool) -> None:
+        self._view, self._names, self._whole = view, set(names), whole
+        self._quiet = 0
+        self._recent: dict[str, None] = {}
+
+    @property
+    def cold(self) -> bool:
+        return self._whole or self._quiet < _QUIET_READS
+
+    def observe(self, activity_before: int) -> None:
+        self._quiet = 0 if disk_activity() != activity_before else self._quiet + 1
+
+    def request(self, numbers: Numbers) -> None:
+        with suppress(Error):  # The read itself will say what is wrong, at the right step.
+            for stored, inner in self._view.origins(numbers):
+                (self._request_shards if self._whole else self._request_records)(stored, inner)
+
+    def _request_shards(self, stored: Stored, numbers: Numbers) -> None:
+        for shard in set(stored.shards.bounds[1:].searchsorted(numbers, "right").tolist()):
+            if (name := stored.index.shards[shard].name) not in self._recent:
+                self._recent = dict.fromkeys([*self._recent, name][-_RECENT_SHARDS:])
+                _will_need(stored, [shard], [0], [stored.index.shards[shard].size])
+
+    def _request_records(self, stored: Stored, numbers: Numbers) -> None:
+        layout, rows = stored.index.layout, stored.shards.locate(numbers)
+        spans, shards = [span for span in layout.spans if span.name in self._names], rows.shards.tolist()
+        large = [(span.offset, span.size) for span in spans if span.checksum is not None]
+        for offset, size in [(0, layout.head_size + WORD), *large]:
+            _will_need(stored, shards, (rows.offsets + offset).tolist(), [size] * len(shards))
+        for span in spans:
+            if span.placement == "heap" and stored.shards.mapped:  # Unchecked, but advice can do no harm.
+                slots = stored.shards.gather(rows, span.offset, 2 * WORD).view("<u8")
+                _will_need(stored, shards, slots[:, OFFSET].tolist(), np.minimum(slots[:, LENGTH], 2**26).tolist())
+
+
+def _will_need(stored: Stored, shards: list[int], offsets: list[int], sizes: list[int]) -> None:
+    by_shard: dict[int, list[tuple[int, int]]] = {}
+    for shard, offset, size in zip(shards, offsets, sizes, strict=True):
+        end = offset + size
+        by_shard.setdefault(shard, []).extend(
+            (at, min(_ADVICE_SIZE, end - at)) for at in range(offset, end, _ADVICE_SIZE)
+        )
+    for shard, ranges in by_shard.items():
+        if isinstance(file := stored.shards.open(shard).file, MappedFile):
+            advise(file.buffer, "MADV_WILLNEED", ranges)

@@ -1,0 +1,79 @@
+import threading
+
+import pytest
+
+import shardfmt
+from shardfmt import Loader
+from tests.load.pictures import write_pictures
+from tests.support import bits, python
+
+
+def assert_threads_end():
+    for thread in threading.enumerate():
+        if thread.name.startswith("shardfmt") and thread not in BEFORE:
+            thread.join(20)
+            assert not thread.is_alive()
+
+
+BEFORE = set()
+
+
+@pytest.fixture(autouse=True)
+def _note_the_threads_of_other_tests():
+    BEFORE.update(threading.enumerate())
+
+
+def test_an_error_on_a_thread_comes_at_its_step_with_file_and_record(out):
+    batches = iter(Loader(shardfmt.open(write_pictures(out, broken=[9]))[2:], batch_size=2, threads=2))
+    assert [next(batches)["id"][0] for _ in range(3)] == [2, 4, 6]
+    with pytest.raises(shardfmt.CorruptError, match=r'\.shard: record 9, field "image": it is not an image'):
+        next(batches)
+    assert_threads_end()
+
+
+def test_a_transforms_error_keeps_its_type_and_names_the_record(ids):
+    with pytest.raises(ZeroDivisionError, match=r"\.shard: record 7"):
+        list(Loader(ids, batch_size=4, threads=2, transform=lambda record, _: {"y": 1 // int(record["id"] - 7)}))
+
+
+def test_breaking_out_ends_the_threads(ids):
+    for _ in Loader(ids, batch_size=2, threads=3):
+        assert any(thread.name.startswith("shardfmt") for thread in set(threading.enumerate()) - BEFORE)
+        break
+    assert_threads_end()
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_batch_that_is_kept_is_never_overwritten(out, threads):
+    loader = Loader(write_pictures(out, 30), batch_size=2, image_size=8, threads=threads)
+    kept = [(batch, bits(batch)) for _ in range(2) for batch in loader]
+    assert all(bits(batch) == then for batch, then in kept)
+
+
+def test_ctrl_c_ends_the_program(ids):
+    code = """
+import os, signal, sys, time, shardfmt
+def slow(record, rng):
+    if record["id"] == 9:
+        os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(0.02)
+    return record
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    list(shardfmt.Loader(sys.argv[1], batch_size=4, threads=2, transform=slow))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python(code, ids) == "interrupted\n"
+
+
+def test_both_sides_of_a_fork_finish_the_pass(out):
+    code = """
+import os, sys, shardfmt
+batches = iter(shardfmt.Loader(sys.argv[1], batch_size=2, threads=2, image_size=4))
+next(batches)
+if child := os.fork():
+    os.waitpid(child, 0)
+print([int(batch["id"][0]) for batch in batches])
+"""
+    assert python(code, write_pictures(out)) == "[2, 4, 6, 8, 10]\n" * 2
