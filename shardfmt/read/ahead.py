@@ -13,8 +13,6 @@ from shardfmt.errors import Error
 from shardfmt.format.layout import LENGTH, OFFSET, WORD
 from shardfmt.read.stored import Stored
 from shardfmt.read.views import Numbers, View
-from shardfmt.storage.files import MappedFile
-from shardfmt.storage.memory import advise
 
 try:
     import resource
@@ -82,5 +80,4 @@ def _will_need(stored: Stored, shards: list[int], offsets: list[int], sizes: lis
             (at, min(_ADVICE_SIZE, end - at)) for at in range(offset, end, _ADVICE_SIZE)
         )
     for shard, ranges in by_shard.items():
-        if isinstance(file := stored.shards.open(shard).file, MappedFile):
-            advise(file.buffer, "MADV_WILLNEED", ranges)
+        stored.shards.open(shard).file.will_need(ranges)

@@ -14,7 +14,8 @@ from shardfmt.errors import RangeError, SchemaError, UsageError, listing, quote,
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.read.columns import PRESENT, Columns, blank, companion, filled
-from shardfmt.read.views import Joined, Selected, Split, View, Whole
+from shardfmt.read.stored import Stored
+from shardfmt.read.views import Joined, Selected, Split, View
 from shardfmt.storage.folder import Folder, Path
 
 _IO = ("auto", "mmap", "pread")
@@ -188,7 +189,7 @@ def open(path: Source, *, fields: str | Sequence[str] | None = None, verify: boo
         schema = path._schema if names is None else {name: path._field(name) for name in names}
         return Dataset(path._source, schema, path._classes, path._metadata, verify)
     folder = Folder(path)
-    stored = Whole(folder, folder.require_index(), io)
+    stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
     return Dataset(stored, schema, stored.index.classes, stored.index.metadata, verify)
 

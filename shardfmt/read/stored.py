@@ -1,7 +1,7 @@
 """Records from shards, checked and decoded: one as views, or a batch as fresh arrays."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -15,6 +15,7 @@ from shardfmt.format import heap, index
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Member
 from shardfmt.format.shard import HEADER
+from shardfmt.read.clock import checking
 from shardfmt.read.columns import Column, Columns
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.memory import aligned_empty
@@ -27,7 +28,7 @@ _WORDS = np.dtype("<u8")
 
 
 class Stored:
-    """The records that one index lists. It pickles as that index, and so stays on it."""
+    """The records that one index lists: the `View` beneath all others. It pickles as that index, and so stays on it."""
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
         self.folder, self.index_bytes, self._io = folder, index_bytes, io
@@ -54,6 +55,12 @@ class Stored:
 
     def close(self) -> None:
         self.shards = Shards(self.folder, self.index, self._io)
+
+    def origins(self, numbers: NDArray[np.int64]) -> Iterator[tuple["Stored", NDArray[np.int64]]]:
+        yield self, numbers
+
+    def blocks(self) -> NDArray[np.int64]:
+        return np.diff(self.shards.bounds)
 
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
@@ -142,7 +149,9 @@ class Stored:
     def _check_heads(
         self, numbers: NDArray[np.int64], heads: Iterable[Any], ties: NDArray[np.uint64], checksums: NDArray[np.uint64]
     ) -> None:
+        start = perf_counter()
         found = np.fromiter(map(xxh3_64_intdigest, heads), _WORDS, len(numbers))
+        checking.seconds += perf_counter() - start
         found += ties
         if found.tobytes() != checksums.tobytes():
             row = np.flatnonzero(found != checksums)[0]
@@ -162,7 +171,7 @@ class Stored:
         for number, row, source, expected in zip(numbers.tolist(), out, sources, checksums.tolist(), strict=True):
             row.data[:] = source
             if verify:  # At once, while the copy is still in the CPU's cache.
-                self._compare(number, member, xxh3_64_intdigest(row.data), expected)
+                self._compare(number, member, _timed_hash(row.data), expected)
         return out
 
     def _read_heap(
@@ -192,7 +201,7 @@ class Stored:
 
     def _heap_value(self, number: int, member: Member, slot: Sequence[int], data: memoryview, verify: bool) -> Any:
         if verify:
-            self._compare(number, member, xxh3_64_intdigest(data), slot[CHECKSUM])
+            self._compare(number, member, _timed_hash(data), slot[CHECKSUM])
         try:
             return heap.decode(member.field, data, slot[RAW_LENGTH], slot[AXES:])
         except Malformed as error:
@@ -205,6 +214,13 @@ class Stored:
     def _damage(self, number: int, member: Member | None, problem: str) -> CorruptError:
         field = f", field {quote(member.name)}" if member else ""
         return self.shards.damage(self.shards.find(number)[0], f"record {number:,}{field}: {problem}")
+
+
+def _timed_hash(data: memoryview) -> int:
+    start = perf_counter()
+    found = xxh3_64_intdigest(data)
+    checking.seconds += perf_counter() - start
+    return found
 
 
 def _word(data: memoryview, offset: int) -> int:

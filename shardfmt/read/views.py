@@ -40,19 +40,6 @@ class View(Protocol):
     def close(self) -> None: ...
 
 
-class Whole(Stored):
-    """All that an index lists."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Whole, super().__reduce__()[1]
-
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
-        yield self, numbers
-
-    def blocks(self) -> Numbers:
-        return np.diff(self.shards.bounds)
-
-
 class Selected:
     """Some records of another view."""
 

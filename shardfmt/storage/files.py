@@ -3,11 +3,12 @@
 import os
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from io import FileIO
 from typing import ClassVar, Protocol
 
 from shardfmt.errors import CorruptError, storage_errors
-from shardfmt.storage.memory import is_backed, map_file
+from shardfmt.storage.memory import advise, is_backed, map_file
 
 _CHUNK = 2**18  # Small enough to be still in the CPU's cache when it is hashed.
 
@@ -25,6 +26,9 @@ class File(Protocol):
 
     def chunks(self) -> Iterator[memoryview]:
         """The whole file, in order. Each piece is valid only until the next is asked for."""
+
+    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Have these offsets and sizes fetched in the background, where that can be asked for."""
 
 
 class MappedFile:
@@ -48,6 +52,9 @@ class MappedFile:
 
     def chunks(self) -> Iterator[memoryview]:
         return (self.read(start, _CHUNK) for start in range(0, self.size, _CHUNK))
+
+    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
+        advise(self.buffer, "MADV_WILLNEED", ranges)
 
     def is_cut(self) -> bool:
         """Whether the file has shrunk, so that a read could end the process with SIGBUS."""
@@ -78,6 +85,12 @@ class PreadFile:
         with storage_errors(self._path), FileIO(self._path) as file:
             while count := file.readinto(buffer):
                 yield buffer[:count]
+
+    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError, OverflowError), FileIO(self._path) as file:
+                for offset, size in ranges:
+                    os.posix_fadvise(file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
 
     def _read(self, file: FileIO, offset: int, size: int) -> memoryview:
         data = b""
