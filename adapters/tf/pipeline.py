@@ -66,7 +66,7 @@ class _Pipeline:
         self._single, self._options = single, options
         self._plan: Callable[[int], Plan] = functools.lru_cache(4)(lambda epoch: Plan(batcher.view, options, epoch))
         types = batch_types(batcher, options)
-        self._carriers = {name: Carrier(name, field, name in batcher.paddings) for name, field in types.items()}
+        self._carriers = {name: Carrier(field, name, name in batcher.paddings) for name, field in types.items()}
         self.steps = self._plan(options.epoch).steps
         self._stack = _RECORDS_PER_READ if single else _steps_per_call(types.values(), options.batch_size)
         self._spread: Spread = in_turn

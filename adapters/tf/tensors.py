@@ -15,7 +15,7 @@ from shardfmt.format.field import Field, format_shape
 class Carrier:
     """For one field. Times become int64 counts, and JSON becomes its text. A `dense` field is never ragged."""
 
-    def __init__(self, name: str, field: Field, dense: bool = False) -> None:
+    def __init__(self, field: Field, name: str = "", dense: bool = False) -> None:
         self._name, self._field = name, field
         is_time = field.dtype.startswith("datetime")
         self._dtype = tf.int64 if is_time else tf.as_dtype(field.dtype) if field.is_array else tf.string
