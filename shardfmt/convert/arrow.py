@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -17,7 +17,7 @@ from shardfmt.convert.cells import text_column
 from shardfmt.convert.files import opened
 from shardfmt.convert.guess import Guess, of_array
 from shardfmt.convert.options import Options
-from shardfmt.convert.source import CHUNK_SIZE, Chunk, Column, Source, counting, described
+from shardfmt.convert.source import CHUNK_SIZE, Chunk, Column, Source, ahead, counting, described
 from shardfmt.convert.values import Values, from_bytes
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
@@ -205,14 +205,6 @@ def _rows(size: int, count: int) -> int:
     return max(1, min(_MOST_ROWS, CHUNK_SIZE * count // max(1, size)))
 
 
-def _ahead(batches: Iterator[Any], pool: Executor) -> Iterator[Any]:
-    """Arrow decodes without the GIL, so the next batch can be read while this one is written."""
-    coming = pool.submit(next, batches, None)
-    while (batch := coming.result()) is not None:
-        coming = pool.submit(next, batches, None)
-        yield batch
-
-
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
     """A file's schema, and what gives its batches."""
@@ -223,7 +215,7 @@ def _opened(path: str) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             rows = min((_rows(g.total_byte_size, g.num_rows) for g in groups if g.num_rows), default=1)
-            yield file.schema_arrow, lambda: _ahead(file.iter_batches(rows, use_threads=False), pool)
+            yield file.schema_arrow, lambda: ahead(file.iter_batches(rows, use_threads=False), pool)
         elif magic == b"ARROW1":
             reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
             yield reader.schema, lambda: map(reader.get_batch, range(reader.num_record_batches))

@@ -50,6 +50,7 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 class Cells:
     def __init__(self, name: str, cells: Any, style: Style, where: Callable[[int], str]) -> None:
         self._name, self._cells, self._style, self._where = name, cells, style, where
+        self._plain = _plain_numbers(cells, False)  # Now, because a thread of its own makes the columns.
 
     @functools.cached_property
     def _typed(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
@@ -74,7 +75,7 @@ class Cells:
 
     def _numbers(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """Plain numbers. Unless they are `declared` to be, cells that would lose something as numbers are not."""
-        numbers = _plain_numbers(cells, declared)
+        numbers = self._plain if cells is self._cells else _plain_numbers(cells, declared)
         style = self._style
         if numbers is None or numbers.dtype.kind != "f" or style.decimal == ".":
             return numbers

@@ -7,18 +7,20 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardfmt.convert.cells import Cells, Style, decimal_mark, is_numeral
 from shardfmt.convert.encoding import open_text
 from shardfmt.convert.files import suffix
 from shardfmt.convert.options import Options
-from shardfmt.convert.source import CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.source import CHUNK_SIZE, Chunk, Source, ahead, counting
 from shardfmt.errors import InputError, quote
 
 _DELIMITERS = ",;\t|"
@@ -46,10 +48,10 @@ def read(paths: list[str], options: Options) -> Source:
 
     def chunks() -> Iterator[Chunk]:
         for path in paths:
-            with open_text(path, options) as text:
+            with open_text(path, options) as text, ThreadPoolExecutor(1) as pool:
                 table = _table(path, list(islice(text, _SAMPLE_LINES + (options.header or 0))), options)
                 text.seek(0)
-                yield from _chunks(table, text, options)
+                yield from ahead(_chunks(table, text, options), pool)
 
     return Source(chunks)
 
@@ -179,11 +181,11 @@ def _quickly(block: str, table: Table, options: Options) -> list[Any] | None:
         return None
     columns = [column.combine_chunks() for column in parsed.columns]
     if any(space in block for space in _SPACES.replace(table.style.delimiter, "")):
-        columns = [pa.compute.utf8_trim(column, _SPACES) for column in columns]
+        columns = [pc.utf8_trim(column, _SPACES) for column in columns]
     for odd in (names, [""] * len(names)):  # The header again, or a blank row.
         matches = np.ones(len(parsed), bool)
         for column, cell in zip(columns, odd, strict=True):
-            if not (matches := matches & np.asarray(pa.compute.equal(column, cell))).any():
+            if not (matches := matches & np.asarray(pc.equal(column, cell))).any():
                 break
         else:
             return None

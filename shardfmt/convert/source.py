@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple, Protocol
 
 from shardfmt.convert.guess import Guess
@@ -69,6 +70,14 @@ def grouped(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
             group, total = [], 0
     if group:
         yield group
+
+
+def ahead(items: Iterator[Any], pool: Executor) -> Iterator[Any]:
+    """`items`, each made while the one before is in use. It pays where Arrow makes them, for it lets go of the GIL."""
+    coming = pool.submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = pool.submit(next, items, None)
+        yield item
 
 
 def size_of(record: Mapping[str, Any]) -> int:
