@@ -76,7 +76,8 @@ class Records:
         totals, ahead = self.stats.mine(), self.ahead
         start, checked, activity = perf_counter(), checking.seconds, disk_activity()
         if ahead.cold:
-            ahead.request(np.concatenate([numbers, upcoming()]) if upcoming else numbers)
+            for wanted in (numbers, upcoming()) if upcoming else (numbers,):
+                ahead.request(wanted)
         columns = self.dataset._read(numbers)
         ahead.observe(activity)
         totals["checking"] += (checked := checking.seconds - checked)

@@ -39,7 +39,7 @@ class ReadAhead:
 
     def __init__(self, view: View, names: Sequence[str], whole: bool) -> None:
         self._view, self._names, self._whole = view, set(names), whole
-        self._quiet = 0
+        self._quiet, self._latest = 0, np.empty(0, np.int64)
         self._recent: dict[str, None] = {}
 
     @property
@@ -50,6 +50,9 @@ class ReadAhead:
         self._quiet = 0 if disk_activity() != activity_before else self._quiet + 1
 
     def request(self, numbers: Numbers) -> None:
+        if np.array_equal(numbers, self._latest):  # As the batch that was to come next.
+            return
+        self._latest = numbers
         with suppress(Error):  # The read itself will say what is wrong, at the right step.
             for stored, inner in self._view.origins(numbers):
                 (self._request_shards if self._whole else self._request_records)(stored, inner)
