@@ -34,14 +34,6 @@ def sources(given: Any, options: Options) -> dict[str, Source]:
     return {"": _source(given, options)}
 
 
-def is_for_writer(given: Any, options: Options) -> bool:
-    """Whether this is a list of records that `Writer` takes as they are, and types by the first."""
-    if not (isinstance(given, list) and given and all(isinstance(record, dict) for record in given)):
-        return False
-    is_foreign = any(_is(v, "PIL.Image", "Image") or _is(v, "torch", "Tensor") for v in given[0].values())
-    return not is_foreign and not any(field.meaning == "image" for field in options.types.values())
-
-
 def _is(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 

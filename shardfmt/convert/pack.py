@@ -9,7 +9,7 @@ from shardfmt.convert.options import Options, parse_pixels
 from shardfmt.errors import UsageError
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
-from shardfmt.write.writer import SHARD_SIZE, Types, Writer, parse_types
+from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
 
 
 def pack(
@@ -57,7 +57,6 @@ def pack(
     """
     from shardfmt.convert.inputs import sources  # The readers are slow to import.
     from shardfmt.convert.job import Job
-    from shardfmt.convert.objects import is_for_writer
 
     if append and overwrite:
         raise UsageError("Choose one of append and overwrite.")
@@ -95,12 +94,6 @@ def pack(
         "metadata": metadata or {},
         "resume": resume,
     }
-    given = [fields, rename, classes_from, root, resize, pixels, blocks, dry_run, resume, on_error == "skip"]
-    if not any(given) and is_for_writer(source, options):
-        with Writer(out, types=types, classes=classes, **writing) as writer:
-            for record in source:
-                writer.write(record)
-        return open(out)
     found = sources(source, options)
     folders = {split: os.path.join(out, split) if split else os.fspath(out) for split in found}
     jobs = {split: Job(found[split], folders[split], options, writing) for split in found}

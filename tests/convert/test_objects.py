@@ -126,4 +126,4 @@ def test_a_generator_that_outgrows_its_types_says_what_to_declare():
     records = [{"x": 1}] * 100 + [{"x": 0.5}]
     with pytest.raises(shardfmt.SchemaError, match='"x": "float64"'):
         packed(iter(records))
-    assert packed(tuple(records))["x"] == ("float64", [1] * 100 + [0.5])
+    assert packed(records)["x"] == ("float64", [1] * 100 + [0.5])

@@ -132,7 +132,7 @@ def test_a_type_is_inferred_from_the_first_record(out, value, kind, stored):
 def test_a_later_misfit_names_a_type_that_works(tmp_path, first, later, kind):
     records = [{"x": first}, {"x": first}, {"x": later}]
     with pytest.raises(SchemaError, match=f'record 2, field "x": .* as "{re.escape(kind)}"'):
-        shardfmt.pack(records, tmp_path / "a")
+        write(tmp_path / "a", None, records)
     assert len(shardfmt.pack(records, tmp_path / "b", types={"x": kind})) == 3
 
 
@@ -155,7 +155,7 @@ def test_a_column_is_inferred_from_all_its_values(out):
 )
 def test_records_that_make_no_schema_are_refused(out, records, says):
     with pytest.raises(SchemaError, match=says):
-        shardfmt.pack(records, out)
+        write(out, None, records) if isinstance(records, list) else shardfmt.pack(records, out)
 
 
 @pytest.mark.parametrize(
