@@ -44,6 +44,10 @@ class NotFoundError(StorageError, FileNotFoundError):
     """A data set, a shard or an input is missing."""
 
 
+class ForbiddenError(StorageError, PermissionError):
+    """The store refused the credentials, or a folder that must be private is not."""
+
+
 class ExistsError(StorageError, FileExistsError):
     """A data set is already there."""
 

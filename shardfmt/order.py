@@ -100,6 +100,15 @@ class BlockShuffle:
             )
         return records
 
+    def visits(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+        """For each stay of a lane in a block: one record of the block, and the stay's first and last position."""
+        short, longer = divmod(int(self._bounds[-1]), LANES)
+        starts = np.arange(LANES) * short + np.minimum(np.arange(LANES), longer)
+        cuts = np.union1d(self._bounds, starts)
+        lanes = starts.searchsorted(cuts[:-1], "right") - 1
+        records = self._firsts[self._bounds[1:].searchsorted(cuts[:-1], "right")]
+        return records, (cuts[:-1] - starts[lanes]) * LANES + lanes, (cuts[1:] - 1 - starts[lanes]) * LANES + lanes
+
 
 def split_points(start: int, count: int, key: int) -> NDArray[np.uint64]:
     """A random point below 2^53 for `count` numbers from `start`, a multiple of 64. Those of 0 to any n lie evenly.

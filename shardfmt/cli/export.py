@@ -8,6 +8,7 @@ import shardfmt
 from shardfmt.cli.info import counted
 from shardfmt.cli.terminal import field_names
 from shardfmt.convert.export import TARGETS
+from shardfmt.storage.url import shown
 from shardfmt.write.writer import SHARD_SIZE
 
 
@@ -27,8 +28,8 @@ def export(data: str, out: str, to: str | None, **options: Any) -> None:
       shardfmt export data/train -o tfrecords/train --to tfrecord --compress
       shardfmt export data/train -o labels.parquet --fields path,label
     """
-    if (to := to or out.rpartition(".")[2]) not in TARGETS:
+    if (to := to or shown(out).rpartition(".")[2]) not in TARGETS:
         raise click.UsageError(f"Pass --to, with one of {', '.join(TARGETS)}.", click.get_current_context())
     dataset = shardfmt.open(data, fields=options.pop("fields"))
     shardfmt.export(dataset, out, to=to, progress=True, **options)
-    click.echo(f"{out}: {counted(len(dataset), 'record')} as {to}")
+    click.echo(f"{shown(out)}: {counted(len(dataset), 'record')} as {to}")

@@ -4,29 +4,38 @@ import click
 
 from shardfmt.cli.info import counted
 from shardfmt.storage.size import format_size
+from shardfmt.storage.url import shown
 from shardfmt.write.gc import collect, freeable
 
 
 @click.command()
 @click.argument("data")
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what would be deleted.")
-def gc(data: str, dry_run: bool) -> None:
+@click.option(
+    "--older-than",
+    type=click.FloatRange(0),
+    metavar="HOURS",
+    help="Keep newer shards.  [default: 24 for a URL, else 0]",
+)
+def gc(data: str, dry_run: bool, older_than: float | None) -> None:
     """Delete the shards that an overwrite left behind, and the files of writers that died.
 
     Writers at work come to no harm. Wait for jobs that opened the data set before the overwrite, and finish any pack
-    that you mean to resume.
+    that you mean to resume. At a URL, a writer that began before --older-than fails when it commits.
 
     \b
     Examples:
       shardfmt gc data/train --dry-run
       shardfmt gc data/train
     """
-    shards, stages, size = collect(data, dry_run=dry_run)
+    shards, stages, size = collect(data, dry_run=dry_run, older_than=older_than)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"
-    click.echo(f"{data}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
+    click.echo(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
 
 
 def mention_garbage(data: str) -> None:
     """For a command that has overwritten a data set."""
     if size := freeable(data):
-        click.echo(f'The old shards stay for jobs that read them. "shardfmt gc {data}" would free {format_size(size)}.')
+        click.echo(
+            f'The old shards stay for jobs that read them. "shardfmt gc {shown(data)}" would free {format_size(size)}.'
+        )

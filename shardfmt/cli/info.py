@@ -12,6 +12,7 @@ from shardfmt.format import index
 from shardfmt.format.layout import Member
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.size import format_size
+from shardfmt.storage.url import shown
 
 
 def describe(path: str, with_stats: bool = False) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def summary(path: str, with_stats: bool = False) -> str:
     """A data set's size and fields, for a person."""
     facts = describe(path, with_stats)
     size = f"{counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}"
-    lines = [f"{path}: {size}, {format_size(facts['bytes'])}"]
+    lines = [f"{shown(path)}: {size}, {format_size(facts['bytes'])}"]
     names = [quote(name)[1:-1] for name in facts["fields"]]
     for name, field in zip(names, facts["fields"].values(), strict=True):
         notes = [field["type"] or "a type that needs a newer shardfmt", field["codec"]]

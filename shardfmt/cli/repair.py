@@ -8,6 +8,7 @@ from shardfmt.convert.progress import progress_bar
 from shardfmt.errors import UsageError
 from shardfmt.read.verify import faults, list_records
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.url import shown
 from shardfmt.write.repair import copy_sound, mend_index, recover
 
 
@@ -29,7 +30,7 @@ def repair(data: str, out: str | None, deep: bool) -> int:
     """
     folder = Folder(data)
     if out is not None and Folder(out).is_same(folder):
-        raise UsageError(f"{out}: the copy cannot take the place of the data set. Choose another folder.")
+        raise UsageError(f"{shown(out)}: the copy cannot take the place of the data set. Choose another folder.")
     stored, remarks = mend_index(folder) if out is None else recover(folder)
     for remark in remarks:
         click.echo(remark)
@@ -38,10 +39,10 @@ def repair(data: str, out: str | None, deep: bool) -> int:
         lost = [] if out is None else copy_sound(stored, Folder(out), bar.update, deep)
     if found:
         report(found)
-        click.echo(f'Copy the damaged shards again, or run "shardfmt repair {data} -o FOLDER".', err=True)
+        click.echo(f'Copy the damaged shards again, or run "shardfmt repair {folder.name} -o FOLDER".', err=True)
         return 1
     count = sum(map(len, lost))
     if lost:
         click.echo(f"Left out {counted(count, 'damaged record')}, so later ones have new numbers: {list_records(lost)}")
-    click.echo(f"{out or data}: ok, {counted(len(stored) - count, 'record')}")
+    click.echo(f"{shown(out or data)}: ok, {counted(len(stored) - count, 'record')}")
     return 0

@@ -11,6 +11,7 @@ import shardfmt
 from shardfmt.cli.info import counted
 from shardfmt.cli.terminal import printable
 from shardfmt.errors import CorruptError, UsageError, listing, quote
+from shardfmt.storage.url import shown
 
 _MARGIN, _LINE = 6, 16
 # Pillow's own font has only Latin letters.
@@ -38,9 +39,11 @@ def show(data: str, out: str, count: int, image: str | None, label: str | None, 
     whole = shardfmt.open(data)
     pictures = sorted((n for n, f in whole.schema.items() if _is_picture(f)), key=lambda n: not whole.schema[n].meaning)
     if (image := image or next(iter(pictures), None)) not in pictures or image is None:
-        raise UsageError(f"{data}: --image takes an image, or an array shaped like one. Here: {listing(pictures)}.")
+        raise UsageError(
+            f"{shown(data)}: --image takes an image, or an array shaped like one. Here: {listing(pictures)}."
+        )
     if not len(whole):
-        raise UsageError(f"{data}: there is no record to draw.")
+        raise UsageError(f"{shown(data)}: there is no record to draw.")
     label = label or _label_field(whole)
     dataset = shardfmt.open(whole, fields=list(dict.fromkeys([image, label or image])))
     count = min(count, len(dataset))
@@ -57,7 +60,7 @@ def show(data: str, out: str, count: int, image: str | None, label: str | None, 
                 picture = _picture(record[image], size)
                 tile.paste(picture, ((size - picture.width) // 2, (size - picture.height) // 2))
         except CorruptError as error:
-            raise CorruptError(f"{data}: record {number:,}, field {quote(image)}: {error}") from None
+            raise CorruptError(f"{shown(data)}: record {number:,}, field {quote(image)}: {error}") from None
         pen = ImageDraw.Draw(tile)
         pen.text((0, size), _caption(dataset, label, record[label]) if label else "", "black", font)
         pen.text((0, size + _LINE), f"record {number:,}", "grey", font)

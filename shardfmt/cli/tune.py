@@ -12,6 +12,7 @@ from shardfmt.errors import UsageError, needs_extra
 from shardfmt.load import trials
 from shardfmt.load.trials import Trial
 from shardfmt.storage.size import format_size
+from shardfmt.storage.url import shown
 
 
 @click.command()
@@ -44,7 +45,7 @@ def tune(
     options = {name: value for name, value in given.items() if value}
     dataset = shardfmt.open(data, fields=options.get("fields"))
     if not len(dataset):
-        raise UsageError(f"{data}: the data set is empty, so there is nothing to measure.")
+        raise UsageError(f"{shown(data)}: the data set is empty, so there is nothing to measure.")
     figure = _figure() if plot else None
     done = _table("Loader", trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
     if with_torch:

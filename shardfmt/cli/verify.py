@@ -9,6 +9,7 @@ from shardfmt.cli.info import counted
 from shardfmt.convert.progress import progress_bar
 from shardfmt.read.verify import Fault, faults, list_records, merged, open_indexed
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.url import shown
 
 _MOST_LINES = 100
 
@@ -40,7 +41,7 @@ def verify(data: str, deep: bool, as_json: bool) -> int:
         report(found)
         click.echo('Copy the damaged files again, or see "shardfmt repair --help".', err=True)
     else:
-        click.echo(f"{data}: ok, {counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}")
+        click.echo(f"{shown(data)}: ok, {counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}")
     return 1 if found else 0
 
 

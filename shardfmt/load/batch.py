@@ -9,6 +9,7 @@ import numpy as np
 
 from shardfmt.errors import CorruptError, UsageError, listing
 from shardfmt.load import shaping
+from shardfmt.load.downloads import Downloads
 from shardfmt.load.form import Form
 from shardfmt.load.options import Options
 from shardfmt.load.plan import Plan
@@ -29,6 +30,7 @@ class Batcher:
         self._options = options
         self.records = records = Records(source, options, whole_shards=options.shuffle == "blocks")
         self.view = records.dataset._source
+        self._downloads = Downloads(self.view, options) if self.view.is_remote else None
         self.paddings = {name: shaping.Padding(name, option) for name, option in (options.pad or {}).items()}
         owners = records.owners | {companion(name, shaping.LENGTH, records.types): name for name in self.paddings}
         if options.transform is None:  # With one, only the batch shows what there is to pad.
@@ -41,6 +43,8 @@ class Batcher:
     def step(self, plan: Plan, step: int, spread: Spread = in_turn, count: int = 1) -> Batch:
         """The batch of a step, or of `count` steps as one."""
         numbers = plan.records(step) if count == 1 else np.concatenate([plan.records(step + n) for n in range(count)])
+        if self._downloads:
+            self._downloads.follow(plan, step)
         following = step + count
         upcoming = (lambda: plan.records(following)) if following < plan.steps else None
         batch = self.unpadded(numbers, plan.epoch, spread, upcoming)

@@ -19,12 +19,13 @@ class Share:
     def __init__(self, view: View, options: OrderOptions, epoch: int, start: int = 0) -> None:
         self.epoch, self.start, self.size, self._ranks = epoch, start, len(view), options.world_size
         self._order: Callable[[Numbers], Numbers] | None = None
-        self._seat = options.rank
+        self._view, self._seat = view, options.rank
+        self.lanes = 1  # Shards that it reads from at a time, unless the shuffle is global.
         if options.shuffle == "blocks":
             self._order = BlockShuffle(view.blocks(), derive_key("blocks", options.seed, epoch))
             groups = math.gcd(LANES, self._ranks)  # Neighbouring ranks, which share a machine, get the same lanes.
             group, member = divmod(options.rank, self._ranks // groups)
-            self._seat = member * groups + group
+            self._seat, self.lanes = member * groups + group, LANES // groups
         elif options.shuffle:
             self._order = Permutation(self.size, derive_key("shuffle", options.seed, epoch))
         self.count = len(range(start + self._seat, self.size, self._ranks))
@@ -39,6 +40,20 @@ class Share:
             positions = self.start + self._seat + turns * self._ranks
             self._window = first, window = begin, self._order(positions) if self._order else positions
         return window[begin - first : end - first]
+
+    def visits(self) -> tuple[Numbers, Numbers, Numbers]:
+        """Each stay of the rank in a block, earliest first: a record of the block, and the first and last position."""
+        if isinstance(self._order, BlockShuffle):
+            records, firsts, lasts = self._order.visits()
+            ours = np.flatnonzero((firsts - self.start - self._seat) % (LANES // self.lanes) == 0)
+            ours = ours[np.argsort(firsts[ours])]
+            return records[ours], firsts[ours], lasts[ours]
+        sizes = self._view.blocks()
+        sizes = sizes[sizes > 0]
+        records = np.cumsum(sizes) - sizes
+        if self._order:
+            return records, np.zeros_like(records), np.full_like(records, self.size - 1)
+        return records, records, records + sizes - 1
 
 
 class Plan(Share):

@@ -10,9 +10,10 @@ from contextlib import suppress
 import numpy as np
 
 from shardfmt.errors import Error
+from shardfmt.format.index import Index
 from shardfmt.format.layout import LENGTH, OFFSET, WORD
-from shardfmt.read.stored import Stored
 from shardfmt.read.views import Numbers, View
+from shardfmt.storage.shards import Shards
 
 try:
     import resource
@@ -55,27 +56,28 @@ class ReadAhead:
         self._latest = numbers
         with suppress(Error):  # The read itself will say what is wrong, at the right step.
             for stored, inner in self._view.origins(numbers):
-                (self._request_shards if self._whole else self._request_records)(stored, inner)
+                if shards := stored.at_hand(inner):
+                    (self._request_shards if self._whole else self._request_records)(stored.index, shards, inner)
 
-    def _request_shards(self, stored: Stored, numbers: Numbers) -> None:
-        for shard in set(stored.shards.bounds[1:].searchsorted(numbers, "right").tolist()):
-            if (name := stored.index.shards[shard].name) not in self._recent:
+    def _request_shards(self, index: Index, source: Shards, numbers: Numbers) -> None:
+        for shard in set(source.homes(numbers).tolist()):
+            if (name := index.shards[shard].name) not in self._recent:
                 self._recent = dict.fromkeys([*self._recent, name][-_RECENT_SHARDS:])
-                _will_need(stored, [shard], [0], [stored.index.shards[shard].size])
+                _will_need(source, [shard], [0], [index.shards[shard].size])
 
-    def _request_records(self, stored: Stored, numbers: Numbers) -> None:
-        layout, rows = stored.index.layout, stored.shards.locate(numbers)
+    def _request_records(self, index: Index, source: Shards, numbers: Numbers) -> None:
+        layout, rows = index.layout, source.locate(numbers)
         spans, shards = [span for span in layout.spans if span.name in self._names], rows.shards.tolist()
         large = [(span.offset, span.size) for span in spans if span.checksum is not None]
         for offset, size in [(0, layout.head_size + WORD), *large]:
-            _will_need(stored, shards, (rows.offsets + offset).tolist(), [size] * len(shards))
+            _will_need(source, shards, (rows.offsets + offset).tolist(), [size] * len(shards))
         for span in spans:
-            if span.placement == "heap" and stored.shards.mapped:  # Unchecked, but advice can do no harm.
-                slots = stored.shards.gather(rows, span.offset, 2 * WORD).view("<u8")
-                _will_need(stored, shards, slots[:, OFFSET].tolist(), np.minimum(slots[:, LENGTH], 2**26).tolist())
+            if span.placement == "heap" and source.mapped:  # Unchecked, but advice can do no harm.
+                slots = source.gather(rows, span.offset, 2 * WORD).view("<u8")
+                _will_need(source, shards, slots[:, OFFSET].tolist(), np.minimum(slots[:, LENGTH], 2**26).tolist())
 
 
-def _will_need(stored: Stored, shards: list[int], offsets: list[int], sizes: list[int]) -> None:
+def _will_need(source: Shards, shards: list[int], offsets: list[int], sizes: list[int]) -> None:
     by_shard: dict[int, list[tuple[int, int]]] = {}
     for shard, offset, size in zip(shards, offsets, sizes, strict=True):
         end = offset + size
@@ -83,4 +85,4 @@ def _will_need(stored: Stored, shards: list[int], offsets: list[int], sizes: lis
             (at, min(_ADVICE_SIZE, end - at)) for at in range(offset, end, _ADVICE_SIZE)
         )
     for shard, ranges in by_shard.items():
-        stored.shards.open(shard).file.will_need(ranges)
+        source.open(shard).file.will_need(ranges)

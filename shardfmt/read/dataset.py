@@ -14,9 +14,13 @@ from shardfmt.errors import RangeError, SchemaError, UsageError, listing, quote,
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.read.columns import PRESENT, Columns, blank, companion, filled
+from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
 from shardfmt.read.views import Joined, Selected, Split, View
+from shardfmt.storage.cache import Cache
 from shardfmt.storage.folder import Folder, Path
+from shardfmt.storage.remote import RemoteFolder
+from shardfmt.storage.url import StorageOptions
 
 _IO = ("auto", "mmap", "pread")
 
@@ -174,11 +178,23 @@ class Dataset:
 Source = Path | Dataset
 
 
-def open(path: Source, *, fields: str | Sequence[str] | None = None, verify: bool = True, io: str = "auto") -> Dataset:
-    """Open the data set in a folder. This reads its index alone; a shard is opened when it is first needed.
+def open(
+    path: Source,
+    *,
+    fields: str | Sequence[str] | None = None,
+    verify: bool = True,
+    io: str = "auto",
+    cache_dir: Path | None = None,
+    cache_size: int | str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Dataset:
+    """Open the data set in a folder or at a URL. This reads its index alone; a shard is opened when it is first needed.
 
     `fields` selects fields. With `verify`, every read is checked against its checksums. `io` is `"mmap"`, `"pread"`
     or `"auto"`. Given a data set, this returns one with the same records and the `fields` and `verify` asked for.
+
+    For a URL, shards are kept in `cache_dir`, up to `cache_size`, and `storage_options` goes to the store's driver.
+    A local folder needs none of the three, and ignores them.
     """
     if io not in _IO:
         raise UsageError(f'io is "auto", "mmap" or "pread", found {io!r}.')
@@ -186,10 +202,16 @@ def open(path: Source, *, fields: str | Sequence[str] | None = None, verify: boo
     if isinstance(path, Dataset):
         if io != "auto":
             raise UsageError("io is fixed when a data set is first opened. Pass its path to choose another.")
+        if (cache_dir, cache_size, storage_options) != (None, None, None):
+            raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
         schema = path._schema if names is None else {name: path._field(name) for name in names}
         return Dataset(path._source, schema, path._classes, path._metadata, verify)
-    folder = Folder(path)
-    stored = Stored(folder, folder.require_index(), io)
+    folder = Folder(path, storage_options)
+    stored: Stored
+    if isinstance(folder, RemoteFolder):
+        stored = RemoteStored(folder, folder.require_index(), io, Cache(folder, cache_dir, cache_size))
+    else:
+        stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
     return Dataset(stored, schema, stored.index.classes, stored.index.metadata, verify)
 

@@ -32,6 +32,7 @@ class Stored:
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
         self.folder, self.index_bytes, self._io = folder, index_bytes, io
+        self.is_remote = folder.is_remote
         self.index = index.Index.decode(index_bytes, folder.where(index.NAME))
         self._layout = layout = self.index.layout
         self._members = {span.name: span for span in layout.spans if isinstance(span, Member)}
@@ -62,9 +63,13 @@ class Stored:
     def blocks(self) -> NDArray[np.int64]:
         return np.diff(self.shards.bounds)
 
-    def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]:
+    def at_hand(self, numbers: NDArray[np.int64]) -> Shards | None:
+        """The shards to read these records from, if they are all on this machine."""
+        return self.shards
+
+    def record(self, number: int, names: Sequence[str], verify: bool, shards: Shards | None = None) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
-        shards, head_size = self.shards, self._layout.head_size
+        shards, head_size = shards or self.shards, self._layout.head_size
         shard, position = shards.find(number)
         file, table, salt = shards.open(shard)
         if perf_counter() > shards.probe_at:
@@ -96,9 +101,11 @@ class Stored:
                 record[name] = int(value) if field.meaning else value
         return record
 
-    def read(self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool) -> Columns:
+    def read(
+        self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool, shards: Shards | None = None
+    ) -> Columns:
         """Many records. Every array is fresh and writable."""
-        shards = self.shards
+        shards = shards or self.shards
         rows = shards.locate(numbers)
         members = [self._members[name] for name in names]
         ranges = [(m.offset, m.size) if m.checksum is None else (m.checksum, WORD) for m in members]

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128
 
 from shardfmt.errors import CorruptError, NotFoundError, StorageError, quote
 from shardfmt.format import index
 from shardfmt.format.layout import Member
 from shardfmt.read import scan
 from shardfmt.read.stored import Stored
-from shardfmt.storage.files import File
+from shardfmt.storage.files import content_hash
 from shardfmt.storage.folder import Folder
 
 Progress = Callable[[int], object]  # Is told of the bytes checked.
@@ -73,14 +72,6 @@ def shard_faults(stored: Stored, shard: int, progress: Progress = int, deep: boo
     if not (intact or flaws):
         problem = f"the hash of its content is {digest}, which is not its name, though every record is sound"
         yield Fault(entry.name, f"{where}: {problem}.")
-
-
-def content_hash(file: File, progress: Progress = int) -> str:
-    hasher = xxh3_128()
-    for chunk in file.chunks():
-        hasher.update(chunk)
-        progress(len(chunk))
-    return hasher.hexdigest()
 
 
 def _undecodable(stored: Stored, shard: int, known: list[scan.Flaw]) -> Iterator[scan.Flaw]:

@@ -25,6 +25,10 @@ class View(Protocol):
     def fingerprint(self) -> str:
         """Stands for the records and their order."""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether any of them may lie in an object store."""
+
     def __len__(self) -> int: ...
 
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]: ...
@@ -44,7 +48,7 @@ class Selected:
     """Some records of another view."""
 
     def __init__(self, base: View, chosen: range | Numbers) -> None:
-        self._base, self._chosen = base, chosen
+        self._base, self._chosen, self.is_remote = base, chosen, base.is_remote
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -140,7 +144,7 @@ class Joined:
     """Other views, one after another."""
 
     def __init__(self, parts: Sequence[View]) -> None:
-        self._parts = parts
+        self._parts, self.is_remote = parts, any(part.is_remote for part in parts)
         self._bounds = np.cumsum([0, *map(len, parts)], dtype=np.int64)
 
     def __len__(self) -> int:

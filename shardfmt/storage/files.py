@@ -2,10 +2,12 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import FileIO
 from typing import ClassVar, Protocol
+
+from xxhash import xxh3_128
 
 from shardfmt.errors import CorruptError, storage_errors
 from shardfmt.storage.memory import advise, is_backed, map_file
@@ -99,6 +101,14 @@ class PreadFile:
                 raise CorruptError(f"{self._path}: the file was cut short while it was open. Copy the shard again.")
             data += more
         return memoryview(data)
+
+
+def content_hash(file: File, progress: Callable[[int], object] = int) -> str:
+    hasher = xxh3_128()
+    for chunk in file.chunks():
+        hasher.update(chunk)
+        progress(len(chunk))
+    return hasher.hexdigest()
 
 
 def _pread(file: FileIO, size: int, offset: int) -> bytes:

@@ -1,4 +1,4 @@
-"""A data set's folder on a local file system."""
+"""A data set's folder, and how it is read and locked on a local file system."""
 
 import os
 import stat
@@ -10,20 +10,35 @@ from shardfmt.format import index
 from shardfmt.storage import disk
 from shardfmt.storage.files import File, MappedFile, PreadFile
 from shardfmt.storage.limits import may_map
+from shardfmt.storage.url import StorageOptions, is_url
 
 Path = str | os.PathLike[str]
 
 LOCK_NAME = ".lock"
 
+_FILE_URL = "file://"
+
 
 class Folder:
-    """The files of one data set. It stays on its folder if the process changes directory."""
+    """The files of one data set. It stays on its folder if the process changes directory.
 
-    def __init__(self, path: Path) -> None:
+    For a URL, this gives a `RemoteFolder`, as `pathlib.Path` gives the class that fits.
+    """
+
+    is_remote = False
+
+    def __new__(cls, path: Path = "", storage_options: StorageOptions | None = None) -> "Folder":
+        if is_url(path) and not str(path).startswith(_FILE_URL):
+            from shardfmt.storage.remote import RemoteFolder
+
+            return super().__new__(RemoteFolder)
+        return super().__new__(cls)
+
+    def __init__(self, path: Path, storage_options: StorageOptions | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise UsageError(f"Expected the path of a data set, found {path!r:.80}.")
         self.name = os.fspath(path)  # As the user wrote it, for messages.
-        self.root = os.path.abspath(os.path.expanduser(self.name))
+        self.root = os.path.abspath(os.path.expanduser(self.name.removeprefix(_FILE_URL)))
 
     def where(self, name: str) -> str:
         """How a message names a file of this folder."""
@@ -31,6 +46,10 @@ class Folder:
 
     def path(self, name: str) -> str:
         return os.path.join(self.root, name)
+
+    def workspace(self) -> "Folder":
+        """The local folder that its writers make their stages in."""
+        return self
 
     def is_same(self, other: "Folder") -> bool:
         return os.path.realpath(self.root) == os.path.realpath(other.root)
@@ -50,9 +69,9 @@ class Folder:
         """The bytes of the index, or an error that says what is there in its place."""
         if (data := self.read_index()) is not None:
             return data
-        if not os.path.exists(self.root):
+        if (kind := self._kind()) is None:
             reason = "there is no such folder."
-        elif not os.path.isdir(self.root):
+        elif kind == "file":
             reason = 'this is a file, and a data set is a folder. Make one with "shardfmt pack".'
         elif self.has(index.BACKUP_NAME):
             reason = (
@@ -60,11 +79,23 @@ class Folder:
             )
         elif self.list_shards():
             reason = f'there are shards, but no {index.NAME}. Write the data set again, or run "shardfmt repair".'
-        elif inner := sorted(name for name in os.listdir(self.root) if self.has(os.path.join(name, index.NAME))):
+        elif inner := sorted(name for name in self._names() if self.has(os.path.join(name, index.NAME))):
             reason = f"this folder is not a data set, but {self.where(inner[0])} is."
         else:
             reason = f'this folder has no {index.NAME}, so it is not a data set. Make one with "shardfmt pack".'
         raise NotFoundError(f"{self.name}: {reason}")
+
+    def _kind(self) -> str | None:
+        return "folder" if os.path.isdir(self.root) else "file" if os.path.exists(self.root) else None
+
+    def _names(self) -> list[str]:
+        return os.listdir(self.root)
+
+    def missing(self, name: str) -> NotFoundError:
+        return NotFoundError(
+            f"{self.where(name)}: the index lists this shard, but it is missing. Copy the shard again; "
+            "or, if the data set was overwritten since it was opened, open it again."
+        )
 
     def open_shard(self, name: str, io: str) -> File:
         path = self.path(name)
@@ -72,10 +103,7 @@ class Folder:
             try:
                 found = os.stat(path)
             except FileNotFoundError as error:
-                raise NotFoundError(
-                    f"{self.where(name)}: the index lists this shard, but it is missing. Copy the shard again; "
-                    "or, if the data set was overwritten since it was opened, open it again."
-                ) from error
+                raise self.missing(name) from error
             _require_plain(found, self.where(name))
             if io == "mmap":
                 return MappedFile(path)

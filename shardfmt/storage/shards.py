@@ -1,6 +1,7 @@
 """The shards of one index, opened as they are first needed, and the bytes of a batch of their records."""
 
 import bisect
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from time import perf_counter
@@ -42,10 +43,14 @@ class Shards:
 
     def __init__(self, folder: Folder, index: Index, io: str) -> None:
         self._folder, self._index, self._io = folder, index, io
-        count = len(index.shards)
         self.bounds = np.cumsum([0, *(entry.records for entry in index.shards)], dtype=np.int64)
         self._bounds: list[int] = self.bounds.tolist()
-        self._open: dict[int, OpenShard] = {}
+        self._start({})
+        keep_freed_batches()
+
+    def _start(self, opened: dict[int, OpenShard]) -> None:
+        count = len(self._index.shards)
+        self.opened = opened
         self._ready = np.zeros(count, bool)
         self._all_ready = False
         self._tables = np.zeros(count, np.int64)
@@ -54,7 +59,16 @@ class Shards:
         self.mapped = True  # Whether every shard that `locate` has met is mapped.
         self.probe_at = 0.0  # When `probe` is next due, by `perf_counter`.
         self._wary = False
-        keep_freed_batches()
+
+    def holding(self, shards: Iterable[int]) -> "Shards":
+        """A copy in which only these, of the open shards, are open. Reads under way in this one are not disturbed."""
+        other = copy.copy(self)
+        other._start({shard: self.opened[shard] for shard in shards})
+        return other
+
+    def homes(self, records: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The shard that holds each record."""
+        return self.bounds[1:].searchsorted(records, "right")
 
     def find(self, record: int) -> tuple[int, int]:
         """The shard that holds a record, and the record's position in it."""
@@ -63,21 +77,23 @@ class Shards:
 
     def open(self, shard: int) -> OpenShard:
         """A shard whose size and footer agree with the index."""
-        if opened := self._open.get(shard):
+        if opened := self.opened.get(shard):
             return opened
-        entry = self._index.shards[shard]
-        file = self._folder.open_shard(entry.name, self._io)
+        return self.add(shard, self._folder.open_shard(self._index.shards[shard].name, self._io))
+
+    def add(self, shard: int, file: File) -> OpenShard:
+        """Open a shard from a file that should have its content."""
         try:
-            footer = check_footer(file.read, file.size, entry, self._index.layout)
+            footer = check_footer(file.read, file.size, self._index.shards[shard], self._index.layout)
         except Malformed as error:
             raise self.damage(shard, str(error)) from error
-        return self._open.setdefault(shard, OpenShard(file, footer.table, footer.salt))
+        return self.opened.setdefault(shard, OpenShard(file, footer.table, footer.salt))
 
     def probe(self, shards: Iterable[int]) -> None:
         """Raise if one of these open shards was cut short under its mapping, for reading it would be fatal."""
         start = perf_counter()
         for shard in set(shards):
-            if isinstance(file := self._open[shard].file, MappedFile) and file.is_cut():
+            if isinstance(file := self.opened[shard].file, MappedFile) and file.is_cut():
                 self._wary, self.probe_at = True, 0.0  # From now on, look before every read.
                 raise self.damage(shard, "the file was cut short while it was open")
         pause = (perf_counter() - start) * _PROBE_PAUSE
@@ -134,5 +150,5 @@ class Shards:
         found: dict[int, memoryview] = {}
         for shard, members in by_shard.items():
             ranges = [(offsets[row], sizes[row]) for row in members]
-            found.update(zip(members, self._open[shard].file.read_many(ranges), strict=True))
+            found.update(zip(members, self.opened[shard].file.read_many(ranges), strict=True))
         return [found[row] for row in range(len(shards))]

@@ -17,23 +17,39 @@ _OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.-]*msgpack")
 
 
 class Stage:
-    """Its owner holds a lock on it, which is how others tell a writer at work from what a dead one left."""
+    """Its owner holds a lock on it, which is how others tell a writer at work from what a dead one left.
+
+    For a folder in an object store, this gives an `UploadStage`.
+    """
+
+    def __new__(cls, folder: Folder, name: str, wait: bool) -> "Stage":
+        if folder.is_remote:
+            from shardfmt.storage.upload import UploadStage
+
+            return super().__new__(UploadStage)
+        return super().__new__(cls)
 
     def __init__(self, folder: Folder, name: str, wait: bool) -> None:
         self.target = folder
-        self.files = Folder(folder.path(name))  # Staged shards are read as those of any folder are.
-        self._lock = disk.lock(self.files.path(LOCK_NAME), wait)
+        self._own = Folder(folder.workspace().path(name))
+        self._lock = disk.lock(self._own.path(LOCK_NAME), wait)
         self._new_folders: list[str] = []
         self._unfinished: set[BinaryIO] = set()
 
+    @property
+    def files(self) -> Folder:
+        """Where the staged shards can be read, as those of any folder are."""
+        return self._own
+
     @classmethod
     def make(cls, folder: Folder) -> "Stage":
-        new_folders, parent = [], folder.root
+        workspace = folder.workspace()
+        new_folders, parent = [], workspace.root
         while not os.path.exists(parent):
             new_folders.append(parent)
             parent = os.path.dirname(parent)
         while True:
-            os.makedirs(folder.path(name := f".stage-{uuid.uuid4().hex}"))
+            os.makedirs(workspace.path(name := f".stage-{uuid.uuid4().hex}"))
             with suppress(FileNotFoundError):  # Until it is locked it looks abandoned, and may be cleared away.
                 stage = cls(folder, name, wait=True)
                 stage._new_folders = new_folders
@@ -56,7 +72,7 @@ class Stage:
     @staticmethod
     def notes_of_all(folder: Folder, name: str) -> list[bytes]:
         """The note of this name from each stage that has one, whether it is in use or not."""
-        found = (Folder(folder.path(stage)).read_index(f"note-{name}") for stage in _stage_names(folder))
+        found = (Folder(folder.workspace().path(stage)).read_index(f"note-{name}") for stage in _stage_names(folder))
         return [note for note in found if note is not None]
 
     def __enter__(self) -> "Stage":
@@ -67,7 +83,7 @@ class Stage:
 
     def create(self) -> BinaryIO:
         """A new file to write to. Pass it to `keep` when it is whole."""
-        file = disk.create(self.files.path(uuid.uuid4().hex))
+        file = disk.create(self._own.path(uuid.uuid4().hex))
         self._unfinished.add(file)
         return file
 
@@ -76,7 +92,7 @@ class Stage:
         with file:
             disk.sync(file)
         self._unfinished.remove(file)
-        os.replace(file.name, self.files.path(name))
+        os.replace(file.name, self._own.path(name))
 
     def put(self, name: str, data: bytes) -> None:
         file = self.create()
@@ -86,35 +102,46 @@ class Stage:
     def write_note(self, name: str, data: bytes) -> None:
         """Leave something for whoever takes this stage over. It, and all that was kept before it, is durable."""
         self.put(f"note-{name}", data)
-        self.files.sync()
+        self._own.sync()
 
     def read_note(self, name: str) -> bytes | None:
-        return self.files.read_index(f"note-{name}")
+        return self._own.read_index(f"note-{name}")
 
     def adopt(self, source: Folder, name: str, new_name: str | None = None) -> bool:
         """Stage a file of a data set's folder. Returns whether it takes no new space."""
-        linked = disk.link_or_copy(source.path(name), temporary := self.files.path(uuid.uuid4().hex))
-        os.replace(temporary, self.files.path(new_name or name))
+        if source.is_remote:
+            self._copy(source, name, new_name or name)
+            return False
+        linked = disk.link_or_copy(source.path(name), temporary := self._own.path(uuid.uuid4().hex))
+        os.replace(temporary, self._own.path(new_name or name))
         return linked
+
+    def _copy(self, source: Folder, name: str, new_name: str) -> None:
+        original, copy = source.open_shard(name, "pread"), self.create()
+        copy.writelines(original.chunks())
+        self.keep(copy, new_name)
 
     def anchor(self) -> None:
         """Make the stage itself, and the folders that were made for it, outlast a loss of power."""
-        for folder in (self.files.root, *self._new_folders):
+        for folder in (self._own.root, *self._new_folders):
             disk.sync_path(os.path.dirname(folder))
 
     def move_out(self, names: Iterable[str]) -> None:
         """Rename staged files into the data set's folder, durably. The caller holds the folder's lock."""
         for name in names:
-            os.replace(self.files.path(name), self.target.path(name))
+            os.replace(self._own.path(name), self.target.path(name))
         self.target.sync()
 
-    def publish(self, shard_names: set[str], index_bytes: bytes) -> None:
-        """Move the shards in and then replace the index, which commits. The caller holds the folder's lock."""
+    def publish(self, shard_names: set[str], index_bytes: bytes, replacing: bytes | None = None) -> bool:
+        """Move the shards in and then replace the index, which commits. The caller holds the folder's lock.
+
+        Where that excludes no one, this gives `False`, and commits nothing, if the index is no longer `replacing`.
+        """
         for name in (index.NAME, index.BACKUP_NAME):  # Written first: a full disk must not strike after the commit.
             self.put(name, index_bytes)
         self.anchor()
         self.move_out(sorted(shard_names))
-        os.replace(self.files.path(index.NAME), self.target.path(index.NAME))
+        os.replace(self._own.path(index.NAME), self.target.path(index.NAME))
         try:
             self.target.sync()
             self.move_out([index.BACKUP_NAME])
@@ -123,10 +150,11 @@ class Stage:
                 f"{self.target.name}: the change is committed, but making it durable failed: "
                 f'{error.strerror or error}. Run "shardfmt verify {self.target.name}".'
             ) from error
+        return True
 
     def size(self) -> int:
         """The bytes that `remove` would free."""
-        stats = [os.lstat(self.files.path(name)) for name in self._own_files()]
+        stats = [os.lstat(self._own.path(name)) for name in self._own_files()]
         return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
 
     def release(self) -> None:
@@ -144,12 +172,12 @@ class Stage:
         self._delete([*sorted(self._own_files(), key=lambda name: (not name.startswith("note-"), name)), LOCK_NAME])
         self._lock.release()
         with suppress(OSError):
-            for folder in (self.files.root, *self._new_folders):
+            for folder in (self._own.root, *self._new_folders):
                 os.rmdir(folder)
 
     def _own_files(self) -> list[str]:
         with suppress(OSError):
-            return [name for name in os.listdir(self.files.root) if _OWN_FILE.fullmatch(name)]
+            return [name for name in os.listdir(self._own.root) if _OWN_FILE.fullmatch(name)]
         return []
 
     def _delete(self, names: Iterable[str]) -> None:
@@ -158,10 +186,10 @@ class Stage:
                 self._unfinished.pop().close()
         for name in names:
             with suppress(OSError):
-                os.unlink(self.files.path(name))
+                os.unlink(self._own.path(name))
 
 
 def _stage_names(folder: Folder) -> list[str]:
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder.root) as entries:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder.workspace().root) as entries:
         return sorted(e.name for e in entries if _STAGE_NAME.fullmatch(e.name) and e.is_dir(follow_symlinks=False))
     return []

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from shardfmt.errors import ConflictError, ExistsError, quote
 from shardfmt.format import index
 from shardfmt.format.index import Index
+from shardfmt.storage import retry
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.stage import Stage
 from shardfmt.write.labels import highest_label, label_fields, renumbered
+
+_TRIES = 50
 
 
 def starting_point(folder: Folder, mode: str) -> bytes | None:
@@ -17,7 +20,7 @@ def starting_point(folder: Folder, mode: str) -> bytes | None:
     if mode == "overwrite":
         check_replaceable(folder)
     elif found is None and folder.has(index.BACKUP_NAME):
-        folder.require_index()  # The index was lost. Writing a new one would lose its backup too.
+        found = folder.require_index()  # Unless it has just come, it was lost, and a new one would lose the backup too.
     if mode == "create" and found is not None:
         raise ExistsError(
             f"{folder.name}: a data set is already there. Choose another folder, or ask to append or overwrite."
@@ -46,6 +49,19 @@ def commit(
 
     `announce` is called with the new index just before it is published.
     """
+    for tries in range(1, _TRIES + 1):
+        if _try_commit(stage, mode, start, written, announce):
+            return
+        retry.pause(min(tries, 4))
+    raise ConflictError(
+        f"{stage.target.name}: other writers committed first {_TRIES} times. Nothing was written. Use fewer at once."
+    )
+
+
+def _try_commit(
+    stage: Stage, mode: str, start: bytes | None, written: Index, announce: Callable[[Stage, Index, bytes], None] | None
+) -> bool:
+    """Gives `False` if another writer got in between, which only an object store allows."""
     folder = stage.target
     with folder.lock():
         found = starting_point(folder, mode)
@@ -66,7 +82,7 @@ def commit(
         data = new.encode()
         if announce:
             announce(stage, new, data)
-        stage.publish({entry.name for entry in written.shards}, data)
+        return stage.publish({entry.name for entry in written.shards}, data, found)
 
 
 def settle(folder: Folder) -> None:

@@ -9,7 +9,7 @@ from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Member, Span
 from shardfmt.read.stored import Stored
-from shardfmt.read.verify import content_hash
+from shardfmt.storage.files import content_hash
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.stage import Stage
 from shardfmt.write.commit import commit, starting_point
@@ -31,16 +31,17 @@ def merge(sources: Sequence[Path], out: Path, *, mode: str = "create") -> int:
     start = starting_point(target, mode)
     if mode == "append" and start is not None:
         _joined([Stored(target, start, "pread"), *parts])
-    joined, copied = _joined(parts), 0
+    joined, copied, staged = _joined(parts), 0, set[str]()
     clear_abandoned(target)
     with storage_errors(target.name), Stage.make(target) as stage:
         for part in parts:
             for shard, entry in enumerate(part.index.shards):
                 part.shards.open(shard)  # Holds its size and footer against the index.
-                if not stage.files.has(entry.name) and not stage.adopt(part.folder, entry.name):
+                if entry.name not in staged and not stage.adopt(part.folder, entry.name):
                     copied += entry.size
                     if not entry.name.startswith(digest := content_hash(stage.files.open_shard(entry.name, "pread"))):
                         raise part.shards.damage(shard, f"the hash of its copy is {digest}, which is not its name")
+                staged.add(entry.name)
         commit(stage, mode, start, joined)
     return copied
 

@@ -12,6 +12,7 @@ from shardfmt.format.layout import Layout
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.size import parse_size
 from shardfmt.storage.stage import Stage
+from shardfmt.storage.url import StorageOptions
 from shardfmt.write.builder import Builder
 from shardfmt.write.commit import commit, settle, starting_point
 from shardfmt.write.encode import RecordEncoder, as_columns, infer_column
@@ -29,6 +30,7 @@ class Writer:
     `schema` declares every field. Without it the fields are those of the first record or batch, with the types in
     `types` and otherwise inferred. `classes` lists the class names of label fields, which otherwise grow as names
     are written. `mode` is `"create"`, `"append"` or `"overwrite"`. `compress` applies zstd to str, bytes and json.
+    `storage_options` goes to the driver of a URL.
 
     `job` is any text that stands for the caller's input and options. With it, finished shards outlive a crash, an
     interrupt or a full disk, and a writer with the same `job` and `resume=True` takes them over: skip the first
@@ -52,6 +54,7 @@ class Writer:
         compress: bool = False,
         job: str | None = None,
         resume: bool = False,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         if mode not in ("create", "append", "overwrite"):
             raise UsageError(f'mode is "create", "append" or "overwrite", found {mode!r}.')
@@ -59,7 +62,7 @@ class Writer:
             raise UsageError("Give schema, which declares every field, or types, which declares some; not both.")
         if not isinstance(job, str) and (resume or job is not None):
             raise UsageError(f"job is text that stands for the input, and resume needs it; found {job!r:.80}.")
-        self._folder, self._mode, self._compress = Folder(path), mode, compress
+        self._folder, self._mode, self._compress = Folder(path, storage_options), mode, compress
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
         self._classes = {name: _class_list(name, names) for name, names in (classes or {}).items()}

@@ -1,0 +1,239 @@
+"""Records from an object store: from whole shards in the cache where that pays, and otherwise by range."""
+
+import os
+import threading
+import time
+import warnings
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.errors import CorruptError, NotFoundError
+from shardfmt.format.index import Entry
+from shardfmt.order import LANES
+from shardfmt.read.columns import Columns, interleave
+from shardfmt.read.stored import Stored
+from shardfmt.storage.cache import Cache
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.pools import in_order, pool
+from shardfmt.storage.shards import Shards
+from shardfmt.storage.size import format_size
+
+T = TypeVar("T")
+
+_RECENT = 64  # Records whose shards tell reads that stay in a few shards from reads that are scattered.
+_PATIENCE = 8  # Scattered reads in a row, after which the user is told.
+_FEW_RECORDS = 32  # Single records that a shard gives by range at least, before it is worth downloading.
+_REQUEST_COST = 2**20  # Bytes that could be downloaded in the time that a request takes.
+_SWEEP_SECONDS = 1.0
+
+_all: "weakref.WeakSet[RemoteStored]" = weakref.WeakSet()
+
+
+class RemoteStored(Stored):
+    """`shards` reads by range, and `_held` has the shards that are open in the cache.
+
+    A read keeps to the `Shards` that it began with. So a shard is let go by replacing `_held` with one that lacks it,
+    and is unmapped when the last read of it ends.
+    """
+
+    def __init__(self, folder: Folder, index_bytes: bytes, io: str, cache: Cache) -> None:
+        self.cache, self._cache_io = cache, io
+        self._downloads: dict[int, Future[bool]] = {}
+        self._warned = False
+        super().__init__(folder, index_bytes, "auto")
+        _all.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteStored, (self.folder, self.index_bytes, self._cache_io, self.cache)
+
+    def close(self) -> None:
+        for download in list(self._downloads.values()):
+            download.cancel()
+        super().close()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._held = self.shards.holding(())
+        self._lock, self._downloads, self._sweeping = threading.Lock(), {}, False
+        self._recent: deque[tuple[set[int], int]] = deque(maxlen=_RECENT)  # Each read's shards, and its length.
+        self._used: set[int] = set()  # Since the last sweep.
+        self._met: set[int] = set()
+        self._planned: Collection[int] = ()
+        self._singles: Counter[int] = Counter()
+        self._damaged: set[int] = set()  # In the store itself.
+        self._met_size = self._scattered = self._next = self._run = 0
+
+    def expect(self, shards: Sequence[int]) -> None:
+        """Download these in the background, in this order, and be done with those that were expected before."""
+        self.cache.mark(self._entries(set(self._planned).difference(shards)), done=True)
+        self.cache.mark(self._entries(reversed(shards)))
+        self._planned = set(shards)
+        for shard in shards:
+            if shard not in self._held.opened and not self.cache.has(self.index.shards[shard]):
+                self._download(shard)
+
+    def warn(self, problem: str, advice: str) -> None:
+        """Say once that the cache is of little use."""
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{self.folder.name}: {problem} than the cache of {format_size(self.cache.size)} holds, so records "
+                f"are fetched one by one, which is slow. {advice}",
+                stacklevel=2,
+            )
+
+    def at_hand(self, numbers: NDArray[np.int64]) -> Shards | None:
+        held = self._held
+        return held if held.opened.keys() >= set(held.homes(numbers).tolist()) else None
+
+    def record(self, number: int, names: Sequence[str], verify: bool, shards: Shards | None = None) -> dict[str, Any]:
+        shard = self.shards.find(number)[0]
+        self._next, self._run = number + 1, self._run + 1 if number == self._next else 0
+        self._used.add(shard)
+
+        def attempt() -> dict[str, Any]:
+            if shard not in (held := self._held).opened:
+                self._singles[shard] += 1
+                enough = max(_FEW_RECORDS, self.index.shards[shard].size // _REQUEST_COST)
+                if self._run > enough:  # A pass from end to end.
+                    self.expect(self._fitting(range(shard, min(shard + 3, len(self.index.shards)))))
+                is_worth = self._singles[shard] > enough and self._is_worth({shard}, 1)
+                held = self._hold({shard}, is_worth)
+            return Stored.record(self, number, names, verify, held if shard in held.opened else None)
+
+        return self._mending(attempt)
+
+    def read(
+        self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool, shards: Shards | None = None
+    ) -> Columns:
+        return self._mending(lambda: self._read(numbers, names, verify))
+
+    def _read(self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool) -> Columns:
+        if len((held := self._held).opened) == len(self.index.shards):
+            return super().read(numbers, names, verify, held)
+        homes = held.homes(numbers)
+        needed = set(homes.tolist())
+        self._used |= needed
+        is_worth = self._is_worth(needed, len(numbers))
+        if not held.opened.keys() >= needed:
+            held = self._hold(needed, is_worth)
+        absent = needed.difference(held.opened)
+        self._scattered = self._scattered + 1 if absent and not is_worth else 0
+        if self._scattered > _PATIENCE:
+            self.warn("reads are spread over more shards", 'Use shuffle="blocks", or open it with a larger cache_size.')
+        if not absent:
+            return super().read(numbers, names, verify, held)
+        here, far = np.flatnonzero(~np.isin(homes, list(absent))), [np.flatnonzero(homes == shard) for shard in absent]
+        found = [super().read(numbers[here], names, verify, held)]
+        found += in_order("reads", lambda rows: Stored.read(self, numbers[rows], names, verify), far, 16)
+        order = np.argsort(np.concatenate([here, *far]))
+        return {name: interleave([columns[name] for columns in found], order) for name in names}
+
+    def _is_worth(self, needed: set[int], count: int) -> bool:
+        """Whether to download what a read needs: if all that was ever read fits the cache, or reads keep to a few."""
+        with self._lock:
+            self._met_size += self._size(needed - self._met)
+            self._met |= needed
+            self._recent.appendleft((needed, count))
+            if self._met_size <= self.cache.size:
+                return True
+            lately, records = set[int](), 0
+            for shards, length in self._recent:
+                lately |= shards
+                if (records := records + length) >= _RECENT:
+                    break
+        return len(lately) <= 2 * LANES and self._size(lately) <= self.cache.size
+
+    def _hold(self, needed: set[int], download: bool) -> Shards:
+        """Open those of the shards that are in the cache or expected there. With `download`, fetch the others."""
+        self.cache.mark(self._entries(needed))
+        absent = [shard for shard in needed - set(self._held.opened) if not self.cache.has(self.index.shards[shard])]
+        for coming in [self._download(shard) for shard in absent if download or shard in self._planned]:
+            with suppress(CancelledError, NotFoundError, CorruptError):  # A read by range will say what is wrong.
+                coming.result()
+        with self._lock:
+            if absent or self._met_size > self.cache.size:
+                self._drop_evicted(needed.union(*(shards for shards, _ in list(self._recent)[:4])))
+            for shard in needed.difference(self._held.opened):
+                with suppress(NotFoundError):
+                    self._held.add(shard, self.cache.open(self.index.shards[shard], self._cache_io))
+            if self._held.opened and not self._sweeping:
+                self._sweeping = True
+                threading.Thread(target=_sweep, args=[weakref.ref(self)], name="shardfmt-sweep", daemon=True).start()
+            return self._held
+
+    def _download(self, shard: int) -> Future[bool]:
+        with self._lock:
+            if shard not in self._downloads or self._downloads[shard].done():
+                self._downloads[shard] = pool("downloads").submit(self.cache.fetch, self.index.shards[shard])
+            return self._downloads[shard]
+
+    def _mending(self, attempt: Callable[[], T]) -> T:
+        """Read, and if a cached shard turns out damaged or gone, fetch it again and read again."""
+        fetched: set[int] = set()
+        while True:
+            try:
+                return attempt()
+            except (CorruptError, NotFoundError) as error:
+                named = {shard for shard in self._suspects() if self.index.shards[shard].name in str(error)}
+                self._damaged |= named & fetched
+                if not named or named & self._damaged:
+                    raise
+            fetched |= named
+            self.cache.discard_if_damaged(self.index.shards[min(named)])
+            with self._lock:
+                self._held = self._held.holding(set(self._held.opened) - named)
+
+    def _suspects(self) -> set[int]:
+        with self._lock:
+            return self._met.union(self._singles, self._held.opened)
+
+    def _drop_evicted(self, in_use: Collection[int]) -> None:
+        """A deleted file takes up space for as long as it is mapped. The caller holds the lock."""
+        opened = list(self._held.opened)
+        kept = [shard for shard in opened if shard in in_use or self.cache.has(self.index.shards[shard])]
+        if len(kept) < len(opened):
+            self._held = self._held.holding(kept)
+            for shard in set(opened).difference(kept):
+                self._singles[shard] = 0
+
+    def sweep(self) -> bool:
+        """Let go of what was evicted while this process was not reading. Returns whether any shard is still open."""
+        with self._lock:
+            used, self._used = self._used, set()
+            self._drop_evicted(used)
+            self._sweeping = bool(self._held.opened)
+            return self._sweeping
+
+    def _fitting(self, shards: Sequence[int]) -> Sequence[int]:
+        return shards[: sum(self._size(shards[: end + 1]) <= self.cache.size for end in range(len(shards)))]
+
+    def _entries(self, shards: Iterable[int]) -> list[Entry]:
+        return [self.index.shards[shard] for shard in shards]
+
+    def _size(self, shards: Iterable[int]) -> int:
+        return sum(entry.size for entry in self._entries(shards))
+
+
+def _sweep(reference: "weakref.ref[RemoteStored]") -> None:
+    while True:
+        time.sleep(_SWEEP_SECONDS)
+        if (stored := reference()) is None or not stored.sweep():
+            return
+        del stored
+
+
+def _after_fork() -> None:
+    for stored in _all:  # The child has the parent's mappings and locks, but not the threads that would free them.
+        stored._forget()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

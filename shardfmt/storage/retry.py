@@ -1,0 +1,77 @@
+"""Which failures of a store are worth another try, and what to say of the others."""
+
+import errno
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from shardfmt.errors import Error, ForbiddenError, NotFoundError, StorageError
+
+T = TypeVar("T")
+
+TRIES = 8
+FIRST_PAUSE = 0.25  # Seconds. It doubles, so the last try comes 16 to 32 seconds after the first.
+
+# By name, for each driver brings its own, and none of them need be installed.
+_PASSING = {
+    *("ConnectionError", "TimeoutError", "FSTimeoutError", "HTTPClientError", "ResponseParserError"),
+    *("ClientConnectionError", "ClientPayloadError", "IncompleteRead", "IncompleteReadError"),
+}
+_FORBIDDEN = {"PermissionError", "NoCredentialsError", "PartialCredentialsError", "AuthenticationException"}
+
+
+def retried(request: Callable[[], T], where: str, scrub: Callable[[str], str]) -> T:
+    """The result of a request that is safe to repeat. `scrub` takes the secrets out of a driver's words."""
+    tries = 0
+    while True:
+        try:
+            return request()
+        except Error:
+            raise
+        except Exception as error:
+            tries += 1
+            failure = _failure(error, where, scrub(str(error)).rstrip(".") or type(error).__name__, tries)
+        if failure:
+            raise failure  # Out here, so that no traceback shows the driver's error, which may quote a secret.
+        pause(tries)
+
+
+def pause(tries: int) -> None:
+    # The system's randomness: ranks that seeded `random` alike would all come back at the same moment.
+    time.sleep(FIRST_PAUSE * 2 ** (tries - 1) * random.SystemRandom().uniform(0.5, 1))
+
+
+def status(error: BaseException) -> int:
+    """The HTTP status behind a driver's error, or 0."""
+    for cause in _causes(error):
+        reply = getattr(cause, "response", None)
+        found = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+        if isinstance(found := found or getattr(cause, "status", None) or getattr(cause, "code", None), int):
+            return found
+    return 0
+
+
+def _failure(error: Exception, where: str, words: str, tries: int) -> StorageError | None:
+    """What to raise, or `None` to try again."""
+    code, kinds = status(error), {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+    if code in (401, 403) or kinds & _FORBIDDEN:
+        return ForbiddenError(f"{where}: access is forbidden ({words}). Check the credentials, and what they may do.")
+    if code >= 400:  # S3 answers an upload that stalled with 400.
+        passing = code in (408, 429) or (code >= 500 and code != 501) or "RequestTimeout" in str(error.__cause__)
+    else:
+        passing = bool(kinds & _PASSING) or getattr(error, "errno", None) == errno.EIO
+    if passing:
+        advice = "Check the network and the store's address, and try again."
+        return None if tries < TRIES else StorageError(f"{where}: failed {tries} times, last with: {words}. {advice}")
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        what = "bucket" if "NoSuchBucket" in str(error.__cause__) else "file or folder"
+        return NotFoundError(f"{where}: there is no such {what}. Check the URL.")
+    return StorageError(f"{where}: {words}. Check the URL and storage_options.")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(8):  # A chain may be a ring.
+        if error is not None:
+            yield error
+            error = error.__cause__

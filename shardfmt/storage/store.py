@@ -1,0 +1,219 @@
+"""Requests to an object store: the only module that uses fsspec."""
+
+import os
+import posixpath
+import re
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+from shardfmt.errors import DependencyError, NotFoundError, UsageError
+from shardfmt.storage import retry, url
+
+T = TypeVar("T")
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
+_WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
+_SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
+_TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
+
+_connecting: dict[int, threading.Lock] = {}
+
+
+class Info(NamedTuple):
+    is_folder: bool
+    size: int
+    time: float | None  # Of the last change, where the store tells.
+
+
+class Store:
+    """What lies at and beneath one URL. Every request is retried, and raises our errors, which hold no secret.
+
+    Threads may share it. It pickles, and after a fork it connects anew. The name "" is the URL itself.
+    """
+
+    def __init__(self, address: str, options: url.StorageOptions | None = None) -> None:
+        self._address, self._options = url.revealed(address), url.options_for(options)
+        self.name = url.shown(address)
+        self._scheme = address.partition(":")[0].lower()
+        self._is_s3 = _EXTRAS.get(self._scheme) == "s3"
+        self._drivers: dict[int, tuple[Any, str]] = {}  # A parent's stays here, for freeing it would use its sockets.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self._address, self._options)
+
+    def where(self, name: str) -> str:
+        return posixpath.join(self.name, name) if name else self.name
+
+    def address(self, name: str) -> str:
+        """The URL of a name, secrets included."""
+        query = url.query_of(self._address)
+        return posixpath.join(self._address.removesuffix(query), name) + query
+
+    def info(self, name: str = "") -> Info | None:
+        with suppress(NotFoundError):
+            return _info(self._ask(name, lambda fs, key: fs.info(key)))
+        return None
+
+    def list(self) -> dict[str, Info]:
+        """What lies directly beneath the URL."""
+        with suppress(NotFoundError):
+            found, root = self._ask("", lambda fs, key: fs.ls(key, detail=True)), self._driver()[1].strip("/")
+            inside = (each for each in found if each["name"].strip("/") != root)
+            return {posixpath.basename(each["name"].rstrip("/")): _info(each) for each in inside}
+        return {}
+
+    def glob(self) -> Iterator[str]:
+        """The URLs that this one matches as a pattern."""
+        start = self.name[: self.name.rfind("/", 0, len(re.split(r"[*?\[]", self.name)[0])) + 1]
+        root = self._driver()[1]
+        skipped = len(root) - len(self.name[len(start) :].rstrip("/"))
+        return (start + key[skipped:] for key in self._ask("", lambda fs, key: fs.glob(key)))
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """The bytes of a range, or as many as lie before the file's end."""
+
+        def request(fs: Any, key: str) -> bytes:
+            try:
+                return bytes(fs.cat_file(key, start=offset, end=offset + size))
+            except Exception as error:
+                if retry.status(error) != 416:
+                    raise
+                return b""
+
+        if len(data := self._ask(name, request) if size else b"") > size:
+            raise UsageError(f"{self.where(name)}: this server does not answer ranged reads. Copy the data elsewhere.")
+        return data
+
+    def read_all(self, name: str = "") -> bytes:
+        alone = {"max_concurrency": 1} if self._is_s3 else {}  # Or s3fs first asks for the size.
+        return bytes(self._ask(name, lambda fs, key: fs.cat_file(key, **alone)))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._put(name, lambda fs, key: fs.pipe_file(key, data))
+
+    def upload(self, name: str, path: str) -> None:
+        self._put(name, lambda fs, key: fs.put_file(path, key))
+
+    def delete(self, name: str) -> None:
+        with suppress(NotFoundError):  # A try whose reply was lost may have done it.
+            self._ask(name, lambda fs, key: fs.rm_file(key))
+
+    def swap(self, name: str, old: bytes | None, new: bytes, includes_new: Callable[[bytes], bool]) -> bool:
+        """Write `new` if the file still holds `old`, and say whether it was. Only on S3 are the two one step.
+
+        A try may succeed and its reply be lost: `includes_new` then tells that from what the file holds.
+        """
+        unanswered = False
+
+        def request(fs: Any, key: str) -> bool:
+            nonlocal unanswered
+            found, tag = self._versioned(fs, key)
+            if found != old:
+                return unanswered and found is not None and includes_new(found)
+            earlier, unanswered = unanswered, True
+            if not self._is_s3:
+                self._put_whole(fs, key, lambda fs, key: fs.pipe_file(key, new))
+                return True
+            bucket, path, _ = fs.split_path(key)
+            condition = {"IfNoneMatch": "*"} if old is None else {"IfMatch": tag}
+            try:
+                fs.call_s3("put_object", Bucket=bucket, Key=path, Body=new, **condition)
+            except OSError as error:
+                if retry.status(error) == 501:  # A store that speaks S3, but has no conditional PUT.
+                    fs.pipe_file(key, new)
+                elif retry.status(error) in (409, 412):
+                    return earlier and includes_new(self._versioned(fs, key)[0] or b"")
+                else:
+                    raise
+            return True
+
+        return self._ask(name, request)
+
+    def _versioned(self, fs: Any, key: str) -> tuple[bytes | None, str | None]:
+        # The tag comes first. If the file changes in between, the tag is stale and the PUT is refused.
+        with suppress(FileNotFoundError):
+            tag = fs.info(key).get("ETag")
+            return fs.cat_file(key), tag
+        return None, None
+
+    def _put(self, name: str, put: Callable[[Any, str], object]) -> None:
+        self._ask(name, lambda fs, key: self._put_whole(fs, key, put))
+
+    def _put_whole(self, fs: Any, key: str, put: Callable[[Any, str], object]) -> None:
+        if self._scheme in _WHOLE_PUTS:
+            put(fs, key)
+            return
+        fs.makedirs(folder := posixpath.dirname(key), exist_ok=True)
+        put(fs, temporary := posixpath.join(folder, f".upload-{uuid.uuid4().hex}"))
+        fs.mv(temporary, key)
+
+    def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
+        def attempt() -> T:
+            fs, root = self._driver()
+            return request(fs, (posixpath.join(root, name) if name else root) + url.query_of(self._address))
+
+        return retry.retried(attempt, self.where(name), self._scrub)
+
+    def _driver(self) -> tuple[Any, str]:
+        if (process := os.getpid()) not in self._drivers:
+            with _connecting.setdefault(process, threading.Lock()):
+                self._drivers[process] = self._connect()
+        return self._drivers[process]
+
+    def _connect(self) -> tuple[Any, str]:
+        address = self._address.removesuffix(url.query_of(self._address))
+        options = {"use_listings_cache": False} | self._options
+        try:
+            import fsspec
+
+            if self._scheme not in fsspec.available_protocols() and self._scheme not in fsspec.registry:
+                raise UsageError(f'{self.name}: fsspec has no driver for "{self._scheme}". Check the URL.')
+            if self._is_s3:
+                address, options = self.name, _s3_options(address, fsspec.config.conf.get("s3", {}) | options)
+            fs, root = fsspec.core.url_to_fs(address, **options)
+        except ImportError as error:
+            extra = _EXTRAS.get(self._scheme, "remote")
+            more = "" if self._scheme in _EXTRAS or error.name == "fsspec" else f" ({error})"
+            raise DependencyError(
+                f"{self.name}: this URL needs a driver{more}. Run: pip install 'shardfmt[{extra}]'"
+            ) from None
+        if self._is_s3:
+            fs.retries = 1
+            fs.connect()  # Threads that each found no session would each make one.
+        return fs, root
+
+    def _scrub(self, text: str) -> str:
+        login = url.login_of(self._address).rpartition(":")[2]
+        secrets = {login, unquote(login), url.query_of(self._address)[1:], *_secrets(self._options)}
+        text = url.without_secrets(text)
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
+
+def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:
+    if login := url.login_of(address):
+        options = dict(zip(("key", "secret"), map(unquote, login.split(":", 1)), strict=True)) | options
+    # botocore and s3fs each retry too, which would multiply the tries, and hide that a commit was sent twice.
+    ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
+    return options | {"config_kwargs": ours | (options.get("config_kwargs") or {})}
+
+
+def _secrets(options: Mapping[str, Any], all_secret: bool = False) -> Iterator[str]:
+    for name, value in options.items():
+        is_secret = all_secret or bool(_SECRET_OPTION.search(str(name)))
+        if isinstance(value, Mapping):
+            yield from _secrets(value, is_secret)
+        elif is_secret and isinstance(value, str):
+            yield value
+
+
+def _info(found: Mapping[str, Any]) -> Info:
+    time = next((found[key] for key in _TIMES if isinstance(found.get(key), datetime | int | float)), None)
+    seconds = time.timestamp() if isinstance(time, datetime) else time
+    return Info(found["type"] == "directory", found.get("size") or 0, seconds)
