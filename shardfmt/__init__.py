@@ -1,5 +1,6 @@
 """Pack training data once; read it fast and checked from PyTorch, Keras or JAX."""
 
+from shardfmt.convert.assemble import commit
 from shardfmt.convert.export import export
 from shardfmt.convert.pack import pack
 from shardfmt.errors import (
@@ -21,6 +22,7 @@ from shardfmt.errors import (
 from shardfmt.format.field import Field
 from shardfmt.load.loader import Loader
 from shardfmt.read.dataset import Dataset, concat, open
+from shardfmt.write.parts import PartWriter, Receipt
 from shardfmt.write.writer import Writer
 
 __version__ = "0.1.0"
@@ -38,12 +40,15 @@ __all__ = [
     "InputError",
     "Loader",
     "NotFoundError",
+    "PartWriter",
     "RangeError",
+    "Receipt",
     "SchemaError",
     "StorageError",
     "UnsupportedError",
     "UsageError",
     "Writer",
+    "commit",
     "concat",
     "export",
     "open",

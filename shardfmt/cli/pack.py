@@ -1,15 +1,16 @@
 """`shardfmt pack`."""
 
+import importlib.util
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
 import shardfmt
 from shardfmt.cli.gc import mention_garbage
-from shardfmt.cli.info import summary
+from shardfmt.cli.info import counted, summary
 from shardfmt.cli.terminal import field_names, printable
 from shardfmt.convert.options import FORMATS, log
 from shardfmt.errors import quote
@@ -67,8 +68,11 @@ def _pairs(_: click.Context, parameter: click.Parameter, values: tuple[str, ...]
 @click.option("--append", is_flag=True, help="Add to the data set in FOLDER.")
 @click.option("--overwrite", is_flag=True, help="Replace the data set in FOLDER.")
 @click.option("--resume", is_flag=True, help="Go on from where the same command was stopped.")
+@click.option("--part", metavar="K/N", help='Pack share K of N, counted from 0, for "shardfmt commit".')
+@click.option("--job", metavar="NAME", help="Keep these parts apart from those of other jobs in FOLDER.")
+@click.option("--ray", is_flag=True, help="Spread the work over a Ray cluster.")
 @click.option("--dry-run", is_flag=True, help="Show the schema, and write nothing.")
-def pack(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
+def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -> None:
     """Pack files into a data set.
 
     A SOURCE is a folder of images, or files of one format: CSV, TSV, JSON Lines, Parquet, Arrow, TFRecord, WebDataset
@@ -89,17 +93,27 @@ def pack(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
     log.addHandler(notes)
     log.setLevel(logging.INFO)
     try:
-        result = shardfmt.pack(sources, out or ".", progress=True, **options)
+        result = (_ray_pack() if ray else shardfmt.pack)(sources, out or ".", progress=True, **options)
     finally:
         log.removeHandler(notes)
     has_splits = isinstance(result, dict) and not any(isinstance(value, shardfmt.Field) for value in result.values())
     for split, made in result.items() if has_splits else [("", result)]:
         folder = os.path.join(out or "", split) if split else out or "schema"
-        click.echo(_schema(folder, made) if options["dry_run"] else summary(folder))
+        if options["part"]:
+            click.echo(f"{folder}: part {options['part']} waits for its commit, with {counted(made.records, 'record')}")
+        else:
+            click.echo(_schema(folder, made) if options["dry_run"] else summary(folder))
         if options["overwrite"] and not options["dry_run"]:
             mention_garbage(folder)
     if notes.skipped:
         click.echo(f"warning: skipped {notes.skipped:,} in all", err=True)
+
+
+def _ray_pack() -> Callable[..., Any]:
+    """The wheel's own copy comes first, for the user's `adapters` may hide ours. A checkout has no such copy."""
+    package = "shardfmt.adapters" if importlib.util.find_spec("shardfmt.adapters") else "adapters"
+    found: Callable[..., Any] = importlib.import_module(f"{package}.ray").pack
+    return found
 
 
 def _schema(title: str, schema: Mapping[str, shardfmt.Field]) -> str:

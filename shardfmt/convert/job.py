@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -33,12 +34,20 @@ class _Outgrown(Exception):
 
 
 class Job:
-    """`writing` has the arguments for `Writer`."""
+    """`writing` has the arguments for `Writer`. `as_part` takes them in its place, to write a part and not `out`."""
 
-    def __init__(self, source: Source, out: str, options: Options, writing: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        out: str,
+        options: Options,
+        writing: Mapping[str, Any],
+        as_part: Callable[..., Writer] | None = None,
+    ) -> None:
         if writing["resume"] and source.files is None:
             raise UsageError("resume needs an input of files, by which to tell that it has not changed.")
         self._source, self._out, self._options, self._writing = source, out, options, writing
+        self._as_part = as_part
         exists = starting_point(Folder(out), "overwrite" if writing["resume"] else writing["mode"]) is not None
         base: Dataset | None = open(out) if exists and writing["mode"] == "append" else None
         self._survey = Survey(source, options, base)
@@ -99,12 +108,13 @@ class Job:
     def _write(self, plan: Plan, chunks: Iterable[Chunk], workers: int, progress: bool) -> Writer:
         source, options = self._source, self._options
         types = stored_types(plan, options)
-        if not types and source.files:
+        if not types and source.files and not self._as_part:
             raise InputError(f"{next(iter(source.files()))}: the input holds no record.")
         renamed = {name: options.rename.get(name, name) for name in plan.types}
         classes = {renamed[name]: names for name, names in plan.classes.items() if names and renamed[name] in types}
         settings = {**self._writing, "metadata": {**source.metadata, **self._writing["metadata"]}}
-        writer = Writer(self._out, types=types, classes=classes, job=self._fingerprint(), **settings)
+        make = self._as_part or partial(Writer, self._out)
+        writer = make(types=types, classes=classes, job=self._fingerprint(), **settings)
         bar = progress_bar(progress, unit=" records", total=None if options.blocks else source.count)
         if writer.records:
             options.note(f"{self._out}: resuming after {writer.records:,} records", logging.INFO)

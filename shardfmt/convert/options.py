@@ -72,6 +72,21 @@ class Options:
         self.note(f"skipped {message}")
 
 
+def parse_mode(append: bool, overwrite: bool) -> str:
+    if append and overwrite:
+        raise UsageError("Choose one of append and overwrite.")
+    return "append" if append else "overwrite" if overwrite else "create"
+
+
+def parse_part(part: int | str | Sequence[int]) -> tuple[int, int | None]:
+    """The part's number, and how many parts share the input, if it is to be shared."""
+    text = "/".join(map(str, part)) if isinstance(part, list | tuple) else str(part)
+    match = re.fullmatch(r"(\d+)(?:/(\d+))?", text, re.ASCII)
+    if not match or (int(match[1]) >= int(match[2]) if match[2] else isinstance(part, str)):
+        raise UsageError(f"part is K/N, where K counts from 0 to N-1, such as 0/8; found {part!r}.")
+    return int(match[1]), int(match[2]) if match[2] else None
+
+
 def parse_pixels(pixels: str | Sequence[int] | None) -> tuple[int, int] | None:
     if pixels is None:
         return None

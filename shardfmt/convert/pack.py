@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from shardfmt.convert.options import Options, parse_pixels
+from shardfmt.convert.options import Options, parse_mode, parse_part, parse_pixels
 from shardfmt.errors import UsageError
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
@@ -43,6 +43,8 @@ def pack(
     append: bool = False,
     overwrite: bool = False,
     resume: bool = False,
+    part: int | str | tuple[int, int] | None = None,
+    job: str | None = None,
     dry_run: bool = False,
     progress: bool = False,
 ) -> Any:
@@ -52,14 +54,21 @@ def pack(
     Arrow table, or a shardfmt, PyTorch, tf.data or Hugging Face data set. One that has splits is written to a folder
     for each under `out`, and gives a dict of data sets. `dry_run` writes nothing, and gives schemas for data sets.
 
+    With `part`, this writes one part of `job`, and gives receipts for `shardfmt.commit` in place of data sets. `"K/N"`
+    or `(K, N)` takes the K-th of N shares of `source`, and a bare K all of it. See docs/many-writers.md.
+
     Each option is a flag of `shardfmt pack`, whose help and docs/packing.md describe it. What was skipped, passed over
     or assumed goes to the logger "shardfmt". `progress` shows a bar if standard error is a terminal.
     """
     from shardfmt.convert.inputs import sources  # The readers are slow to import.
     from shardfmt.convert.job import Job
+    from shardfmt.convert.share import write_part
 
-    if append and overwrite:
-        raise UsageError("Choose one of append and overwrite.")
+    mode = parse_mode(append, overwrite)
+    if part is None and job is not None:
+        raise UsageError("job names a set of parts, and goes with part.")
+    if part is not None and (overwrite or dry_run):
+        raise UsageError("part goes with neither overwrite nor dry_run. To overwrite, say so when you commit.")
     if workers is not None and workers < 1:
         raise UsageError(f"workers is a whole number from 1 up, found {workers!r}.")
     old = {new: name for name, new in (rename or {}).items()}  # A renamed field may go by either name.
@@ -86,9 +95,8 @@ def pack(
     )
     if classes_from is not None:
         options.classes_from = {old.get(name, name): names for name, names in _classes_of(classes_from).items()}
-    mode = "append" if append else "overwrite" if overwrite or dry_run else "create"
     writing: dict[str, Any] = {
-        "mode": mode,
+        "mode": "overwrite" if not append and (dry_run or part is not None) else mode,
         "shard_size": shard_size,
         "compress": compress,
         "metadata": metadata or {},
@@ -96,14 +104,18 @@ def pack(
     }
     found = sources(source, options)
     folders = {split: os.path.join(out, split) if split else os.fspath(out) for split in found}
-    jobs = {split: Job(found[split], folders[split], options, writing) for split in found}
     results: dict[str, Any]
+    if part is not None:
+        place = (job or "", *parse_part(part))
+        results = {s: write_part(found[s], folders[s], place, options, writing, workers, progress) for s in found}
+        return results.get("", results)
+    jobs = {split: Job(found[split], folders[split], options, writing) for split in found}
     if dry_run:
-        results = {split: job.schema() for split, job in jobs.items()}
+        results = {split: each.schema() for split, each in jobs.items()}
     else:
         with ExitStack() as writers:  # No split is committed until all are written.
-            for job in jobs.values():
-                writers.enter_context(job.write(workers, progress))
+            for each in jobs.values():
+                writers.enter_context(each.write(workers, progress))
         results = {split: open(folder) for split, folder in folders.items()}
     return results.get("", results)
 

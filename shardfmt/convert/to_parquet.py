@@ -30,7 +30,9 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
             raise UnsupportedError(f"Field {quote(name)} is {field}, finer than Parquet's times. Export to tfrecord.")
 
     def table(group: list[dict[str, Any]]) -> Any:
-        columns = {name: _column([record[name] for record in group], field) for name, field in dataset.schema.items()}
+        columns = {
+            name: arrow_column([record[name] for record in group], field) for name, field in dataset.schema.items()
+        }
         return pa.table(columns)
 
     schema = table([]).schema.with_metadata({METADATA_KEY: json.dumps(description(dataset))})
@@ -45,7 +47,7 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
             file.write_table(pa.concat_tables(waiting))
 
 
-def _column(values: list[Any], field: Field) -> Any:
+def arrow_column(values: list[Any], field: Field) -> Any:
     """Each axis of an array becomes a level of lists."""
     if not field.is_array:
         if field.dtype == "json":

@@ -1,0 +1,84 @@
+"""`shardfmt.pack`, spread over the nodes of a Ray cluster."""
+
+import logging
+import os
+import sys
+import uuid
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import ray
+
+import shardfmt
+from shardfmt.convert.options import log, parse_mode
+from shardfmt.convert.progress import progress_bar
+from shardfmt.errors import whole
+from shardfmt.storage.folder import Folder, Path
+from shardfmt.write.commit import starting_point
+
+
+def pack(
+    source: Any,
+    out: Path,
+    *,
+    parts: int | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Any:
+    """As `shardfmt.pack`, in `parts` Ray tasks: by default one for each CPU. Every node must reach both paths.
+
+    This joins the cluster that `ray.init()` would, unless Ray is running already.
+    """
+    if refused := [name for name in ("part", "job", "resume", "dry_run") if options.pop(name, None)]:
+        raise shardfmt.UsageError(f"{refused[0]} does not go with packing on Ray.")
+    mode = parse_mode(append, overwrite)
+    starting_point(Folder(out), mode)  # Refuse now, and not after all the work.
+    if not ray.is_initialized():
+        ray.init()
+    count = max(1, int(ray.cluster_resources().get("CPU", 1))) if parts is None else whole("parts", parts, 1)
+    options |= {"job": uuid.uuid4().hex, "append": append}
+    task, shared = ray.remote(_pack_part), ray.put(source)
+    running = [task.remote(os.getcwd(), shared, out, options | {"part": (part, count)}) for part in range(count)]
+    receipts: dict[str, list[shardfmt.Receipt]] = {}
+    said: set[tuple[int, str]] = set()
+    try:
+        with progress_bar(progress, unit=" parts", total=count) as bar:
+            while running:
+                (done,), running = ray.wait(running)
+                result, notes = ray.get(done)
+                if isinstance(result, shardfmt.Error):
+                    raise result
+                for split, receipt in result.items() if isinstance(result, dict) else [("", result)]:
+                    receipts.setdefault(split, []).append(receipt)
+                for level, message in (note for note in notes if note not in said):
+                    log.log(level, "%s", message)
+                said.update(notes)
+                bar.update()
+    finally:
+        for unfinished in running:
+            ray.cancel(unfinished)
+    made = {
+        split: shardfmt.commit(os.path.join(out, split) if split else out, found, mode=mode)
+        for split, found in receipts.items()
+    }
+    return made.get("", made)
+
+
+def _pack_part(folder: str, source: Any, out: Path, options: dict[str, Any]) -> tuple[Any, list[tuple[int, str]]]:
+    """The receipt or the error, and the notes. Ray would bury a raised error's message in a traceback."""
+    notes, level, home = BufferingHandler(sys.maxsize), log.level, os.getcwd()
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        if os.path.isdir(folder):  # Relative paths mean what they did to the caller.
+            os.chdir(folder)
+        result = shardfmt.pack(source, out, **options)
+    except shardfmt.Error as error:
+        result = error
+    finally:
+        os.chdir(home)
+        log.removeHandler(notes)
+        log.setLevel(level)
+    return result, [(record.levelno, record.getMessage()) for record in notes.buffer]

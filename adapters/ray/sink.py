@@ -1,0 +1,95 @@
+"""A Ray Data sink: each write task packs a part, and the driver commits them."""
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from ray.data import Datasink
+from ray.data.block import Block, BlockAccessor
+from ray.data.datasource import WriteResult
+
+import shardfmt
+from shardfmt.convert.assemble import check_mode
+from shardfmt.convert.options import log
+from shardfmt.convert.to_parquet import arrow_column
+from shardfmt.storage.folder import Folder, Path
+from shardfmt.write.commit import starting_point
+from shardfmt.write.parts import Parts
+from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
+
+
+class ShardDatasink(Datasink[shardfmt.Receipt]):
+    """For `dataset.write_datasink`. The records appear all at once, and those of a retried task only once.
+
+    `mode` is as for `shardfmt.Writer`, and the options after it as for `shardfmt.pack`. Every node must reach `path`.
+    A shard holds records of one task: `min_rows_per_write` gives each task more.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        mode: str = "create",
+        types: Types | None = None,
+        classes: Mapping[str, Sequence[str]] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        shard_size: int | str = SHARD_SIZE,
+        compress: bool = False,
+        min_rows_per_write: int | None = None,
+    ) -> None:
+        check_mode(mode)
+        self._target, self._mode, self._min_rows = Folder(path), mode, min_rows_per_write
+        starting_point(self._target, mode)  # Refuse now, and not after all the work.
+        self._job = uuid.uuid4().hex
+        self._options: dict[str, Any] = {
+            "types": parse_types(types or {}),
+            "classes": classes,
+            "metadata": metadata,
+            "shard_size": shard_size,
+            "compress": compress,
+            "append": mode == "append",
+        }
+
+    @property
+    def min_rows_per_write(self) -> int | None:
+        return self._min_rows
+
+    def write(self, blocks: Iterable[Block], ctx: Any) -> shardfmt.Receipt:
+        accessors = [accessor for accessor in map(BlockAccessor.for_block, blocks) if accessor.num_rows()]
+        if not accessors:
+            return self._empty_part(ctx.task_idx)
+        table = pa.concat_tables(map(_table, accessors), promote_options="permissive")
+        receipt: shardfmt.Receipt = shardfmt.pack(
+            table, self._target.root, job=self._job, part=ctx.task_idx, **self._options
+        )
+        return receipt
+
+    def on_write_complete(self, write_result: WriteResult[shardfmt.Receipt]) -> None:
+        shardfmt.commit(self._target.root, write_result.write_returns or [self._empty_part(0)], mode=self._mode)
+        self._job = uuid.uuid4().hex  # Another write through this sink is another job.
+
+    def on_write_failed(self, error: Exception) -> None:
+        folder = self._target.where(Parts(self._target.root, self._job).name)
+        log.warning("Nothing was committed. The finished parts are in %s, which may be deleted.", folder)
+
+    def _empty_part(self, part: int) -> shardfmt.Receipt:
+        metadata = self._options["metadata"]
+        receipt: shardfmt.Receipt = shardfmt.pack([], self._target.root, job=self._job, part=part, metadata=metadata)
+        return receipt
+
+
+def _table(block: BlockAccessor) -> Any:
+    """The block with Ray's own tensor types as Arrow's nested lists, which keep their shapes."""
+    table = block.to_arrow()
+    for place, column in enumerate(table.schema):
+        if getattr(column.type, "extension_name", "").startswith("ray.data.arrow_"):
+            values: list[Any] = list(block.to_numpy(column.name))
+            if not all(isinstance(value, np.ndarray) for value in values):
+                raise shardfmt.SchemaError(
+                    f'Column "{column.name}" holds pickled Python objects. Map it to numbers, arrays, text or bytes.'
+                )
+            field = shardfmt.Field(values[0].dtype.name, (None,) * values[0].ndim)
+            table = table.set_column(place, column.name, arrow_column(values, field))
+    return table

@@ -1,0 +1,32 @@
+"""`shardfmt commit`."""
+
+import click
+
+import shardfmt
+from shardfmt.cli.gc import mention_garbage
+from shardfmt.cli.info import summary
+from shardfmt.convert.assemble import waiting
+from shardfmt.convert.options import parse_mode
+
+
+@click.command()
+@click.argument("data")
+@click.option("--job", metavar="NAME", default="", help="The name that the parts were packed under.")
+@click.option("--append", is_flag=True, help="Add to the data set in DATA.")
+@click.option("--overwrite", is_flag=True, help="Replace the data set in DATA.")
+def commit(data: str, job: str, append: bool, overwrite: bool) -> None:
+    """Make one data set of the parts that "pack --part" wrote.
+
+    If any part is missing, this names it and changes nothing. Running it again adds nothing twice.
+
+    \b
+    Examples:
+      shardfmt pack 'logs/*.jsonl' -o data/logs --part 0/2
+      shardfmt pack 'logs/*.jsonl' -o data/logs --part 1/2
+      shardfmt commit data/logs
+    """
+    mode = parse_mode(append, overwrite)
+    shardfmt.commit(data, waiting(data, job), mode=mode)
+    click.echo(summary(data))
+    if overwrite:
+        mention_garbage(data)
