@@ -14,6 +14,7 @@ from shardfmt.cli.info import counted, summary
 from shardfmt.cli.terminal import field_names, printable
 from shardfmt.convert.options import FORMATS, log
 from shardfmt.errors import quote
+from shardfmt.storage.url import shown
 from shardfmt.write.writer import SHARD_SIZE
 
 
@@ -100,9 +101,10 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
     for split, made in result.items() if has_splits else [("", result)]:
         folder = os.path.join(out or "", split) if split else out or "schema"
         if options["part"]:
-            click.echo(f"{folder}: part {options['part']} waits for its commit, with {counted(made.records, 'record')}")
+            records = counted(made.records, "record")
+            click.echo(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")
         else:
-            click.echo(_schema(folder, made) if options["dry_run"] else summary(folder))
+            click.echo(_schema(shown(folder), made) if options["dry_run"] else summary(folder))
         if options["overwrite"] and not options["dry_run"]:
             mention_garbage(folder)
     if notes.skipped:

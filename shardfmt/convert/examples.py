@@ -190,7 +190,7 @@ def read(paths: list[str], options: Options) -> Source:
         with open_file(beside) as file:
             facts = json.load(file)
         is_export = all(os.path.basename(path) in facts["tfrecords"] for path in paths)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
         is_export = False
     if is_export:
         source = described(source, facts)

@@ -12,11 +12,14 @@ from shardfmt.errors import ExistsError, UsageError, listing, storage_errors
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
 from shardfmt.storage.size import parse_size
+from shardfmt.storage.store import Store
+from shardfmt.storage.url import StorageOptions, hide, is_url, takes_storage_options
 from shardfmt.write.writer import SHARD_SIZE
 
 TARGETS = ("tfrecord", "parquet", "npz")
 
 
+@takes_storage_options
 def export(
     path: Source,
     out: Path,
@@ -27,23 +30,28 @@ def export(
     compress: bool = False,
     overwrite: bool = False,
     progress: bool = False,
+    storage_options: StorageOptions | None = None,
 ) -> None:
-    """Write a data set as a folder of TFRecord files, or as one Parquet or `.npz` file. `out` appears only when whole.
+    """Write a data set as a folder of TFRecord files, or as one Parquet or `.npz` file. A file appears only when whole.
 
     `shard_size` bounds each TFRecord file before compression. `compress` is gzip for TFRecord, zstd for Parquet and
     deflate for `.npz`. `overwrite` replaces a file, or the folder of an earlier export, and nothing else.
+    For a URL, the export is made in the folder for temporary files and then uploaded.
     """
+    from shardfmt.convert.files import contents, exists, is_folder  # Slow to import.
+
     if to not in TARGETS:
         raise UsageError(f"to is one of {listing(TARGETS)}, found {to!r}.")
-    dataset, out = open(path, fields=fields), os.path.normpath(out)
+    dataset, out = open(path, fields=fields), hide(str(out)).rstrip("/") if is_url(out) else os.path.normpath(out)
     settings = {"shard_size": parse_size(shard_size, "shard_size")} if to == "tfrecord" else {}
     writer = importlib.import_module(f"shardfmt.convert.to_{to}")
     with storage_errors(out):
-        if os.path.isdir(out) and os.listdir(out) and not (to == "tfrecord" and writer.is_export(out)):
+        old = list(contents(out)) if is_folder(out) else None
+        if old and not (to == "tfrecord" and writer.is_export(out)):
             raise ExistsError(f"{out}: this folder holds other files. Choose another place.")
-        if not overwrite and (os.listdir(out) if os.path.isdir(out) else os.path.exists(out)):
+        if not overwrite and (exists(out) if old is None else old):
             raise ExistsError(f"{out}: it is already there. Choose another place, or ask to overwrite.")
-        os.makedirs(parent := os.path.dirname(out) or ".", exist_ok=True)
+        os.makedirs(parent := tempfile.gettempdir() if is_url(out) else os.path.dirname(out) or ".", exist_ok=True)
         scratch = tempfile.mkdtemp(prefix=".export-", dir=parent)
         try:
             with progress_bar(progress, unit=" records", total=len(dataset)) as bar:
@@ -54,8 +62,23 @@ def export(
                         bar.update()
 
                 writer.write(dataset, records(), os.path.join(scratch, "new"), compress, **settings)
+            if is_url(out):
+                _upload(os.path.join(scratch, "new"), Store(out), old or [])
+                return
             if os.path.exists(out):
                 os.rename(out, os.path.join(scratch, "old"))
             os.rename(os.path.join(scratch, "new"), out)
         finally:
             shutil.rmtree(scratch)
+
+
+def _upload(made: str, store: Store, old: list[str]) -> None:
+    """A store cannot rename a folder. The description of TFRecord files goes last, and so marks them as whole."""
+    if not os.path.isdir(made):
+        store.upload("", made)
+        return
+    names = sorted(os.listdir(made), key=lambda name: name.endswith(".json"))
+    for name in names:
+        store.upload(name, os.path.join(made, name))
+    for name in set(old).difference(names):
+        store.delete(name)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from shardfmt.convert import arrays, objects
-from shardfmt.convert.files import expand, natural, opened, suffix, walk
+from shardfmt.convert.files import contents, exists, expand, is_folder, natural, opened, suffix, walk
 from shardfmt.convert.folders import image_folders, is_image_name
 from shardfmt.convert.options import FORMATS, Options
 from shardfmt.convert.pictures import is_image
@@ -17,6 +17,7 @@ from shardfmt.convert.tfrecord import SCHEMA_NAME, compression
 from shardfmt.errors import InputError, UsageError, listing, quote
 from shardfmt.format import index
 from shardfmt.read.dataset import open
+from shardfmt.storage.url import is_url
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _MODULES = {"csv": "delimited", "jsonl": "lines", "text": "lines", "parquet": "arrow", "tfrecord": "examples"}
@@ -38,25 +39,28 @@ def sources(given: Any, options: Options) -> dict[str, Source]:
     named: list[tuple[str | None, str]] = []
     for text in map(os.fspath, names):
         name, equals, pattern = text.partition("=")
-        is_named = equals and not os.path.exists(text) and not os.path.exists(os.path.dirname(text))
+        is_named = (
+            equals and not is_url(text) and not os.path.exists(text) and not os.path.exists(os.path.dirname(text))
+        )
         is_named = is_named and not re.search(r"[*?{]", name) and not (os.sep in name and "*" in pattern)
         named += [(name if is_named else None, path) for path in expand(pattern if is_named else text)]
     paths = [path for _, path in named]
     if any(name is not None for name, _ in named):
         return {"": _with_files(arrays.read_named(named), paths)}
-    if len(paths) == 1 and os.path.exists(os.path.join(paths[0], index.NAME)):
+    if len(paths) == 1 and is_folder(paths[0]) and exists(os.path.join(paths[0], index.NAME)):
         return objects.sources(open(paths[0]), options)
     splits = (len(paths) == 1 and _splits(paths[0], options)) or {"": paths}
-    is_guessed = not options.format and all(map(os.path.isdir, paths))
+    is_guessed = not options.format and all(map(is_folder, paths))
     if options.format == "images" or (is_guessed and _holds_images(next(iter(splits.values()))[0])):
         return image_folders(splits, options)
     return {split: _files(inside, options) for split, inside in splits.items()}
 
 
 def _splits(folder: str, options: Options) -> dict[str, list[str]]:
-    if not os.path.isdir(folder):
+    if not is_folder(folder):
         return {}
-    names = sorted((name for name in os.listdir(folder) if os.path.isdir(os.path.join(folder, name))), key=natural)
+    inside = contents(folder)
+    names = sorted((name for name in inside if inside[name]), key=natural)
     names = [name for name in names if not name.startswith((".", "__"))]
     splits = [name for name in names if name.lower() in _SPLITS]
     if not any(name.lower().startswith("train") for name in splits) and (splits != names or len(names) < 2):
@@ -65,7 +69,7 @@ def _splits(folder: str, options: Options) -> dict[str, list[str]]:
         if len(splits) == 1:
             return {}  # Trains, among other classes.
         raise InputError(f"{folder}: {listing(splits)} look like splits, but {listing(others)} not. Pack each alone.")
-    if loose := [name for name in sorted(os.listdir(folder)) if name not in names and not name.startswith((".", "__"))]:
+    if loose := [name for name in sorted(inside) if name not in names and not name.startswith((".", "__"))]:
         options.note(f"{folder}: passed over what lies beside the splits: {listing(loose, 3)}")
     return {name: [os.path.join(folder, name)] for name in splits}
 
@@ -78,8 +82,8 @@ def _holds_images(folder: str) -> bool:
 def _files(given: list[str], options: Options) -> Source:
     paths: list[str] = []
     for path in given:
-        found = walk(path) if os.path.isdir(path) else [path]
-        is_part = len(given) > 1 or os.path.isdir(path)
+        found = walk(path) if (is_many := is_folder(path)) else [path]
+        is_part = len(given) > 1 or is_many
         paths += [p for p in found if not (is_part and _is_beside_data(os.path.basename(p)))]
     if not paths:
         raise InputError(f"{given[0]}: there is nothing to pack in this folder.")

@@ -8,7 +8,6 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -17,14 +16,16 @@ from xxhash import xxh3_128
 
 from shardfmt.convert import tokens
 from shardfmt.convert.batches import Batch, Converter
+from shardfmt.convert.files import stamps
 from shardfmt.convert.options import Options
 from shardfmt.convert.plan import Plan, Survey, stored_types, token_field
 from shardfmt.convert.progress import progress_bar
 from shardfmt.convert.source import Chunk, Source
-from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError, quote, storage_errors
+from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.read.dataset import Dataset, open
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.url import in_force
 from shardfmt.write.commit import starting_point
 from shardfmt.write.writer import Writer
 
@@ -120,7 +121,7 @@ class Job:
             options.note(f"{self._out}: resuming after {writer.records:,} records", logging.INFO)
             bar.update(writer.records)
         try:
-            with bar, ThreadPoolExecutor(workers) as pool:
+            with bar, ThreadPoolExecutor(workers, initializer=in_force.set, initargs=(in_force.get(),)) as pool:
                 converter = Converter(source, plan, options, pool, workers)
                 for batch in self._batches(converter, plan, chunks, writer.records):
                     try:
@@ -157,9 +158,7 @@ class Job:
         """Changes if the options do, or the name, size or time of an input file."""
         if self._source.files is None:
             return None
-        hasher, here = xxh3_128(ascii(self._options).encode()), os.getcwd()
-        for path in self._source.files():
-            with suppress(FileNotFoundError), storage_errors(path):  # A dead link is for the reader to refuse.
-                status = os.stat(path)
-                hasher.update(ascii((os.path.join(here, path), status.st_size, status.st_mtime_ns)).encode())
+        hasher = xxh3_128(ascii(self._options).encode())
+        for stamp in stamps(self._source.files()):
+            hasher.update(ascii(stamp).encode())
         return hasher.hexdigest()

@@ -9,9 +9,11 @@ from shardfmt.convert.options import Options, parse_mode, parse_part, parse_pixe
 from shardfmt.errors import UsageError
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
+from shardfmt.storage.url import StorageOptions, hide, takes_storage_options
 from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
 
 
+@takes_storage_options
 def pack(
     source: Any,
     out: Path,
@@ -47,6 +49,7 @@ def pack(
     job: str | None = None,
     dry_run: bool = False,
     progress: bool = False,
+    storage_options: StorageOptions | None = None,
 ) -> Any:
     """Write `source` to the folder `out`, and return the data set. If this raises, `out` reads as it did before.
 
@@ -59,12 +62,13 @@ def pack(
 
     Each option is a flag of `shardfmt pack`, whose help and docs/packing.md describe it. What was skipped, passed over
     or assumed goes to the logger "shardfmt". `progress` shows a bar if standard error is a terminal.
+    `source` and `out` may be URLs, and `storage_options` goes to the drivers of both.
     """
     from shardfmt.convert.inputs import sources  # The readers are slow to import.
     from shardfmt.convert.job import Job
     from shardfmt.convert.share import write_part
 
-    mode = parse_mode(append, overwrite)
+    out, mode = hide(out) if isinstance(out, str) else out, parse_mode(append, overwrite)
     if part is None and job is not None:
         raise UsageError("job names a set of parts, and goes with part.")
     if part is not None and (overwrite or dry_run):
@@ -78,7 +82,7 @@ def pack(
         fields=None if fields is None else [old.get(name, name) for name in _listed(fields)],
         rename=rename or {},
         format=format,
-        root=None if root is None else os.path.expanduser(root),
+        root=None if root is None else hide(os.path.expanduser(root)),
         resize=resize,
         pixels=parse_pixels(pixels),
         raw=raw,
@@ -128,5 +132,5 @@ def _classes_of(path: Source) -> dict[str, Sequence[str]]:
     dataset = open(path)
     labels = [name for name, field in dataset.schema.items() if field.meaning == "label" and dataset.classes(name)]
     if not labels:
-        raise UsageError(f"{path}: this data set has no class names for --classes-from to take.")
+        raise UsageError(f"{dataset._source!r}: this data set has no class names for --classes-from to take.")
     return {name: dataset.classes(name) for name in labels}

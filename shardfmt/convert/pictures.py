@@ -1,13 +1,15 @@
 """Images on their way in: recognised, read from the files that a table names, checked and resized."""
 
+import errno
 import io
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from shardfmt.convert.files import open_file
+from shardfmt.convert.files import exists, read_file
 from shardfmt.convert.options import Options
+from shardfmt.storage.url import is_url
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
 
@@ -28,11 +30,12 @@ def mostly_images(values: Sequence[bytes]) -> bool:
 
 def read_listed(name: str, folder: str) -> bytes:
     """The file that a table names, perhaps with Windows's separators."""
+    if is_url(name.replace("\\", "/")):  # A table must not choose the hosts that are sent this user's credentials.
+        raise FileNotFoundError(errno.ENOENT, "a table names files relative to --root, which may be a URL")
     path = os.path.join(folder, name)
-    if "\\" in name and not os.path.exists(path):
+    if "\\" in name and not exists(path):
         path = os.path.join(folder, name.replace("\\", "/"))
-    with open_file(path) as file:
-        return file.read()
+    return read_file(path)
 
 
 def prepare(data: bytes, options: Options) -> Any:

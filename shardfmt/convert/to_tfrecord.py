@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from shardfmt.convert.files import contents, read_file
 from shardfmt.convert.source import description
 from shardfmt.convert.tfrecord import SCHEMA_NAME, SHAPE, example_class, frame, list_kind
 from shardfmt.format.field import Field
@@ -19,8 +20,8 @@ from shardfmt.read.dataset import Dataset
 def is_export(folder: str) -> bool:
     """Whether `folder` holds an export and nothing else."""
     try:
-        with open(os.path.join(folder, SCHEMA_NAME), "rb") as file:
-            return set(os.listdir(folder)) <= {SCHEMA_NAME, *json.load(file)["tfrecords"]}
+        listed = json.loads(read_file(os.path.join(folder, SCHEMA_NAME)))["tfrecords"]
+        return set(contents(folder)) <= {SCHEMA_NAME, *listed}
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

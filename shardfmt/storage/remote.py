@@ -1,5 +1,7 @@
 """A data set's folder in an object store, and its files, read by range."""
 
+import errno
+import io
 import os
 import stat
 import time
@@ -93,6 +95,38 @@ class RemoteFolder(Folder):
     def lock(self) -> Iterator[None]:
         """A store has no lock. The conditional PUT of the index takes its place."""
         yield
+
+
+class RemoteStream(io.RawIOBase):
+    """A file of any format, for a reader that wants a stream. Give it a large buffer: each read is a request."""
+
+    def __init__(self, store: Store) -> None:
+        if (info := store.info()) is None or info.is_folder:
+            raise NotFoundError(f"{store.name}: there is no such file. Check the URL.")
+        self._file, self._position = RemoteFile(store, "", info.size), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if (position := offset + (0, self._position, self._file.size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "the file is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any, /) -> int:
+        target = memoryview(buffer).cast("B")
+        count = max(0, min(len(target), self._file.size - self._position))
+        target[:count] = self._file.read(self._position, count)
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        self.readinto(rest := bytearray(max(0, self._file.size - self._position)))
+        return bytes(rest)
 
 
 class RemoteFile:

@@ -57,8 +57,8 @@ def _failure(error: Exception, where: str, words: str, tries: int) -> StorageErr
     code, kinds = status(error), {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     if code in (401, 403) or kinds & _FORBIDDEN:
         return ForbiddenError(f"{where}: access is forbidden ({words}). Check the credentials, and what they may do.")
-    if code >= 400:  # S3 answers an upload that stalled with 400.
-        passing = code in (408, 429) or (code >= 500 and code != 501) or "RequestTimeout" in str(error.__cause__)
+    if code >= 400 and not kinds & _PASSING:  # S3 answers a stalled upload with 400, and PUTs that collide with 409.
+        passing = code in (408, 409, 429) or (code >= 500 and code != 501) or "RequestTimeout" in str(error.__cause__)
     else:
         passing = bool(kinds & _PASSING) or getattr(error, "errno", None) == errno.EIO
     if passing:

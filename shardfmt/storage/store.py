@@ -19,6 +19,7 @@ T = TypeVar("T")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
 _WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
+_MARKS = 100  # As many as fit the 2 KB that S3 allows for metadata.
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 
 _connecting: dict[int, threading.Lock] = {}
@@ -103,54 +104,23 @@ class Store:
         with suppress(NotFoundError):  # A try whose reply was lost may have done it.
             self._ask(name, lambda fs, key: fs.rm_file(key))
 
-    def swap(self, name: str, old: bytes | None, new: bytes, includes_new: Callable[[bytes], bool]) -> bool:
-        """Write `new` if the file still holds `old`, and say whether it was. Only on S3 are the two one step.
-
-        A try may succeed and its reply be lost: `includes_new` then tells that from what the file holds.
-        """
-        unanswered = False
-
-        def request(fs: Any, key: str) -> bool:
-            nonlocal unanswered
-            found, tag = self._versioned(fs, key)
-            if found != old:
-                return unanswered and found is not None and includes_new(found)
-            earlier, unanswered = unanswered, True
-            if not self._is_s3:
-                self._put_whole(fs, key, lambda fs, key: fs.pipe_file(key, new))
-                return True
-            bucket, path, _ = fs.split_path(key)
-            condition = {"IfNoneMatch": "*"} if old is None else {"IfMatch": tag}
-            try:
-                fs.call_s3("put_object", Bucket=bucket, Key=path, Body=new, **condition)
-            except OSError as error:
-                if retry.status(error) == 501:  # A store that speaks S3, but has no conditional PUT.
-                    fs.pipe_file(key, new)
-                elif retry.status(error) in (409, 412):
-                    return earlier and includes_new(self._versioned(fs, key)[0] or b"")
-                else:
-                    raise
-            return True
-
-        return self._ask(name, request)
-
-    def _versioned(self, fs: Any, key: str) -> tuple[bytes | None, str | None]:
-        # The tag comes first. If the file changes in between, the tag is stale and the PUT is refused.
-        with suppress(FileNotFoundError):
-            tag = fs.info(key).get("ETag")
-            return fs.cat_file(key), tag
-        return None, None
+    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+        """Write `new` if the file still holds `old`, and say whether it was. Only on S3 are the two one step."""
+        if self._is_s3:
+            mark = uuid.uuid4().hex[:16]
+            return self._ask(name, lambda fs, key: _swap_on_s3(fs, key, old, new, mark))
+        if self._ask(name, _content) != old:
+            return False
+        self.write(name, new)
+        return True
 
     def _put(self, name: str, put: Callable[[Any, str], object]) -> None:
-        self._ask(name, lambda fs, key: self._put_whole(fs, key, put))
+        def by_rename(fs: Any, key: str) -> None:
+            fs.makedirs(folder := posixpath.dirname(key), exist_ok=True)
+            put(fs, temporary := posixpath.join(folder, f".upload-{uuid.uuid4().hex}"))
+            fs.mv(temporary, key)
 
-    def _put_whole(self, fs: Any, key: str, put: Callable[[Any, str], object]) -> None:
-        if self._scheme in _WHOLE_PUTS:
-            put(fs, key)
-            return
-        fs.makedirs(folder := posixpath.dirname(key), exist_ok=True)
-        put(fs, temporary := posixpath.join(folder, f".upload-{uuid.uuid4().hex}"))
-        fs.mv(temporary, key)
+        self._ask(name, put if self._scheme in _WHOLE_PUTS else by_rename)
 
     def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
         def attempt() -> T:
@@ -190,16 +160,53 @@ class Store:
     def _scrub(self, text: str) -> str:
         login = url.login_of(self._address).rpartition(":")[2]
         secrets = {login, unquote(login), url.query_of(self._address)[1:], *_secrets(self._options)}
+        secrets.update(os.environ.get(name, "") for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
         text = url.without_secrets(text)
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
 
 
+def _swap_on_s3(fs: Any, key: str, old: bytes | None, new: bytes, mark: str) -> bool:
+    """A conditional PUT, safe to repeat.
+
+    A PUT may succeed and its reply be lost, and the HTTP client may send it again unasked. So the object's metadata
+    carries the marks of its latest writes, in which a writer finds its own even after others have followed.
+    """
+    bucket, path, _ = fs.split_path(key)
+
+    def state() -> tuple[dict[str, str], list[str]]:
+        with suppress(FileNotFoundError):
+            head = fs.call_s3("head_object", Bucket=bucket, Key=path)
+            metadata = {name.lower(): value for name, value in head["Metadata"].items()}
+            return {"IfMatch": head["ETag"]}, metadata.get("commits", "").split()
+        return {"IfNoneMatch": "*"}, []
+
+    condition, marks = state()  # First: if the file changes before it is read, the condition fails.
+    if mark not in marks and _content(fs, key) == old:
+        put = {"Bucket": bucket, "Key": path, "Body": new, "Metadata": {"commits": " ".join([mark, *marks][:_MARKS])}}
+        try:
+            fs.call_s3("put_object", **put, **condition)
+            return True
+        except OSError as error:
+            if retry.status(error) == 501:  # A store that speaks S3, but has no conditional PUT.
+                fs.call_s3("put_object", **put)
+                return True
+            if retry.status(error) != 412:
+                raise
+    return mark in state()[1]
+
+
+def _content(fs: Any, key: str) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return bytes(fs.cat_file(key))
+    return None
+
+
 def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:
     if login := url.login_of(address):
         options = dict(zip(("key", "secret"), map(unquote, login.split(":", 1)), strict=True)) | options
-    # botocore and s3fs each retry too, which would multiply the tries, and hide that a commit was sent twice.
+    # botocore and s3fs each retry too, which would multiply the tries.
     ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
     return options | {"config_kwargs": ours | (options.get("config_kwargs") or {})}
 

@@ -4,12 +4,10 @@ import os
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import BinaryIO
 
-from shardfmt.errors import ConflictError, CorruptError, StorageError
+from shardfmt.errors import ConflictError, StorageError
 from shardfmt.format import index
-from shardfmt.format.index import Index
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote import RemoteFolder
 from shardfmt.storage.stage import Stage
@@ -67,7 +65,7 @@ class UploadStage(Stage):
                 f"{folder.where(min(lost))}: this shard was deleted before it could be committed. Nothing was "
                 'written. Write again, and do not run "shardfmt gc" meanwhile.'
             )
-        if not folder.store.swap(index.NAME, replacing, index_bytes, lambda found: _builds_on(found, index_bytes)):
+        if not folder.store.swap(index.NAME, replacing, index_bytes):
             return False
         try:
             backup, latest = None, index_bytes
@@ -93,11 +91,3 @@ class UploadStage(Stage):
         """Uploaded shards stay, for another index may list the same. `shardfmt gc` deletes those that none does."""
         self._pool.shutdown(cancel_futures=True)
         super().remove()
-
-
-def _builds_on(found: bytes, ours: bytes) -> bool:
-    """Whether an index is ours, or ours with more appended."""
-    with suppress(CorruptError):
-        theirs, shards = (Index.decode(data, index.NAME).shards for data in (found, ours))
-        return found == ours or (0 < len(shards) < len(theirs) and theirs[: len(shards)] == shards)
-    return False

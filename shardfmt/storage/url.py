@@ -1,13 +1,16 @@
 """Telling a URL from a path, and keeping what is secret in it out of sight."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from shardfmt.errors import UsageError
 
+P = ParamSpec("P")
+T = TypeVar("T")
 StorageOptions = Mapping[str, Any]
 
 _URL = re.compile(r"([a-z][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)
@@ -57,6 +60,17 @@ def access(options: StorageOptions | None) -> Iterator[None]:
         in_force.reset(token)
 
 
+def takes_storage_options(function: Callable[P, T]) -> Callable[P, T]:
+    """Run a function inside `access`, with the `storage_options` that it is given."""
+
+    @wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with access(cast("StorageOptions | None", kwargs.get("storage_options"))):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
 def options_for(given: StorageOptions | None) -> dict[str, Any]:
     if given is None:
         return dict(current.options) if (current := in_force.get()) else {}
@@ -71,9 +85,8 @@ def hide(path: str) -> str:
         return path
     current.hidden[plain] = path
     if not query_of(path):  # A login holds for the whole host, and so for whatever a pattern matches.
-        current.hidden["/".join(plain.split("/")[:3])] = path[: path.index(login := login_of(path))] + (
-            f"{login}@{plain.split('/')[2]}"
-        )
+        scheme, _, host, *_ = plain.split("/")
+        current.hidden[f"{scheme}//{host}"] = f"{scheme}//{login_of(path)}@{host}"
     return plain
 
 
