@@ -34,7 +34,8 @@ def pack(
     if refused := [name for name in ("part", "job", "resume", "dry_run") if options.pop(name, None)]:
         raise shardfmt.UsageError(f"{refused[0]} does not go with packing on Ray.")
     mode = parse_mode(append, overwrite)
-    starting_point(Folder(out), mode)  # Refuse now, and not after all the work.
+    storage_options = options.get("storage_options")
+    starting_point(Folder(out, storage_options), mode)  # Refuse now, and not after all the work.
     if not ray.is_initialized():
         ray.init()
     count = max(1, int(ray.cluster_resources().get("CPU", 1))) if parts is None else whole("parts", parts, 1)
@@ -60,7 +61,9 @@ def pack(
         for unfinished in running:
             ray.cancel(unfinished)
     made = {
-        split: shardfmt.commit(os.path.join(out, split) if split else out, found, mode=mode)
+        split: shardfmt.commit(
+            os.path.join(out, split) if split else out, found, mode=mode, storage_options=storage_options
+        )
         for split, found in receipts.items()
     }
     return made.get("", made)

@@ -15,6 +15,7 @@ from shardfmt.convert.assemble import check_mode
 from shardfmt.convert.options import log
 from shardfmt.convert.to_parquet import arrow_column
 from shardfmt.storage.folder import Folder, Path
+from shardfmt.storage.url import StorageOptions
 from shardfmt.write.commit import starting_point
 from shardfmt.write.parts import Parts
 from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
@@ -38,9 +39,12 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
         shard_size: int | str = SHARD_SIZE,
         compress: bool = False,
         min_rows_per_write: int | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         check_mode(mode)
-        self._target, self._mode, self._min_rows = Folder(path), mode, min_rows_per_write
+        self._target, self._mode, self._min_rows = Folder(path, storage_options), mode, min_rows_per_write
+        self._path = path if self._target.is_remote else self._target.root
+        self._storage_options = storage_options
         starting_point(self._target, mode)  # Refuse now, and not after all the work.
         self._job = uuid.uuid4().hex
         self._options: dict[str, Any] = {
@@ -49,6 +53,7 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
             "metadata": metadata,
             "shard_size": shard_size,
             "compress": compress,
+            "storage_options": storage_options,
             "append": mode == "append",
         }
 
@@ -59,24 +64,21 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
     def write(self, blocks: Iterable[Block], ctx: Any) -> shardfmt.Receipt:
         accessors = [accessor for accessor in map(BlockAccessor.for_block, blocks) if accessor.num_rows()]
         if not accessors:
-            return self._empty_part(ctx.task_idx)
+            return self._pack([], ctx.task_idx)
         table = pa.concat_tables(map(_table, accessors), promote_options="permissive")
-        receipt: shardfmt.Receipt = shardfmt.pack(
-            table, self._target.root, job=self._job, part=ctx.task_idx, **self._options
-        )
-        return receipt
+        return self._pack(table, ctx.task_idx)
 
     def on_write_complete(self, write_result: WriteResult[shardfmt.Receipt]) -> None:
-        shardfmt.commit(self._target.root, write_result.write_returns or [self._empty_part(0)], mode=self._mode)
+        receipts = write_result.write_returns or [self._pack([], 0)]
+        shardfmt.commit(self._path, receipts, mode=self._mode, storage_options=self._storage_options)
         self._job = uuid.uuid4().hex  # Another write through this sink is another job.
 
     def on_write_failed(self, error: Exception) -> None:
-        folder = self._target.where(Parts(self._target.root, self._job).name)
+        folder = self._target.where(Parts(self._path, self._job).name)
         log.warning("Nothing was committed. The finished parts are in %s, which may be deleted.", folder)
 
-    def _empty_part(self, part: int) -> shardfmt.Receipt:
-        metadata = self._options["metadata"]
-        receipt: shardfmt.Receipt = shardfmt.pack([], self._target.root, job=self._job, part=part, metadata=metadata)
+    def _pack(self, source: Any, part: int) -> shardfmt.Receipt:
+        receipt: shardfmt.Receipt = shardfmt.pack(source, self._path, job=self._job, part=part, **self._options)
         return receipt
 
 

@@ -14,6 +14,7 @@ import shardfmt
 from shardfmt.convert.source import size_of
 from shardfmt.convert.to_parquet import arrow_column
 from shardfmt.read.dataset import Source
+from shardfmt.storage.url import StorageOptions
 
 _BLOCK_SIZE = 2**25
 _SAMPLE = 16
@@ -25,9 +26,16 @@ class ShardDatasource(Datasource):
     Labels come as numbers, images as their files' bytes, and json as text.
     """
 
-    def __init__(self, path: Source, *, fields: Sequence[str] | None = None, verify: bool = True) -> None:
+    def __init__(
+        self,
+        path: Source,
+        *,
+        fields: Sequence[str] | None = None,
+        verify: bool = True,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._dataset = dataset = shardfmt.open(path, fields=fields, verify=verify)
+        self._dataset = dataset = shardfmt.open(path, fields=fields, verify=verify, storage_options=storage_options)
         sizes = [size_of(record) for record in dataset[:: max(1, len(dataset) // _SAMPLE)]]
         self._record_size = max(1, sum(sizes) // max(1, len(sizes)))
 

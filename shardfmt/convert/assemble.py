@@ -19,11 +19,11 @@ from shardfmt.read.dataset import Dataset, open
 from shardfmt.read.stored import Stored
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.stage import Stage
+from shardfmt.storage.url import StorageOptions
 from shardfmt.write.commit import commit as publish
 from shardfmt.write.commit import settle, starting_point
 from shardfmt.write.labels import renumbered
 from shardfmt.write.parts import Parts, Receipt
-from shardfmt.write.writer import Writer
 
 _STAMP = "job"
 
@@ -32,7 +32,9 @@ class _Overtaken(Exception):
     """Another commit came first, and this one must look again."""
 
 
-def commit(path: Path, receipts: Iterable[Receipt], *, mode: str = "create") -> Dataset:
+def commit(
+    path: Path, receipts: Iterable[Receipt], *, mode: str = "create", storage_options: StorageOptions | None = None
+) -> Dataset:
     """Put the parts of one job into the data set at `path`, in the order of their numbers, and return it.
 
     Every part from 0 up needs a receipt, and counts once however many it has. `mode` is as for `Writer`. Parts whose
@@ -40,7 +42,7 @@ def commit(path: Path, receipts: Iterable[Receipt], *, mode: str = "create") -> 
     """
     check_mode(mode)
     chosen = _in_order(receipts)
-    parts = Parts(path, chosen[0].job)
+    parts = Parts(path, chosen[0].job, storage_options)
     digest = xxh3_128_hexdigest(b"".join(receipt._data for receipt in chosen))
     stamp = [parts.job or digest, digest]  # A job with no name is known by its records.
     with storage_errors(parts.target.name):
@@ -57,7 +59,7 @@ def commit(path: Path, receipts: Iterable[Receipt], *, mode: str = "create") -> 
     numbers = range(len(chosen))
     stale = takewhile(parts.receipt, count(len(chosen)))  # Of an earlier run that had more parts.
     parts.discard([*numbers, *stale, *(f"{number}-rewritten" for number in numbers), "terms"])
-    return open(path)
+    return open(path, storage_options=storage_options)
 
 
 def waiting(path: Path, job: str = "") -> list[Receipt]:
@@ -166,12 +168,12 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
 def _rewritten(parts: Parts, number: int, part: Stored, schema: dict[str, Field]) -> Stored:
     from shardfmt.convert import agree
 
-    folder = parts.folder(f"{number}-rewritten")
+    folder = parts.folder(place := f"{number}-rewritten")
     labels = [name for name, field in schema.items() if field.meaning == "label"]
     classes = {name: names for name in labels if (names := part.index.classes.get(name))}
     size = max(2**20, *(entry.size for entry in part.index.shards))
     try:
-        with Writer(folder.root, schema, classes=classes, shard_size=size, mode="overwrite") as writer:
+        with parts.writer(place, schema, classes=classes, shard_size=size) as writer:
             agree.copy_records(part, writer)
     except ConflictError:
         raise _Overtaken from None

@@ -16,6 +16,7 @@ from shardfmt.errors import ConflictError, Error, UsageError, quote, whole
 from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.storage.folder import LOCK_NAME, Folder, Path
+from shardfmt.storage.url import StorageOptions, options_for
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.writer import SHARD_SIZE, Types, Writer
 
@@ -46,14 +47,22 @@ class Receipt:
 class Parts:
     """Where the parts of one job wait. A job that `pack` began need not have a name."""
 
-    def __init__(self, path: Path, job: str) -> None:
+    def __init__(self, path: Path, job: str, storage_options: StorageOptions | None = None) -> None:
         if not isinstance(job, str) or not re.fullmatch(r"[\w.-]{0,100}", job, re.ASCII):
             raise UsageError(f'job is a name of up to 100 letters, digits, ".", "-" and "_"; found {job!r:.120}.')
-        self.target, self.job = Folder(path), job
+        self.storage_options = options_for(storage_options)
+        self.target, self.job = Folder(path, self.storage_options), job
         self.name = f".parts-{job}" if job else ".parts"
 
+    def path(self, name: int | str) -> str:
+        return self.target.path(f"{self.name}/{name}")
+
     def folder(self, name: int | str) -> Folder:
-        return Folder(self.target.path(f"{self.name}/{name}"))
+        return Folder(self.path(name), self.storage_options)
+
+    def writer(self, name: str, schema: Types | None = None, **options: Any) -> Writer:
+        """For something that the job keeps beside its parts."""
+        return Writer(self.path(name), schema, mode="overwrite", storage_options=self.storage_options, **options)
 
     def receipt(self, part: int) -> Receipt | None:
         """For the last attempt that finished."""
@@ -70,7 +79,7 @@ class Parts:
         """Say what the job consists of, for a commit that has no receipts."""
         if self.terms() != terms:
             with suppress(ConflictError):  # Another part was quicker.
-                Writer(self.folder("terms").root, metadata=terms, mode="overwrite").close()
+                self.writer("terms", metadata=terms).close()
 
     def discard(self, names: Iterable[int | str]) -> None:
         """Free what is no longer needed, as far as that can be done."""
@@ -80,7 +89,8 @@ class Parts:
                 for name in (index.NAME, index.BACKUP_NAME, *folder.list_shards(), LOCK_NAME):
                     with suppress(Error):
                         folder.delete(name)
-                os.removedirs(folder.root)  # Only a local folder outlasts its files.
+                if not folder.is_remote:  # In a store, a folder ends with its last file.
+                    os.removedirs(folder.root)
 
 
 class Attempt(Writer):
@@ -100,7 +110,8 @@ class Attempt(Writer):
         self._place, self._terms = (parts, part), terms
         self._receipt: Receipt | None = None
         noted = {"terms": terms, "metadata": metadata or {}}
-        super().__init__(parts.folder(part).root, schema, mode="overwrite", metadata=noted, job=resume_as, **options)
+        options["storage_options"] = parts.storage_options
+        super().__init__(parts.path(part), schema, mode="overwrite", metadata=noted, job=resume_as, **options)
 
     @property
     def receipt(self) -> Receipt:
@@ -143,11 +154,12 @@ class PartWriter(Attempt):
         classes: Mapping[str, Sequence[str]] | None = None,
         metadata: Mapping[str, Any] | None = None,
         compress: bool = False,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         if not job:
             raise UsageError(f"job is a name that all the parts share, found {job!r}.")
         super().__init__(
-            Parts(path, job),
+            Parts(path, job, storage_options),
             whole("part", part, 0),
             schema,
             shard_size=shard_size,
