@@ -94,16 +94,21 @@ def _in_order(receipts: Iterable[Receipt]) -> list[Receipt]:
     if not given or not all(isinstance(receipt, Receipt) for receipt in given):
         raise UsageError(f"commit takes a list of one or more receipts, found {given or receipts!r:.80}.")
     first = given[0]
-    if other := next((r for r in given if (r.job, r._terms) != (first.job, first._terms)), None):
+    if other := next((r for r in given if r.job != first.job or _shares(r) != _shares(first)), None):
         raise UsageError(
             f"Parts {first.part} and {other.part} are of different jobs, or were packed from different input or "
             "options. Commit one job at a time."
         )
     chosen = {receipt.part: receipt for receipt in given}
-    numbers = range((first._terms or {}).get("of") or max(chosen) + 1)
+    numbers = range(_shares(first).get("of") or max(chosen) + 1)
     if missing := [number for number in numbers if number not in chosen]:
         raise UsageError(f"These parts have no receipt: {_ranges(missing)}. Parts count from 0, and may be empty.")
     return [chosen[number] for number in numbers]
+
+
+def _shares(receipt: Receipt) -> dict[str, Any]:
+    """How `pack` shared one input out, if it did."""
+    return receipt._terms or {}
 
 
 def _ranges(numbers: Sequence[int]) -> str:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import ray
+import s3fs
 from click.testing import CliRunner
 
 import shardfmt
 from adapters.ray import ShardDatasink, ShardDatasource
 from shardfmt.cli import command
+from tests.remote.servers import environment, s3_server
 
 HERE = Path.cwd()
 
@@ -53,15 +55,25 @@ def main(mixed):
     types = {name: field for name, field in stored.schema.items() if name != "extra"}
     read.write_datasink(ShardDatasink("copied", types=types, classes={"kind": stored.classes("kind")}))
 
+    s3fs.S3FileSystem().mkdir("bucket")
+    rows.write_datasink(ShardDatasink("s3://bucket/rows"))
+    ray.data.read_datasource(ShardDatasource("s3://bucket/rows")).write_datasink(ShardDatasink("from-bucket"))
+
     packed = CliRunner().invoke(command, ["pack", "in", "-o", "packed", "--ray", "--type", "n=int8", "--on-error=skip"])
     refused = CliRunner().invoke(command, ["pack", "in", "-o", "refused", "--ray", "--type", "n=int8"])
     Path("said.json").write_text(json.dumps({"packed": packed.output, "refused": str(refused.exception)}))
 
 
-if __name__ == "__main__":
+def run(mixed):
     ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
     try:
         ray.data.DataContext.get_current().execution_options.preserve_order = True
-        main(sys.argv[1])
+        main(mixed)
     finally:
         ray.shutdown()
+
+
+if __name__ == "__main__":
+    with s3_server(HERE) as port:
+        os.environ.update(environment(port), SHARDFMT_CACHE_DIR=str(HERE / "cache"))
+        run(sys.argv[1])

@@ -55,6 +55,10 @@ def test_every_type_survives_the_source_and_the_sink(done, mixed):
     assert bits(copied) == bits(list(shardfmt.open(mixed)))
 
 
+def test_the_sink_and_the_source_reach_a_bucket(done):
+    assert shardfmt.open(done / "from-bucket").column("id").tolist() == list(range(40))
+
+
 def test_pack_on_ray_keeps_the_order_and_brings_back_notes_and_errors(done):
     said = json.loads((done / "said.json").read_text())
     assert shardfmt.open(done / "packed").column("n").tolist() == [0, 1, 2, 3]
