@@ -69,7 +69,8 @@ def rates(store: s3fs.S3FileSystem, proxy: Proxy, root: Path, scale: float) -> N
 
 def traffic(store: s3fs.S3FileSystem, proxy: Proxy, root: Path, scale: float) -> None:
     proxy.delay = 0
-    url, shards, size = upload(store, root / "traffic", 10 * max(12, round(20 * scale)), 65)
+    count = 8 * max(12, round(25 * scale)) + 5  # So that lanes meet inside shards, which are then needed twice.
+    url, shards, size = upload(store, root / "traffic", count, 65)
     print(f"one epoch by blocks over {len(shards)} shards, with a tenth of their size as each machine's cache")
     for machines, ranks in ((1, 1), (1, 8), (2, 4), (3, 2), (4, 2), (8, 2), (16, 1)):
         proxy.reset()

@@ -42,12 +42,12 @@ class Downloads:
 
     def _begin(self, plan: Plan) -> None:
         self._records, self._firsts, self._lasts = plan.visits()
-        if self._overflows(plan):
+        if self._is_scattered(plan):
             self._lasts = np.full_like(self._lasts, -1)
         self._plan = plan
 
-    def _overflows(self, plan: Plan) -> bool:
-        """Whether this order would evict shards that it still needs. If so, the user is told."""
+    def _is_scattered(self, plan: Plan) -> bool:
+        """Whether there is no use in downloading ahead for this order. If the cache is too small, the user is told."""
         visited: dict[RemoteStored, list[int]] = {}
         for stored, numbers in self._view.origins(self._records):
             if isinstance(stored, RemoteStored):
@@ -55,8 +55,9 @@ class Downloads:
         if not (sizes := [s.index.shards[shard].size for s, shards in visited.items() for shard in set(shards)]):
             return False
         smallest = min(visited, key=lambda stored: stored.cache.size)
+        jumps = sum(map(len, visited.values())) > 2 * len(sizes) + LANES  # A selection that is not in stored order.
         if sum(sizes) <= smallest.cache.size:
-            return False
+            return jumps
         if self._shuffle and self._shuffle != "blocks":
             advice = f'Pass shuffle="blocks", or open the data set with a cache_size of {sum(sizes):,} or more.'
             smallest.warn("a global shuffle reads from more shards at once", advice)
@@ -64,7 +65,7 @@ class Downloads:
         if (least := sum(sorted(sizes)[-plan.lanes :])) > smallest.cache.size:
             smallest.warn("this order needs more at once", f"Open it with a cache_size of {2 * least:,} or more.")
             return True
-        return sum(map(len, visited.values())) > 2 * len(sizes) + LANES  # A selection that jumps between shards.
+        return jumps
 
     def _expect(self, records: list[int], now: int, share: float) -> None:
         """Ask for the shards of the first `now` records, and of as many more as fit this rank's share of the cache."""

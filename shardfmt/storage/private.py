@@ -3,7 +3,9 @@
 import os
 import stat
 
-from shardfmt.errors import ForbiddenError, storage_errors
+from shardfmt.errors import ForbiddenError, StorageError
+
+_ADVICE = "Choose another folder with cache_dir or SHARDFMT_CACHE_DIR."
 
 
 def folder(base: str | None, purpose: str) -> str:
@@ -12,12 +14,11 @@ def folder(base: str | None, purpose: str) -> str:
     base = os.path.abspath(base or os.environ.get("SHARDFMT_CACHE_DIR") or usual)
     user = os.getuid() if hasattr(os, "getuid") else None
     path = os.path.join(base, purpose if user is None else f"{purpose}-{user}")
-    with storage_errors(path):
+    try:
         os.makedirs(path, 0o700, exist_ok=True)
         found = os.lstat(path)
+    except OSError as error:
+        raise StorageError(f"{path}: {error.strerror or error}. {_ADVICE}") from error
     if user is not None and (found.st_uid != user or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077):
-        raise ForbiddenError(
-            f"{path}: this is a link, another user's, or open to others. Remove it, or choose another folder with "
-            "cache_dir or SHARDFMT_CACHE_DIR."
-        )
+        raise ForbiddenError(f"{path}: this is a link, another user's, or open to others. {_ADVICE}")
     return path

@@ -27,7 +27,7 @@ print(sum(int(batch["id"].sum()) for batch in shardfmt.Loader(url, batch_size=64
 @pytest.fixture(scope="module")
 def sets(s3, tmp_path_factory):
     made = {}
-    for count in (4, 120):
+    for count in (4, 101):
         folder = write(tmp_path_factory.mktemp("set"), count)
         s3.pipe({f"bucket/set{count}/{path.name}": path.read_bytes() for path in folder.iterdir()})
         made[count] = f"s3://bucket/set{count}", folder
@@ -66,38 +66,50 @@ def test_processes_share_one_download_of_each_shard_and_a_later_epoch_needs_none
 
 
 def test_the_next_shards_are_downloaded_before_they_are_read(sets):
-    batches = iter(shardfmt.Loader(sets[120][0], batch_size=8))
+    batches = iter(shardfmt.Loader(sets[101][0], batch_size=8))
     next(batches)
     assert len(cached()) == 1
     next(batches)
     wait_for(lambda: len(cached("*.shard")) == 9)
-    names = {entry.name for entry in shardfmt.open(sets[120][1])._source.index.shards[:9]}
+    names = {entry.name for entry in shardfmt.open(sets[101][1])._source.index.shards[:9]}
     assert {path.name.partition("-")[2] for path in cached()} == names
 
 
 @pytest.mark.parametrize(("shuffle", "ranks"), [(False, 1), ("blocks", 1), ("blocks", 4)])
 def test_an_epoch_over_ten_times_the_cache_downloads_little_more_than_its_size(sets, proxy, shuffle, ranks):
-    url, folder = sets[120]
+    url, folder = sets[101]
     total, seen = size(shardfmt.open(folder)), []
     options = [{"batch_size": 64, "shuffle": shuffle, "rank": rank, "world_size": ranks} for rank in range(ranks)]
     loaders = [shardfmt.Loader(shardfmt.open(url, cache_size=total // 10), **each) for each in options]
     for batches in zip(*loaders, strict=True):
         seen += batches
-        assert len(cached("*.shard")) <= 12
+        assert len(cached("*.shard")) <= 10
     local = zip(*(shardfmt.Loader(folder, **each) for each in options), strict=True)
     assert ids(seen) == ids(itertools.chain.from_iterable(local))
     assert proxy.downloaded() <= 1.2 * total
 
 
+def test_a_stock_data_loader_by_blocks_downloads_little_more_than_the_data_set(sets, proxy):
+    from torch.utils.data import DataLoader
+
+    from adapters.torch import ShardDataset, ShardSampler
+
+    dataset = ShardDataset(shardfmt.open(sets[101][0], cache_size="600kB"))
+    loader = DataLoader(dataset, batch_size=64, sampler=ShardSampler(dataset, shuffle="blocks"))
+    assert sorted(ids(loader)) == list(range(101 * PER_SHARD))
+    assert proxy.downloaded() <= 1.2 * size(dataset.dataset)
+    assert len(proxy.requests) < 200
+
+
 def test_each_of_several_machines_downloads_its_own_lanes(sets, proxy):
-    dataset = shardfmt.open(sets[120][0])
+    dataset = shardfmt.open(sets[101][0])
     for rank in (2, 3):  # The second of four machines.
         ids(shardfmt.Loader(dataset, batch_size=64, shuffle="blocks", rank=rank, world_size=8))
     assert proxy.downloaded() <= 0.3 * size(dataset)
 
 
 def test_a_global_shuffle_that_overflows_the_cache_says_so_and_still_delivers(sets, proxy):
-    url, folder = sets[120]
+    url, folder = sets[101]
     loader = shardfmt.Loader(shardfmt.open(url, cache_size="300kB"), batch_size=20, shuffle=True)
     with pytest.warns(UserWarning, match='shuffle="blocks"'):
         first = list(itertools.islice(loader, 2))
