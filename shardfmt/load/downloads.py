@@ -10,6 +10,8 @@ from shardfmt.order import LANES
 from shardfmt.read.remote import RemoteStored
 from shardfmt.read.views import View
 
+_AHEAD = 16  # Shards, in stored order: more than are downloaded at once, so that one slow download stalls no other.
+
 
 class Downloads:
     """Threads may share it."""
@@ -36,17 +38,17 @@ class Downloads:
             visits = np.flatnonzero(self._lasts >= position)
             now = int(np.count_nonzero(self._firsts[visits] < plan.position_after(step)))
             # The first batch shares the line with nothing. After it, each lane has its next shard on the way.
-            visits = visits[: now if is_first else now + plan.lanes if self._shuffle else now + LANES]
+            visits = visits[: now if is_first else now + (plan.lanes if self._shuffle else _AHEAD)]
             self._expect(self._records[visits].tolist(), now, plan.lanes / LANES if self._shuffle else 1)
             self._due = position + 1 if is_first else int(self._lasts[visits].min(initial=plan.size)) + 1
 
     def _begin(self, plan: Plan) -> None:
         self._records, self._firsts, self._lasts = plan.visits()
-        if self._is_scattered(plan):
+        if self._needs_no_plan(plan):
             self._lasts = np.full_like(self._lasts, -1)
         self._plan = plan
 
-    def _is_scattered(self, plan: Plan) -> bool:
+    def _needs_no_plan(self, plan: Plan) -> bool:
         """Whether there is no use in downloading ahead for this order. If the cache is too small, the user is told."""
         visited: dict[RemoteStored, list[int]] = {}
         for stored, numbers in self._view.origins(self._records):
@@ -54,6 +56,8 @@ class Downloads:
                 visited.setdefault(stored, []).extend(stored.shards.homes(numbers).tolist())
         if not (sizes := [s.index.shards[shard].size for s, shards in visited.items() for shard in set(shards)]):
             return False
+        if all(stored.keeps(set(shards)) for stored, shards in visited.items()):
+            return True
         smallest = min(visited, key=lambda stored: stored.cache.size)
         jumps = sum(map(len, visited.values())) > 2 * len(sizes) + LANES  # A selection that is not in stored order.
         if sum(sizes) <= smallest.cache.size:

@@ -79,6 +79,12 @@ class RemoteStored(Stored):
             if shard not in self._held.opened and not self.cache.has(self.index.shards[shard]):
                 self._download(shard)
 
+    def keeps(self, shards: set[int]) -> bool:
+        """Whether these are all open in the cache already. If so, they become the last to be evicted."""
+        if is_open := self._held.opened.keys() >= shards:
+            self.cache.mark(self._entries(shards))
+        return is_open
+
     def warn(self, problem: str, advice: str) -> None:
         """Say once that the cache is of little use."""
         if not self._warned:

@@ -70,8 +70,8 @@ def test_the_next_shards_are_downloaded_before_they_are_read(sets):
     next(batches)
     assert len(cached()) == 1
     next(batches)
-    wait_for(lambda: len(cached("*.shard")) == 9)
-    names = {entry.name for entry in shardfmt.open(sets[101][1])._source.index.shards[:9]}
+    wait_for(lambda: len(cached("*.shard")) == 17)
+    names = {entry.name for entry in shardfmt.open(sets[101][1])._source.index.shards[:17]}
     assert {path.name.partition("-")[2] for path in cached()} == names
 
 
