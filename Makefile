@@ -21,13 +21,22 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/ready
+bench: $(VENV)/ready $(VENV)-bench/ready
 	$(BIN)/python -m benchmarks.floors
+	$(VENV)-bench/bin/python -m benchmarks.loaders
+	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.packing
+	$(BIN)/python -m benchmarks.scale
 
 clean:
-	rm -rf $(VENV) dist .hypothesis .*_cache
+	rm -rf $(VENV) $(VENV)-bench dist .hypothesis .*_cache
 
 $(VENV)/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable . --requirement requirements-dev.txt
+	touch $@
+
+$(VENV)-bench/ready: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(VENV)-bench
+	$(VENV)-bench/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
 	touch $@
