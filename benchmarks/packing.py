@@ -24,11 +24,10 @@ from benchmarks.timing import interleave
 from shardfmt import images
 from shardfmt.convert.tfrecord import example_class, frame
 
-# A shard with a heap holds its table in memory until it is full, so shards are small enough for both inputs to fill.
 # VmHWM is the high-water mark of this address space. ru_maxrss would start from the parent's.
 PEAK = """
 import sys, shardfmt
-shardfmt.pack(sys.argv[1], sys.argv[2], overwrite=True, shard_size="8MiB")
+shardfmt.pack(sys.argv[1], sys.argv[2], overwrite=True)
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 

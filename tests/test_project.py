@@ -24,7 +24,8 @@ LAYERS = [
     "convert",
     "__init__",
     "adapters",
-    "cli", "__main__",
+    "cli",
+    "__main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/**/*.md"))]

@@ -99,7 +99,7 @@ def _draw(figure: Any, done: list[Trial], winner: Trial, path: str) -> None:
     labels, colours = [t.label for t in done], ["tab:orange" if t is winner else "tab:blue" for t in done]
     series = {"records a second": [t.rate for t in done], "private memory, MiB": [t.memory / 2**20 for t in done]}
     for axes, (title, values) in zip(figure.subplots(1, 2, sharey=True), series.items(), strict=True):
-        axes.bar_label(axes.barh(labels, values, color=colours), fmt="{:,.0f}", padding=3)
+        axes.bar_label(axes.barh(range(len(done)), values, color=colours, tick_label=labels), fmt="{:,.0f}", padding=3)
         axes.set(title=title, xticks=[], xlim=(0, 1.25 * max(values)), ylim=(len(done) - 0.5, -0.5))
     try:
         figure.savefig(path)

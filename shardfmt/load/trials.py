@@ -11,6 +11,7 @@ from shardfmt.load.loader import Loader
 from shardfmt.load.prefetch import cores
 from shardfmt.read.dataset import Dataset
 
+_SOME_DISK = 2**20  # Bytes a second.
 _TIE = 0.95  # A cheaper setting wins if it is at least this share as fast.
 
 
@@ -35,15 +36,16 @@ def sweep(count_option: str, depth_option: str) -> Iterator[dict[str, int]]:
 
 
 def loader_trials(dataset: Dataset, options: Mapping[str, Any], seconds: float) -> Iterator[Trial]:
+    def attempt(settings: dict[str, int], seed: int) -> Trial:
+        loader = Loader(dataset, shuffle=True, seed=seed, **options, **settings)
+        return run(loader, settings, len(dataset), options["batch_size"], seconds)
+
     # Each has its own seed, so that it does not find the records of the one before in the cache.
-    for seed, settings in enumerate(sweep("threads", "prefetch")):
-        yield run(
-            Loader(dataset, shuffle=True, seed=seed, **options, **settings),
-            settings,
-            len(dataset),
-            options["batch_size"],
-            seconds,
-        )
+    first, *others = sweep("threads", "prefetch")
+    yield (plain := attempt(first, 0))
+    yield from (attempt(settings, seed) for seed, settings in enumerate(others, 1))
+    if plain.disk_rate > _SOME_DISK:  # The others have run on a warmer cache, so it gets that chance too.
+        yield attempt(first, len(others) + 1)
 
 
 def run(loader: Iterable[Any], settings: dict[str, int], records: int, batch_size: int, seconds: float) -> Trial:
@@ -73,7 +75,7 @@ def bottleneck(trial: Trial) -> str:
     reading, decoding = (seconds[stage] / seconds["waiting"] for stage in ("reading", "decoding"))
     if decoding > 0.5:
         return f"decoding, at {decoding:.0%} of the time. Add cores, or pack smaller images with --resize or --pixels."
-    if trial.disk_rate > 2**20 and reading > 0.5:
+    if trial.disk_rate > _SOME_DISK and reading > 0.5:
         return (
             f"disk, which gave {trial.disk_rate / 1e6:,.0f} MB/s. Later epochs are faster if the data fits in "
             'memory; if it does not, try shuffle="blocks".'

@@ -1,6 +1,9 @@
 """Turning encoded records into staged shard files."""
 
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,16 +20,18 @@ from shardfmt.write.numbers import cast
 from shardfmt.write.values import HeapValue
 
 _BUFFER_SIZE = 2**20
+_SHORT_ROW = 2048
 
 
 class ShardFile:
-    """One shard as it is written. The heap goes straight to the file, and the table waits only if there is a heap."""
+    """One shard as it is written. If it has a heap, the table that follows waits in a temporary file."""
 
     def __init__(self, stage: Stage, layout: Layout) -> None:
         self._stage, self._layout = stage, layout
         self._file = stage.create()
         self._hasher = xxh3_128()
-        self._waiting: list[bytes] = []
+        self._waiting = tempfile.SpooledTemporaryFile(8 * _BUFFER_SIZE)  # noqa: SIM115
+        weakref.finalize(self, self._waiting.close)
         self._records = self._salt = self._table = 0
         self.written = 0
         self._write(HEADER)
@@ -60,7 +65,7 @@ class ShardFile:
         words[:, layout.head_size // WORD] = hashes + np.uint64(self._salt) + positions
         self._records += len(rows)
         if layout.has_heap:
-            self._waiting.append(rows.tobytes())
+            self._waiting.write(rows.reshape(-1).data)
         else:
             self._write_table(rows.reshape(-1).data)
 
@@ -69,7 +74,8 @@ class ShardFile:
         self._write(data)
 
     def finish(self) -> Entry:
-        for data in self._waiting:
+        self._waiting.seek(0)
+        while data := self._waiting.read(_BUFFER_SIZE):
             self._write_table(data)
         tail, checksum = Footer(self._layout, self._records, self._table, self._salt, self._hasher.hexdigest()).encode()
         self._write(tail)
@@ -79,7 +85,9 @@ class ShardFile:
 
 
 def _hashes(rows: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows))
+    # A short row is quicker to copy into a bytes object than to make a view of.
+    each = rows.view(f"V{rows.shape[1]}")[:, 0].tolist() if rows.shape[1] <= _SHORT_ROW else rows
+    return np.fromiter(map(xxh3_64_intdigest, each), np.uint64, len(rows))
 
 
 class Builder:
@@ -124,8 +132,12 @@ class Builder:
     def add_batch(self, columns: Sequence[Any], count: int) -> None:
         """Add records, as `Encoder.many` gives their fields."""
         if not all(isinstance(column, np.ndarray) for column in columns):
-            for values in zip(*map(self._each, self._members, columns), strict=True):
-                self.add(values)
+            fields = [self._members[place].field for place in self._in_heap]
+            if any(field.is_array or field.shape or field.codec for field in fields):
+                for values in zip(*map(self._each, self._members, columns), strict=True):
+                    self.add(values)
+            else:
+                self._add_table(columns, count)
             return
         done, size = 0, self._layout.record_size
         while done < count:
@@ -136,6 +148,39 @@ class Builder:
             self._advance(step)
             done += step
 
+    def _add_table(self, columns: Sequence[Any], count: int) -> None:
+        """Add records a column at a time. Their heap values are bare bytes, which need no alignment."""
+        blobs = [[value or b"" for value in columns[place]] for place in self._in_heap]
+        lengths = np.array([list(map(len, column)) for column in blobs], np.int64).reshape(len(blobs), count).T
+        ends = np.concatenate([[0], np.cumsum(self._layout.record_size + lengths.sum(axis=1))])
+        done = 0
+        while done < count:
+            shard = self._make_room(int(ends[done + 1] - ends[done]))
+            room = min(self._shard_size - self._used, _BUFFER_SIZE)
+            fitting = int(np.searchsorted(ends, ends[done] + room, "right")) - 1 - done
+            part = slice(done, done + min(max(1, fitting), len(self._rows) - self._filled))
+            rows, sizes = slice(self._filled, self._filled + part.stop - done), lengths[part]
+            data = b"".join(chain.from_iterable(zip(*(column[part] for column in blobs), strict=True)))
+            offsets = shard.add_value(data, 1) + sizes.cumsum().reshape(sizes.shape) - sizes
+            for place, (member, view) in enumerate(zip(self._members, self._views, strict=True)):
+                values = columns[place][part]
+                if isinstance(values, np.ndarray):
+                    view[rows] = cast(values, view.dtype)
+                    continue
+                present = np.array([value is not None for value in values])
+                if member.placement == "heap":
+                    at = self._in_heap.index(place)
+                    hashes = np.fromiter(map(xxh3_64_intdigest, blobs[at][part]), np.uint64, len(values))
+                    slots = [offsets[:, at], sizes[:, at], hashes, sizes[:, at]]
+                    view[rows][present] = np.stack([word.astype(np.uint64) for word in slots], axis=1)[present]
+                elif present.any():
+                    view[rows][present] = np.array([value for value in values if value is not None], view.dtype)
+                if member.null_bit is not None:
+                    self._rows[rows, member.null_bit // 8][~present] |= 1 << member.null_bit % 8
+            self._used += len(data)
+            self._advance(part.stop - done)
+            done = part.stop
+
     def _each(self, member: Member, column: Any) -> Iterator[Any]:
         for start in range(0, len(column), len(self._rows)):
             piece = column[start : start + len(self._rows)]
@@ -144,12 +189,12 @@ class Builder:
     def _store_heap_values(self, values: list[Any]) -> list[Any]:
         """Write a record's heap values, and put their slots in their place."""
         stored = {p: _stored(self._members[p], values[p]) for p in self._in_heap if values[p] is not None}
-        size = sum(len(data) for data, _ in stored.values())
+        size = sum(len(data) for data, *_ in stored.values())
         shard = self._make_room(self._layout.record_size + size)
         self._used += size
-        for place, (data, raw_length) in stored.items():
+        for place, (data, *lengths) in stored.items():
             offset = shard.add_value(data, ELEMENT_SIZES.get(self._members[place].field.dtype, 1))
-            values[place] = (offset, len(data), xxh3_64_intdigest(data), raw_length, *values[place].axes)
+            values[place] = (offset, len(data), xxh3_64_intdigest(data), *lengths)
         return values
 
     def _make_room(self, size: int) -> ShardFile:
@@ -179,9 +224,10 @@ class Builder:
         self._shard, self._used = None, 0
 
 
-def _stored(member: Member, value: HeapValue) -> tuple[bytes | memoryview, int]:
-    """A heap value's bytes in the file, and their length before compression."""
-    if isinstance(value.data, np.ndarray):
-        data = np.ascontiguousarray(cast(value.data, member.field.numpy_dtype)).reshape(-1).view(np.uint8).data
-        return data, len(data)
-    return heap.compress(value.data) if member.field.codec else value.data, len(value.data)
+def _stored(member: Member, value: bytes | HeapValue) -> tuple[Any, ...]:
+    """A heap value's bytes in the file, their length before compression, and the length of each axis that varies."""
+    raw, axes = value if isinstance(value, HeapValue) else (value, ())
+    if isinstance(raw, np.ndarray):
+        data = np.ascontiguousarray(cast(raw, member.field.numpy_dtype)).reshape(-1).view(np.uint8).data
+        return data, len(data), *axes
+    return heap.compress(raw) if member.field.codec else raw, len(raw), *axes

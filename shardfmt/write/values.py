@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,10 @@ from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
 
 
 class HeapValue(NamedTuple):
+    """A heap value that has a shape. One that has none is plain bytes."""
+
     data: bytes | NDArray[Any]  # An array is checked, but is cast and made contiguous only as it is written.
-    axes: Sequence[int] = ()  # The length of each axis that varies.
+    axes: Sequence[int]  # The length of each axis that varies.
 
 
 class RowMisfit(Exception):
@@ -78,7 +81,7 @@ class Encoder:
             self._range = range(np.iinfo(field.numpy_dtype).min, np.iinfo(field.numpy_dtype).max + 1)
 
     def one(self, value: Any) -> Any:
-        """`None` for a missing value, a `HeapValue`, or something to assign to the record. Raises `Misfit`."""
+        """`None` for a missing value, a heap value, or something to assign to the record. Raises `Misfit`."""
         field, kind = self.field, type(value)
         if kind is int and value in self._range:
             return value
@@ -105,6 +108,9 @@ class Encoder:
                 return self._checked(as_array(values))
             except Misfit:
                 pass  # Go through the rows, to name the one at fault.
+        if (self.field.dtype, self.field.shape) == ("str", ()):
+            with suppress(TypeError, UnicodeEncodeError):  # Anything but sound text takes the long way.
+                return list(map(str.encode, values))
         encoded: list[Any] = []
         for value in values:
             try:
@@ -131,13 +137,13 @@ class Encoder:
             self.classes.check(array)
         return array
 
-    def _blob(self, value: Any) -> HeapValue:
+    def _blob(self, value: Any) -> bytes | HeapValue:
         if self.field.dtype == "json":
-            return HeapValue(_json(value))
+            return _json(value)
         if isinstance(value, np.ndarray) and value.dtype.kind in "USOT":
             value = value.tolist()
         if not self.field.shape:
-            return HeapValue(self._item(value))
+            return self._item(value)
         if not isinstance(value, list | tuple):
             raise Misfit(f"found {describe(value)}, not a list")
         return HeapValue(heap.join([self._item(item) for item in value]), [len(value)])
