@@ -16,18 +16,27 @@ class EpochCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
         super().__init__()
-        self._epochs = list(_epochs(dataset))
-        if not self._epochs:
+        self._sources = list(_sources(dataset))
+        if not self._sources:
             raise UsageError("EpochCallback takes what adapters.tf.dataset gave, or a pipeline built on it.")
+        endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+        self._steps = int((self._sources[0] if endless else dataset).cardinality())
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if self._steps >= 0 and (steps := self.params.get("steps")) not in (None, self._steps):
+            raise UsageError(
+                f"EpochCallback needs each of Keras's epochs to be one pass of {self._steps:,} steps, found "
+                f"{steps:,}. Leave out steps_per_epoch, or checkpoint an iterator in a loop of your own."
+            )
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        for variable in self._epochs:
-            variable.assign(epoch)
+        for source in self._sources:
+            source.epoch.assign(epoch)
 
 
-def _epochs(dataset: Any) -> Iterator[tf.Variable]:
+def _sources(dataset: Any) -> Iterator[Any]:
     if hasattr(dataset, "epoch"):
-        yield dataset.epoch
+        yield dataset
     elif isinstance(dataset, tf.data.Dataset):
         for source in dataset._inputs():
-            yield from _epochs(source)
+            yield from _sources(source)

@@ -24,8 +24,12 @@ def to_tensors(batch: Batch, pictures: Collection[str]) -> Batch:
     def convert(value: Any, name: str, picture_axes: int) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        tensor = to_tensor(value)
-        return tensor.movedim(-1, -3) if name in pictures and value.ndim == picture_axes else tensor
+        # A transform may have put the channels first already.
+        tensor, is_picture = (
+            to_tensor(value),
+            name in pictures and value.ndim == picture_axes and value.shape[-1] in (1, 3),
+        )
+        return tensor.movedim(-1, -3) if is_picture else tensor
 
     return {
         name: [convert(value, name, 3) for value in values] if isinstance(values, list) else convert(values, name, 4)

@@ -10,7 +10,7 @@ from shardfmt.errors import UsageError
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
 from shardfmt.storage.url import StorageOptions, hide, takes_storage_options
-from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
+from shardfmt.write.writer import SHARD_SIZE, Types, parse_classes, parse_types
 
 
 @takes_storage_options
@@ -78,7 +78,7 @@ def pack(
     old = {new: name for name, new in (rename or {}).items()}  # A renamed field may go by either name.
     options = Options(
         types={old.get(name, name): field for name, field in parse_types(types or {}).items()},
-        classes={old.get(name, name): names for name, names in (classes or {}).items()},
+        classes={old.get(name, name): names for name, names in parse_classes(classes).items()},
         fields=None if fields is None else [old.get(name, name) for name in _listed(fields)],
         rename=rename or {},
         format=format,

@@ -50,7 +50,7 @@ class Batcher:
         batch = self.unpadded(numbers, plan.epoch, spread, upcoming)
         for name, padding in self.paddings.items():
             if not isinstance(batch.get(name, [None])[0], np.ndarray):
-                raise UsageError(f"pad: the transform gave no arrays named {name!r}; it gave {listing(batch)}.")
+                raise UsageError(f"pad: the transform must give {name!r} as an array, or a list of numbers.")
             batch[name], batch[name + shaping.LENGTH] = padding.apply(batch[name], self.records.types.get(name))
         return batch
 
@@ -87,12 +87,15 @@ class Batcher:
                 raise UsageError(
                     f"{self.records.where(number)}: the transform gave {listing(row)}, but earlier {listing(rows[0])}."
                 )
-        lists = set(self.paddings).union(*untouched)
+        kept = set[str]().union(*untouched)
         stacked = {}
         for name in rows[0]:
             values = [row[name] for row in rows]
-            is_json = name in lists and name in self.records.types and not self.records.types[name].is_array
-            stacked[name] = values if is_json else shaping.stack(values, keep_list=name in lists)
+            stored = self.records.types.get(name)
+            is_object = stored is not None and not stored.is_array and name in kept
+            stacked[name] = (
+                values if is_object else shaping.stack(values, keep_list=name in kept or name in self.paddings)
+            )
         return stacked
 
     def _sound(self, number: int, epoch: int) -> int:

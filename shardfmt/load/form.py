@@ -31,7 +31,7 @@ class Form:
         try:
             if target is None:
                 return values[fields] if isinstance(fields, str) else kind(values)
-            features, targets = kind(), kind()
+            features, targets = kind(), kind({name: values[name] for name in self._targets})
             for name, value in values.items():
                 (targets if self._owners.get(name, name) in self._targets else features)[name] = value
             return (

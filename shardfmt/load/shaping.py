@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardfmt.errors import SchemaError, UsageError, quote
 from shardfmt.format.field import Field
+from shardfmt.format.foreign import to_numpy
 
 LENGTH = "__length"
 
@@ -31,18 +32,17 @@ def cast(name: str, values: Any, dtype: np.dtype[Any]) -> Any:
     """A float is rounded to a narrower float. Any other change of a value is refused."""
     if isinstance(values, list):
         return [value if value is None else cast(name, value, dtype) for value in values]
-    if np.can_cast(values.dtype, dtype):
+    source, is_float = values.dtype, dtype.kind in "fV"
+    if source == dtype or (source.kind != "M" and np.can_cast(source, dtype) and source.itemsize < dtype.itemsize):
         return values.astype(dtype, copy=False)
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
-        if dtype.kind in "fV":
+        if is_float and source.kind in "fV":
             wrong = np.isinf(result) & np.isfinite(values)
+        elif is_float or "M" in (source.kind, dtype.kind):
+            wrong = (result.astype(source) != values) & (values == values)
         else:
-            wrong = (
-                (result.astype(values.dtype) != values) & (values == values)
-                if values.dtype.kind == "M"
-                else result != values
-            )
+            wrong = result != values
     if wrong.any():
         raise UsageError(
             f"Field {quote(name)}: a cast to {dtype.name} would turn {values[wrong][0]} into {result[wrong][0]}."
@@ -95,7 +95,10 @@ class Padding:
 
     def apply(self, values: Sequence[NDArray[Any]], field: Field | None) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The dense stack and the lengths. A field that a transform made is padded along its first axis."""
-        first = values[0]
+        first = next((value for value in values if value.size), values[0])
+        if not first.ndim or any(value.ndim != first.ndim for value in values):
+            raise UsageError(f"pad: the values of {quote(self._name)} need the same number of axes, and at least one.")
+        dtype = np.result_type(first.dtype, *{value.dtype for value in values if value.size})
         if field is None or len(field.shape) != first.ndim or None not in field.shape:
             field = Field(first.dtype.name, (None, *first.shape[1:]))
         axes = [axis for axis, n in enumerate(field.shape) if n is None]
@@ -108,17 +111,26 @@ class Padding:
                     f"{length:,}. Pad to a greater length, or cut the values in a transform."
                 )
             shape[axis] = length
-        dense = np.full((len(values), *shape), filler(self._name, Field(first.dtype.name), self._value, "pad"))
+        dense = np.full((len(values), *shape), filler(self._name, Field(dtype.name), self._value, "pad"))
         for row, value in zip(dense, values, strict=True):
             row[tuple(map(slice, value.shape))] = value
         return dense, shapes[:, axes[0] if len(axes) == 1 else axes].copy()
 
 
+def _is_numeric(value: Any) -> bool:
+    """A number, an array, or a flat list of numbers such as a tokenizer gives."""
+    if isinstance(value, list):
+        return all(isinstance(item, int | float | np.number) for item in value)
+    return isinstance(value, int | float) or hasattr(value, "__array__")
+
+
 def stack(values: list[Any], keep_list: bool) -> Any:
     """What a transform made of one field: a stack if these are numbers or arrays of one shape, else a list."""
-    if not all(isinstance(value, int | float) or hasattr(value, "__array__") for value in values):
+    if not all(map(_is_numeric, values)) or (not keep_list and all(type(v) is list and not v for v in values)):
         return values
-    arrays = [np.asarray(value) for value in values]
+    arrays = [to_numpy(value) for value in values]
+    if kinds := {array.dtype for array in arrays if array.size}:  # An empty list makes floats.
+        arrays = [array if array.size else array.astype(min(kinds, key=str)) for array in arrays]
     if arrays[0].dtype.kind in "USO":
         return [array.tolist() for array in arrays]
     if keep_list or len({array.shape for array in arrays}) > 1:

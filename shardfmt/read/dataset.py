@@ -3,7 +3,7 @@
 import copy
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, SupportsIndex, overload
 
@@ -198,6 +198,8 @@ def open(
     """
     if io not in _IO:
         raise UsageError(f'io is "auto", "mmap" or "pread", found {io!r}.')
+    if not isinstance(fields, Iterable | None):
+        raise UsageError(f"fields is a field's name or a list of names, found {fields!r}.")
     names = [fields] if isinstance(fields, str) else fields
     if isinstance(path, Dataset):
         if io != "auto":

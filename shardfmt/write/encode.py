@@ -8,6 +8,7 @@ import numpy as np
 
 from shardfmt.errors import SchemaError, listing, quote
 from shardfmt.format.field import Field
+from shardfmt.format.foreign import to_column
 from shardfmt.write.infer import infer, widen
 from shardfmt.write.numbers import Misfit
 from shardfmt.write.values import Encoder, RowMisfit
@@ -20,7 +21,7 @@ def as_columns(batch: Any, where: str) -> tuple[dict[str, Any], int]:
     columns = {}
     for name, values in batch.items():
         if not isinstance(values, np.ndarray) and hasattr(values, "__array__"):
-            values = np.asarray(values)
+            values = to_column(values)
         is_array = isinstance(values, np.ndarray)
         if not (values.ndim if is_array else isinstance(values, Sequence) and not isinstance(values, str | bytes)):
             raise SchemaError(f"{where}: field {quote(name)} needs an array or a list with one entry for each record.")

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt.format.foreign import to_numpy
+
 _PIECE = 2**18  # Elements checked at a time, so that checking a huge mapped array needs little memory.
 
 
@@ -24,7 +26,7 @@ def as_array(value: Any, wanted: np.dtype[Any] | None = None) -> NDArray[Any]:
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise Misfit("some of its elements are masked, but only a whole value can be missing")
     try:
-        array = np.asarray(value)
+        array = to_numpy(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise Misfit(f"found {describe(value)}, which is not an array: {str(error).partition('.')[0]}") from None
     if array.dtype == object or (array.dtype.kind == "f" and isinstance(value, list | tuple) and _has_huge(array)):
@@ -49,7 +51,11 @@ def _from_objects(objects: NDArray[np.object_], wanted: np.dtype[Any] | None) ->
     """NumPy turns a list that mixes large integers with other numbers into floats, and loses their last digits."""
     items = objects.ravel().tolist()
     if items and all(isinstance(item, datetime.date | np.datetime64) for item in items):
-        return np.array([_time(item) for item in items]).reshape(objects.shape)
+        times = [_time(item) for item in items]
+        array = np.array(times)
+        for time in times:  # The finest unit among them may not reach as far as another's.
+            check_cast(np.asarray(time), array.dtype, None)
+        return array.reshape(objects.shape)
     if not all(isinstance(item, np.generic | int | float) for item in items):
         return objects
     exact = [item.item() if isinstance(item, np.integer) else item for item in items]

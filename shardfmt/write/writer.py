@@ -1,7 +1,7 @@
 """The public writer."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from shardfmt.errors import ConflictError, ExistsError, SchemaError, UsageError, listing, quote, storage_errors
@@ -65,7 +65,7 @@ class Writer:
         self._folder, self._mode, self._compress = Folder(path, storage_options), mode, compress
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
-        self._classes = {name: _class_list(name, names) for name, names in (classes or {}).items()}
+        self._classes = parse_classes(classes)
         self._metadata = _checked_metadata(metadata or {})
         self._parts: tuple[RecordEncoder, Builder] | None = None
         self._inferred: Sequence[str] = ()
@@ -277,9 +277,16 @@ def parse_types(types: Types) -> dict[str, Field]:
     return fields
 
 
+def parse_classes(classes: Mapping[str, Sequence[str]] | None) -> dict[str, tuple[str, ...]]:
+    if not isinstance(classes, Mapping | None):
+        raise SchemaError(f'classes is a dict such as {{"label": ["cat", "dog"]}}, found {classes!r:.60}.')
+    return {name: _class_list(name, names) for name, names in (classes or {}).items()}
+
+
 def _class_list(name: str, names: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(names, str | set) or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
-        raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings.")
+    is_list = isinstance(names, Collection) and not isinstance(names, str | set | Mapping)
+    if not is_list or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings, in order.")
     return tuple(map(str, names))
 
 

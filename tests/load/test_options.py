@@ -146,3 +146,26 @@ def test_blocks_keep_few_shards_in_use_and_machines_apart(out):
     assert sum(span[-1] - span[0] >= per_shard for span in spans) < 8  # Only those that two lanes share.
     for machine in (range(4), range(4, 8)):
         assert len(set().union(*(s for rank in machine for s in shards(rank=rank, world_size=8)))) <= len(spans) / 2 + 2
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(np.datetime64("9999-01-01"), "datetime64[ns]"), (2**53 + 1, "float64")])
+def test_a_cast_that_numpy_calls_safe_is_checked_too(out, value, dtype):
+    with pytest.raises(shardfmt.UsageError, match="would turn"):
+        first(write(out, None, [{"x": value}]), cast={"x": dtype})
+
+
+def test_lists_of_numbers_from_a_transform_are_arrays_and_padding_keeps_their_values(ids):
+    def made(*rows, **options):
+        return bits(first(ids, 2, transform=lambda record, _: {"k": rows[record["id"]]}, **options)["k"])
+
+    assert made([1, 2], [3, 4]) == bits(np.array([[1, 2], [3, 4]]))
+    assert made([0], [0.5], pad={"k": 0}) == bits(np.array([[0], [0.5]]))
+    assert made([], [7], pad={"k": 0}) == bits(np.array([[0], [7]]))
+    with pytest.raises(shardfmt.UsageError, match="axes"):
+        made(1, 2, pad={"k": 0})
+
+
+@pytest.mark.parametrize("target", ["id", ["id"]])
+def test_a_transform_must_keep_the_target(ids, target):
+    with pytest.raises(shardfmt.UsageError, match='must return "id"'):
+        first(ids, target=target, transform=lambda record, _: {"x": record["x"]})

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:Depreca
         {"image_size": 6, "resize": "random_crop", "threads": 2},
         {"image_size": 6, "cast": {"image": "float32"}, "prefetch": 0},
         {"pad": {"image": 0}},
+        {"transform": lambda record, _: {"tokens": [1, 2, int(record["id"])]}},
         {"pad": {"image": (0, 12, 16)}, "rank": 1, "world_size": 2},
         {"transform": lambda record, rng: {"image": record["image"][:2] / 255, "noise": rng.random(3)}},
         {"transform": lambda record, _: {"steps": np.arange(record["id"])}, "pad": {"steps": -1}},
@@ -98,3 +99,10 @@ def test_distributed_workers_get_each_record_once_and_none_hangs(out, workers):
     for rank, text in enumerate(printed):
         loader = shardfmt.Loader(out, batch_size=4, shuffle=True, fields="id", rank=rank, world_size=workers)
         assert json.loads(text) == [[25, [i for batch in loader for i in batch.tolist()]] for _ in range(2)]
+
+
+def test_the_epoch_callback_refuses_epochs_that_are_not_passes(ids):
+    dataset, model = adapters.tf.dataset(ids, batch_size=10).repeat(), Recorder()
+    model.compile(jit_compile=False)
+    with pytest.raises(shardfmt.UsageError, match="one pass of 11 steps, found 3"):
+        model.fit(dataset, steps_per_epoch=3, shuffle=False, verbose=0, callbacks=[adapters.tf.EpochCallback(dataset)])

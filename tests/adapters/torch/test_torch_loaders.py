@@ -127,3 +127,11 @@ def test_batches_reach_a_busy_gpu_whole(ids, threads):
         sums.append(batch["x"][:, 0].sum())
         assert loader.state_dict()["position"] == min(4 * step, 103)
     assert [s.item() for s in sums] == [b["id"].sum() for b in shardfmt.Loader(ids, batch_size=4, shuffle=True)]
+
+
+def test_a_picture_that_a_transform_has_turned_is_not_turned_again(out):
+    def to_tensor(record, _):
+        return {"image": torch.from_numpy(record["image"]).permute(2, 0, 1).bfloat16()}
+
+    (batch,) = ShardLoader(write_pictures(out, 2), batch_size=2, image_size=(6, 8), transform=to_tensor)
+    assert (batch["image"].shape, batch["image"].dtype) == ((2, 3, 6, 8), torch.bfloat16)
