@@ -15,7 +15,7 @@ from shardfmt.load import shaping
 from shardfmt.load.options import RecordOptions, as_list
 from shardfmt.load.stats import Stats
 from shardfmt.order import derive_key
-from shardfmt.read.ahead import ReadAhead, disk_activity
+from shardfmt.read.ahead import ReadAhead
 from shardfmt.read.clock import checking
 from shardfmt.read.columns import PRESENT, Column, blank, companion, filled
 from shardfmt.read.dataset import Dataset, Source, open
@@ -74,14 +74,14 @@ class Records:
     ) -> Batch:
         """The records `numbers`, with an entry for each of `types`. `upcoming` gives those that will be read next."""
         totals, ahead = self.stats.mine(), self.ahead
-        start, checked, activity = perf_counter(), checking.seconds, disk_activity()
+        start, checked = perf_counter(), checking.seconds
         if ahead.cold:
             for wanted in (numbers, upcoming()) if upcoming else (numbers,):
                 ahead.request(wanted)
         columns = self.dataset._read(numbers)
-        ahead.observe(activity)
+        ahead.observe(seconds := perf_counter() - start)
         totals["checking"] += (checked := checking.seconds - checked)
-        totals["reading"] += perf_counter() - start - checked
+        totals["reading"] += seconds - checked
         batch = {}
         for name, column in columns.items():
             if name in self.pictures:

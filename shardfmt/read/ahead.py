@@ -4,6 +4,7 @@ Left alone, it answers each fault by reading the neighbours too, which for a shu
 bytes needed. Advice costs a system call a record, several times a warm read, so it stops once the disk falls silent.
 """
 
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -23,8 +24,11 @@ except ImportError:
     resource = None  # type: ignore[assignment]
 
 _QUIET_READS = 8  # Reads in a row with no disk traffic, after which the cache counts as warm.
+_SURELY_WARM = 0.0005  # Seconds in which a batch cannot have come from disk.
 _ADVICE_SIZE = 2**17  # The kernel cuts one piece of advice down to the device's read-ahead, which is at least this.
 _RECENT_SHARDS = 64
+
+_seen = threading.local()
 
 
 def disk_activity() -> int:
@@ -47,8 +51,11 @@ class ReadAhead:
     def cold(self) -> bool:
         return self._whole or self._quiet < _QUIET_READS
 
-    def observe(self, activity_before: int) -> None:
-        self._quiet = 0 if disk_activity() != activity_before else self._quiet + 1
+    def observe(self, seconds: float) -> None:
+        """Note a read that took this long. Asking the kernel would itself slow the quickest reads by a twentieth."""
+        if self._quiet < _QUIET_READS or seconds > _SURELY_WARM:
+            before, _seen.activity = getattr(_seen, "activity", None), disk_activity()
+            self._quiet = self._quiet + 1 if _seen.activity == before else 0
 
     def request(self, numbers: Numbers) -> None:
         if np.array_equal(numbers, self._latest):  # As the batch that was to come next.
