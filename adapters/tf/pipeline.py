@@ -2,9 +2,8 @@
 
 import functools
 import json
-import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
@@ -12,8 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardfmt.errors import UsageError
-from shardfmt.format.field import Field
-from shardfmt.load.batch import Batcher
+from shardfmt.load.batch import Batcher, steps_in
 from shardfmt.load.cursor import check_identity, identity
 from shardfmt.load.options import Options
 from shardfmt.load.plan import Plan
@@ -27,7 +25,6 @@ from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
 _BYTES_PER_CALL = 5 * 2**20
-_MOST_STEPS_PER_CALL = 32
 
 _plain = tf.autograph.experimental.do_not_convert
 
@@ -68,7 +65,7 @@ class _Pipeline:
         types = batch_types(batcher, options)
         self._carriers = {name: Carrier(field, name, name in batcher.paddings) for name, field in types.items()}
         self.steps = self._plan(options.epoch).steps
-        self._stack = _RECORDS_PER_READ if single else _steps_per_call(types.values(), options.batch_size)
+        self._stack = _RECORDS_PER_READ if single else steps_in(_BYTES_PER_CALL, types.values(), options.batch_size)
         self._spread: Spread = in_turn
         if threads := thread_count(batcher, options):
             pool = ThreadPoolExecutor(threads, "shardfmt-records")
@@ -135,11 +132,3 @@ def _local_variable(value: int) -> tf.Variable:
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(make).result()
-
-
-def _steps_per_call(types: Iterable[Field], batch_size: int) -> int:
-    sizes = [
-        f.numpy_dtype.itemsize * math.prod(n or 0 for n in f.shape) if f.placement == "record" else _BYTES_PER_CALL
-        for f in types
-    ]
-    return max(1, min(_BYTES_PER_CALL // max(1, sum(sizes) * batch_size), _MOST_STEPS_PER_CALL))

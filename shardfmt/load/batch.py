@@ -1,13 +1,15 @@
 """The one path from a step to its batch, which every loader wraps."""
 
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Generator, Iterable, Mapping
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from shardfmt.errors import CorruptError, UsageError, listing
+from shardfmt.errors import CorruptError, Error, UsageError, listing
+from shardfmt.format.field import Field
 from shardfmt.load import shaping
 from shardfmt.load.downloads import Downloads
 from shardfmt.load.form import Form
@@ -21,6 +23,8 @@ from shardfmt.read.views import Numbers
 
 _FEWEST_REPLACEMENTS = 16  # The cap on replaced records is this, or one in a hundred if that is more.
 _TRIES = 64
+_BYTES_PER_READ = 2**21
+_MOST_STEPS_PER_READ = 32
 
 
 class Batcher:
@@ -42,17 +46,37 @@ class Batcher:
 
     def step(self, plan: Plan, step: int, spread: Spread = in_turn, count: int = 1) -> Batch:
         """The batch of a step, or of `count` steps as one."""
-        numbers = plan.records(step) if count == 1 else np.concatenate([plan.records(step + n) for n in range(count)])
+        numbers = plan.records(step, count)
         if self._downloads:
             self._downloads.follow(plan, step)
         following = step + count
-        upcoming = (lambda: plan.records(following)) if following < plan.steps else None
+        upcoming = (lambda: plan.records(following, count)) if following < plan.steps else None
         batch = self.unpadded(numbers, plan.epoch, spread, upcoming)
         for name, padding in self.paddings.items():
             if not isinstance(batch.get(name, [None])[0], np.ndarray):
                 raise UsageError(f"pad: the transform must give {name!r} as an array, or a list of numbers.")
             batch[name], batch[name + shaping.LENGTH] = padding.apply(batch[name], self.records.types.get(name))
         return batch
+
+    def steps(self, plan: Plan) -> Generator[Batch, None, None]:
+        """The batch of each step. Small, warm ones are read several at a time, which shares out Python's part."""
+        size, step = self._options.batch_size, 0
+        plain = self._options.transform is None and not self.paddings
+        most = steps_in(_BYTES_PER_READ, self.records.types.values(), size) if plain else 1
+        while step < plan.steps:
+            count = min(most, plan.steps - 2 - step)  # Only the last two steps can be short.
+            if count < 2 or not self.records.ahead.warm:
+                yield self.step(plan, step)
+                step += 1
+                continue
+            try:
+                whole = self.step(plan, step, count=count)
+            except Error:  # Again one by one, so that the batches before the bad one are delivered.
+                most = 1
+                continue
+            for start in range(0, count * size, size):
+                yield {name: values[start : start + size] for name, values in whole.items()}
+            step += count
 
     def unpadded(self, numbers: Numbers, epoch: int, spread: Spread = in_turn, upcoming: Any = None) -> Batch:
         def key(row: int) -> int:
@@ -116,3 +140,11 @@ class Batcher:
                     warnings.warn(f"Another record stands in for a damaged one. {last}", stacklevel=2)
             candidate = derive_key("replace", self._options.seed, epoch, number, attempt) % size
         raise CorruptError(f"No sound record was found to stand in for a damaged one. {last}") from last
+
+
+def steps_in(size: int, types: Iterable[Field], batch_size: int) -> int:
+    """How many batches to read as one, within `size` bytes. Only fields of a fixed size are read so."""
+    sizes = [
+        f.numpy_dtype.itemsize * math.prod(n or 0 for n in f.shape) if f.placement == "record" else size for f in types
+    ]
+    return max(1, min(size // max(1, sum(sizes) * batch_size), _MOST_STEPS_PER_READ))

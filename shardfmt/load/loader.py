@@ -42,7 +42,11 @@ class Loader:
         def make(step: int, spread: Spread) -> Batch:
             return self._prepare(self._batcher.step(plan, step, spread))
 
-        with closing(made_ahead(make, range(plan.steps), self._threads, self._prefetch)) as batches:
+        if self._threads or self._options.prefetch is not None or self._batcher.records.pictures:
+            made = made_ahead(make, range(plan.steps), self._threads, self._prefetch)
+        else:
+            made = (self._prepare(batch) for batch in self._batcher.steps(plan))
+        with closing(made) as batches:
             for step, batch in enumerate(self._deliver(batches)):
                 cursor.epoch, cursor.position = plan.epoch, plan.position_after(step)
                 totals, ready = stats.mine(), perf_counter()

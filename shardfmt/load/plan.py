@@ -76,8 +76,9 @@ class Plan(Share):
     def _begin(self, step: int) -> int:
         return self._last if step == self.steps - 1 else step * self._batch_size
 
-    def records(self, step: int) -> Numbers:
-        return self.between(self._begin(step), self._begin(step + 1))
+    def records(self, step: int, count: int = 1) -> Numbers:
+        """Those of a step, or of `count` steps in a row."""
+        return self.between(self._begin(step), self._begin(step + count))
 
     def position_after(self, step: int) -> int:
         """The position that all ranks have reached once each has taken this step."""

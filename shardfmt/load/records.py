@@ -75,9 +75,9 @@ class Records:
         """The records `numbers`, with an entry for each of `types`. `upcoming` gives those that will be read next."""
         totals, ahead = self.stats.mine(), self.ahead
         start, checked = perf_counter(), checking.seconds
-        if ahead.cold:
-            for wanted in (numbers, upcoming()) if upcoming else (numbers,):
-                ahead.request(wanted)
+        if ahead.wanted:
+            for some in (numbers, upcoming()) if upcoming else (numbers,):
+                ahead.request(some)
         columns = self.dataset._read(numbers)
         ahead.observe(seconds := perf_counter() - start)
         totals["checking"] += (checked := checking.seconds - checked)

@@ -48,12 +48,16 @@ class ReadAhead:
         self._recent: dict[str, None] = {}
 
     @property
-    def cold(self) -> bool:
-        return self._whole or self._quiet < _QUIET_READS
+    def warm(self) -> bool:
+        return self._quiet >= _QUIET_READS
+
+    @property
+    def wanted(self) -> bool:
+        return self._whole or not self.warm
 
     def observe(self, seconds: float) -> None:
         """Note a read that took this long. Asking the kernel would itself slow the quickest reads by a twentieth."""
-        if self._quiet < _QUIET_READS or seconds > _SURELY_WARM:
+        if not self.warm or seconds > _SURELY_WARM:
             before, _seen.activity = getattr(_seen, "activity", None), disk_activity()
             self._quiet = self._quiet + 1 if _seen.activity == before else 0
 

@@ -1,7 +1,7 @@
 """Records from shards, checked and decoded: one as views, or a batch as fresh arrays."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -17,13 +17,11 @@ from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, W
 from shardfmt.format.shard import HEADER
 from shardfmt.read.clock import checking
 from shardfmt.read.columns import Column, Columns
+from shardfmt.read.heads import Parts, read_heads
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.memory import aligned_empty
 from shardfmt.storage.shards import Rows, Shards
 
-_PIECE = 2**18  # Bytes of heads copied at a time, so that they are hashed and split while still in the CPU's cache.
-_SHORT_HEAD = 2048  # Up to here, copying a head into a bytes object is cheaper than making a view of it.
-_FEW = 4  # Ranges of a head that are quicker to gather one by one than to cut from a copy of the whole.
 _WORDS = np.dtype("<u8")
 
 
@@ -36,7 +34,6 @@ class Stored:
         self.index = index.Index.decode(index_bytes, folder.where(index.NAME))
         self._layout = layout = self.index.layout
         self._members = {span.name: span for span in layout.spans if isinstance(span, Member)}
-        self._head = np.dtype([("bytes", f"V{layout.head_size}"), ("checksum", _WORDS)])
         self.close()
         self._length = int(self.shards.bounds[-1])
 
@@ -127,42 +124,14 @@ class Stored:
 
     def _split_heads(
         self, shards: Shards, numbers: NDArray[np.int64], rows: Rows, ranges: list[tuple[int, int]], verify: bool
-    ) -> list[NDArray[np.uint8]]:
+    ) -> Parts:
         """For each offset and size in the head, those bytes of every record."""
         size = self._layout.head_size
-        in_place = shards.mapped and len(ranges) <= _FEW and (size > _SHORT_HEAD or not verify)
-        step = max(1, _PIECE // size)
-        if len(numbers) > step * (8 if in_place else 2):
-            parts = [aligned_empty(len(numbers) * length).reshape(len(numbers), length) for _, length in ranges]
-            for start in range(0, len(numbers), step):
-                piece = slice(start, start + step)
-                found = self._split_heads(shards, numbers[piece], rows.part(piece), ranges, verify)
-                for part, some in zip(parts, found, strict=True):
-                    part[piece] = some
-            return parts
-        if in_place:
-            parts = [shards.gather(rows, offset, length) for offset, length in ranges]
-            if verify:  # In place, where copying has just brought the heads into the CPU's cache.
-                checksums = shards.gather(rows, size, WORD).view(_WORDS)[:, 0]
-                self._check_heads(numbers, shards.views(rows, 0, size), rows.ties, checksums)
-            return parts
-        heads = shards.gather(rows, 0, size + WORD)
-        if verify:
-            items = heads.view(self._head)[:, 0]
-            covered = items["bytes"].tolist() if size <= _SHORT_HEAD else heads[:, :size]
-            self._check_heads(numbers, covered, rows.ties, items["checksum"])
-        return [heads[:, offset : offset + length].copy() for offset, length in ranges]
-
-    def _check_heads(
-        self, numbers: NDArray[np.int64], heads: Iterable[Any], ties: NDArray[np.uint64], checksums: NDArray[np.uint64]
-    ) -> None:
-        start = perf_counter()
-        found = np.fromiter(map(xxh3_64_intdigest, heads), _WORDS, len(numbers))
-        checking.seconds += perf_counter() - start
-        found += ties
-        if found.tobytes() != checksums.tobytes():
-            row = np.flatnonzero(found != checksums)[0]
-            self._compare(int(numbers[row]), None, int(found[row]), int(checksums[row]))
+        if not verify:
+            return read_heads(shards, rows, size, ranges, hashed=False)[0]
+        parts, hashes = read_heads(shards, rows, size, [*ranges, (size, WORD)], hashed=True)
+        self._compare_all(numbers, None, hashes + rows.ties, parts.pop().view(_WORDS)[:, 0])
+        return parts
 
     def _read_large(
         self,
@@ -175,10 +144,13 @@ class Stored:
     ) -> NDArray[np.uint8]:
         out = aligned_empty(len(numbers) * member.size).reshape(-1, member.size)
         sources = shards.views(rows, member.offset, member.size)
-        for number, row, source, expected in zip(numbers.tolist(), out, sources, checksums.tolist(), strict=True):
-            row.data[:] = source
+        hashes = []
+        for row, source in zip(map(memoryview, out), sources, strict=True):
+            row[:] = source
             if verify:  # At once, while the copy is still in the CPU's cache.
-                self._compare(number, member, _timed_hash(row.data), expected)
+                hashes.append(_timed_hash(row))
+        if verify:
+            self._compare_all(numbers, member, np.array(hashes, np.uint64), checksums)
         return out
 
     def _read_heap(
@@ -217,6 +189,13 @@ class Stored:
     def _compare(self, number: int, member: Member | None, found: int, expected: int) -> None:
         if found != expected:
             raise self._damage(number, member, f"checksum is {found:016x}, expected {expected:016x}")
+
+    def _compare_all(
+        self, numbers: NDArray[np.int64], member: Member | None, found: NDArray[np.uint64], expected: NDArray[np.uint64]
+    ) -> None:
+        if np.count_nonzero(wrong := found != expected):
+            row = wrong.argmax()
+            self._compare(int(numbers[row]), member, int(found[row]), int(expected[row]))
 
     def _damage(self, number: int, member: Member | None, problem: str) -> CorruptError:
         field = f", field {quote(member.name)}" if member else ""

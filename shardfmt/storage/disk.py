@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, BinaryIO
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+# Linux caches an aligned write of this size as one huge page, which makes shuffled reads of it quicker.
+BLOCK = 2**21
+
 
 def create(path: str) -> BinaryIO:
-    return open(path, "xb")
+    return open(path, "xb", buffering=BLOCK)
 
 
 def sync(file: BinaryIO) -> None:
@@ -37,7 +40,7 @@ def link_or_copy(source: str, target: str) -> bool:
         sync_path(target)  # Whoever put the source there may not have.
         return True
     with open(source, "rb") as original, create(target) as copy:
-        shutil.copyfileobj(original, copy, 2**20)
+        shutil.copyfileobj(original, copy, BLOCK)
         sync(copy)
     return False
 

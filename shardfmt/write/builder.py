@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128
 
 from shardfmt.format import heap
+from shardfmt.format.checksum import hashes
 from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import WORD, Layout, Member
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
+from shardfmt.storage.disk import BLOCK
 from shardfmt.storage.stage import Stage
 from shardfmt.write.numbers import cast
 from shardfmt.write.values import HeapValue
 
 _BUFFER_SIZE = 2**20
-_SHORT_ROW = 2048
 
 
 class ShardFile:
@@ -37,8 +38,13 @@ class ShardFile:
         self._write(HEADER)
 
     def _write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
         self._hasher.update(data)
+        while len(data) >= (room := BLOCK - self.written % BLOCK):  # The file's buffer then leaves in whole blocks.
+            data = memoryview(data)
+            self._file.write(data[:room])
+            self._file.flush()
+            data, self.written = data[room:], self.written + room
+        self._file.write(data)
         self.written += len(data)
 
     def _align(self, alignment: int) -> int:
@@ -57,12 +63,12 @@ class ShardFile:
         layout, words = self._layout, rows.view("<u8")
         for span in layout.spans:
             if span.checksum is not None:
-                words[:, span.checksum // WORD] = _hashes(rows[:, span.offset : span.offset + span.size])
-        hashes = _hashes(rows[:, : layout.head_size])
+                words[:, span.checksum // WORD] = hashes(rows[:, span.offset : span.offset + span.size])
+        heads = hashes(rows[:, : layout.head_size])
         if not self._records:
-            self._salt = int(hashes[0])
+            self._salt = int(heads[0])
         positions = np.arange(self._records, self._records + len(rows), dtype=np.uint64)
-        words[:, layout.head_size // WORD] = hashes + np.uint64(self._salt) + positions
+        words[:, layout.head_size // WORD] = heads + np.uint64(self._salt) + positions
         self._records += len(rows)
         if layout.has_heap:
             self._waiting.write(rows.reshape(-1).data)
@@ -82,12 +88,6 @@ class ShardFile:
         name = f"{self._hasher.hexdigest()}.shard"
         self._stage.keep(self._file, name)
         return Entry(name, self._records, self.written, checksum)
-
-
-def _hashes(rows: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    # A short row is quicker to copy into a bytes object than to make a view of.
-    each = rows.view(f"V{rows.shape[1]}")[:, 0].tolist() if rows.shape[1] <= _SHORT_ROW else rows
-    return np.fromiter(map(xxh3_64_intdigest, each), np.uint64, len(rows))
 
 
 class Builder:
@@ -170,8 +170,7 @@ class Builder:
                 present = np.array([value is not None for value in values])
                 if member.placement == "heap":
                     at = self._in_heap.index(place)
-                    hashes = np.fromiter(map(xxh3_64_intdigest, blobs[at][part]), np.uint64, len(values))
-                    slots = [offsets[:, at], sizes[:, at], hashes, sizes[:, at]]
+                    slots = [offsets[:, at], sizes[:, at], hashes(blobs[at][part]), sizes[:, at]]
                     view[rows][present] = np.stack([word.astype(np.uint64) for word in slots], axis=1)[present]
                 elif present.any():
                     view[rows][present] = np.array([value for value in values if value is not None], view.dtype)

@@ -4,7 +4,7 @@ import pytest
 import shardfmt
 from shardfmt import Loader
 from shardfmt.order import Permutation, derive_key
-from tests.support import bits, write, write_ids
+from tests.support import bits, flip, shard_paths, write, write_ids
 
 
 def order(loader):
@@ -71,3 +71,28 @@ def test_a_field_is_never_hidden_by_a_companion(out):
 def test_a_bad_option_is_refused_at_once(mixed, options, says):
     with pytest.raises(shardfmt.Error, match=says):
         Loader(mixed, **{"batch_size": 2} | options)
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"rank": 2, "world_size": 3}, {"shuffle": "blocks"}])
+def test_batches_read_together_are_those_read_one_by_one(out, options):
+    x = np.random.default_rng(0).integers(0, 256, (3001, 700), np.uint8)
+    shardfmt.pack({"id": np.arange(3001), "x": x}, out, shard_size="500kB")
+    options = {"batch_size": 20, "shuffle": True} | options
+    loader, found = Loader(out, **options), []
+    for batch in loader:
+        found.append((bits(batch), loader.state_dict()))
+        assert (batch["x"] == x[batch["id"]]).all()
+        batch["x"][:] = 0  # Its neighbours must not notice.
+    loader = Loader(out, prefetch=0, **options)
+    assert found == [(bits(batch), loader.state_dict()) for batch in loader]
+
+
+def test_every_batch_before_a_damaged_record_is_delivered(out):
+    write_ids(out, 1000, shard_size="1MB")
+    (shard,) = shard_paths(out)
+    flip(shard, shard.read_bytes().index(np.float32([777, -777]).tobytes()))
+    delivered = []
+    with pytest.raises(shardfmt.CorruptError, match="record 777"):
+        for batch in Loader(out, batch_size=10):
+            delivered += batch["id"].tolist()
+    assert delivered == list(range(770))

@@ -27,9 +27,9 @@ def test_read_ahead_fetches_little_that_is_not_needed_and_stops_when_warm(out, k
         next(batches)
     if disk_activity() == before:
         pytest.skip("this file system does not read from a disk")
-    assert ahead.cold
+    assert ahead.wanted
     assert (disk_activity() - before) * 512 < 3.5 * 30 * 16 * width * 4
     shard_paths(out)[0].read_bytes()
     for _ in range(10):
         next(batches)
-    assert not ahead.cold
+    assert not ahead.wanted
