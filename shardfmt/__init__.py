@@ -1,8 +1,8 @@
 """Pack training data once; read it fast and checked from PyTorch, Keras or JAX."""
 
-from shardfmt.convert.assemble import commit
-from shardfmt.convert.export import export
-from shardfmt.convert.pack import pack
+import importlib
+from typing import TYPE_CHECKING
+
 from shardfmt.errors import (
     ConflictError,
     CorruptError,
@@ -19,11 +19,6 @@ from shardfmt.errors import (
     UnsupportedError,
     UsageError,
 )
-from shardfmt.format.field import Field
-from shardfmt.load.loader import Loader
-from shardfmt.read.dataset import Dataset, concat, open
-from shardfmt.write.parts import PartWriter, Receipt
-from shardfmt.write.writer import Writer
 
 __version__ = "0.1.0"
 
@@ -54,3 +49,37 @@ __all__ = [
     "open",
     "pack",
 ]
+
+if TYPE_CHECKING:
+    from shardfmt.convert.assemble import commit
+    from shardfmt.convert.export import export
+    from shardfmt.convert.pack import pack
+    from shardfmt.format.field import Field
+    from shardfmt.load.loader import Loader
+    from shardfmt.read.dataset import Dataset, concat, open
+    from shardfmt.write.parts import PartWriter, Receipt
+    from shardfmt.write.writer import Writer
+else:
+    # Imported at first use, so that `shardfmt --help` does not wait for NumPy, nor a reader for the writers.
+    _HOMES = {
+        "Dataset": "read.dataset",
+        "Field": "format.field",
+        "Loader": "load.loader",
+        "PartWriter": "write.parts",
+        "Receipt": "write.parts",
+        "Writer": "write.writer",
+        "commit": "convert.assemble",
+        "concat": "read.dataset",
+        "export": "convert.export",
+        "open": "read.dataset",
+        "pack": "convert.pack",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -15,10 +15,11 @@ from shardfmt.convert.assemble import check_mode
 from shardfmt.convert.options import log
 from shardfmt.convert.to_parquet import arrow_column
 from shardfmt.storage.folder import Folder, Path
+from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.storage.url import StorageOptions
 from shardfmt.write.commit import starting_point
 from shardfmt.write.parts import Parts
-from shardfmt.write.writer import SHARD_SIZE, Types, parse_types
+from shardfmt.write.writer import Types, parse_types
 
 
 class ShardDatasink(Datasink[shardfmt.Receipt]):

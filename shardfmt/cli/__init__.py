@@ -1,23 +1,21 @@
-"""The `shardfmt` command."""
+"""The `shardfmt` command.
 
-import importlib
-import pkgutil
+A command imports what it needs only when it runs, so that help comes at once.
+"""
+
 import sys
 import warnings
 
 import click
 
 import shardfmt
+from shardfmt.cli import commit, export, gc, head, info, merge, pack, repair, show, tune, verify
+
+_MODULES = (commit, export, gc, head, info, merge, pack, repair, show, tune, verify)
+_COMMANDS = [getattr(module, module.__name__.rpartition(".")[2]) for module in _MODULES]
 
 
-def _commands() -> list[click.Command]:
-    """Each module of this package that has a command of its own name."""
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
-    found = [getattr(importlib.import_module(f"{__name__}.{name}"), name, None) for name in names]
-    return [command for command in found if isinstance(command, click.Command)]
-
-
-@click.group(commands=_commands(), context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(shardfmt.__version__, message="shardfmt %(version)s")
 def command() -> None:
     """Pack training data once; read it fast and checked from PyTorch, Keras or JAX.

@@ -4,9 +4,6 @@ import click
 
 import shardfmt
 from shardfmt.cli.gc import mention_garbage
-from shardfmt.cli.info import summary
-from shardfmt.convert.assemble import waiting
-from shardfmt.convert.options import parse_mode
 
 
 @click.command()
@@ -25,6 +22,10 @@ def commit(data: str, job: str, append: bool, overwrite: bool) -> None:
       shardfmt pack 'logs/*.jsonl' -o data/logs --part 1/2
       shardfmt commit data/logs
     """
+    from shardfmt.cli.summary import summary
+    from shardfmt.convert.assemble import waiting
+    from shardfmt.convert.options import parse_mode
+
     mode = parse_mode(append, overwrite)
     shardfmt.commit(data, waiting(data, job), mode=mode)
     click.echo(summary(data))

@@ -5,11 +5,10 @@ from typing import Any
 import click
 
 import shardfmt
-from shardfmt.cli.info import counted
-from shardfmt.cli.terminal import field_names
-from shardfmt.convert.export import TARGETS
+from shardfmt.cli.terminal import counted, field_names
+from shardfmt.convert.formats import TARGETS
+from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.storage.url import shown
-from shardfmt.write.writer import SHARD_SIZE
 
 
 @click.command()

@@ -2,10 +2,9 @@
 
 import click
 
-from shardfmt.cli.info import counted
+from shardfmt.cli.terminal import counted
 from shardfmt.storage.size import format_size
 from shardfmt.storage.url import shown
-from shardfmt.write.gc import collect, freeable
 
 
 @click.command()
@@ -28,6 +27,8 @@ def gc(data: str, dry_run: bool, older_than: float | None) -> None:
       shardfmt gc data/train --dry-run
       shardfmt gc data/train
     """
+    from shardfmt.write.gc import collect
+
     shards, stages, size = collect(data, dry_run=dry_run, older_than=older_than)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"
     click.echo(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
@@ -35,6 +36,8 @@ def gc(data: str, dry_run: bool, older_than: float | None) -> None:
 
 def mention_garbage(data: str) -> None:
     """For a command that has overwritten a data set."""
+    from shardfmt.write.gc import freeable
+
     if size := freeable(data):
         click.echo(
             f'The old shards stay for jobs that read them. "shardfmt gc {shown(data)}" would free {format_size(size)}.'

@@ -3,9 +3,7 @@
 import click
 
 from shardfmt.cli.gc import mention_garbage
-from shardfmt.cli.info import summary
 from shardfmt.storage.size import format_size
-from shardfmt.write.merge import merge as merge_into
 
 
 @click.command()
@@ -24,6 +22,9 @@ def merge(sources: tuple[str, ...], out: str, append: bool, overwrite: bool) -> 
       shardfmt merge data/monday data/tuesday -o data/week
       shardfmt merge data/wednesday -o data/week --append
     """
+    from shardfmt.cli.summary import summary
+    from shardfmt.write.merge import merge as merge_into
+
     if append and overwrite:
         raise click.UsageError("Choose one of --append and --overwrite.")
     copied = merge_into(sources, out, mode="append" if append else "overwrite" if overwrite else "create")

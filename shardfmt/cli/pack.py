@@ -1,21 +1,20 @@
 """`shardfmt pack`."""
 
-import importlib.util
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
 import shardfmt
+from shardfmt.cli.adapter import adapter
 from shardfmt.cli.gc import mention_garbage
-from shardfmt.cli.info import counted, summary
-from shardfmt.cli.terminal import field_names, printable
-from shardfmt.convert.options import FORMATS, log
+from shardfmt.cli.terminal import counted, field_names, printable
+from shardfmt.convert.formats import FORMATS
 from shardfmt.errors import quote
+from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.storage.url import shown
-from shardfmt.write.writer import SHARD_SIZE
 
 
 class _Notes(logging.Handler):
@@ -88,13 +87,16 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack corpus.bin --dtype uint16 --blocks 1024 -o data/tokens
       shardfmt pack image=images.npy label=labels.npy -o data/train
     """
+    from shardfmt.cli.summary import summary
+    from shardfmt.convert.options import log
+
     if out is None and not options["dry_run"]:
         raise click.UsageError("Missing option '-o' / '--out'.", click.get_current_context())
     notes = _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)
     try:
-        result = (_ray_pack() if ray else shardfmt.pack)(sources, out or ".", progress=True, **options)
+        result = (adapter("ray").pack if ray else shardfmt.pack)(sources, out or ".", progress=True, **options)
     finally:
         log.removeHandler(notes)
     has_splits = isinstance(result, dict) and not any(isinstance(value, shardfmt.Field) for value in result.values())
@@ -111,14 +113,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
         click.echo(f"warning: skipped {notes.skipped:,} in all", err=True)
 
 
-def _ray_pack() -> Callable[..., Any]:
-    """The wheel's own copy comes first, for the user's `adapters` may hide ours. A checkout has no such copy."""
-    package = "shardfmt.adapters" if importlib.util.find_spec("shardfmt.adapters") else "adapters"
-    found: Callable[..., Any] = importlib.import_module(f"{package}.ray").pack
-    return found
-
-
-def _schema(title: str, schema: Mapping[str, shardfmt.Field]) -> str:
+def _schema(title: str, schema: Mapping[str, "shardfmt.Field"]) -> str:
     names = [printable(name) for name in schema]
     rows = [f"  {name:<{max(map(len, names))}}  {field}" for name, field in zip(names, schema.values(), strict=True)]
     return "\n".join([f"{title}: (a dry run, so nothing was written)", *rows])

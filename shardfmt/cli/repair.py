@@ -2,14 +2,11 @@
 
 import click
 
-from shardfmt.cli.info import counted
+from shardfmt.cli.terminal import counted
 from shardfmt.cli.verify import deep_option, report
 from shardfmt.convert.progress import progress_bar
 from shardfmt.errors import UsageError
-from shardfmt.read.verify import faults, list_records
-from shardfmt.storage.folder import Folder
 from shardfmt.storage.url import shown
-from shardfmt.write.repair import copy_sound, mend_index, recover
 
 
 @click.command()
@@ -28,6 +25,10 @@ def repair(data: str, out: str | None, deep: bool) -> int:
       shardfmt repair data/train
       shardfmt repair data/train -o data/train-sound
     """
+    from shardfmt.read.verify import faults, list_records
+    from shardfmt.storage.folder import Folder
+    from shardfmt.write.repair import copy_sound, mend_index, recover
+
     folder = Folder(data)
     if out is not None and Folder(out).is_same(folder):
         raise UsageError(f"{shown(out)}: the copy cannot take the place of the data set. Choose another folder.")

@@ -1,21 +1,8 @@
 """`shardfmt show`."""
 
-import math
-from contextlib import suppress
-from typing import Any
-
 import click
-import numpy as np
 
-import shardfmt
-from shardfmt.cli.info import counted
-from shardfmt.cli.terminal import printable
-from shardfmt.errors import CorruptError, UsageError, listing, quote
-from shardfmt.storage.url import shown
-
-_MARGIN, _LINE = 6, 16
-# Pillow's own font has only Latin letters.
-_FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "wqy-microhei.ttc", "DejaVuSans.ttf", "arial.ttf")
+from shardfmt.cli.terminal import counted
 
 
 @click.command()
@@ -34,82 +21,7 @@ def show(data: str, out: str, count: int, image: str | None, label: str | None, 
       shardfmt show data/train -o sheet.png
       shardfmt show data/train -n 100 --seed 1 --label path
     """
-    from PIL import Image, ImageDraw
+    from shardfmt.cli.sheet import draw
 
-    whole = shardfmt.open(data)
-    pictures = sorted((n for n, f in whole.schema.items() if _is_picture(f)), key=lambda n: not whole.schema[n].meaning)
-    if (image := image or next(iter(pictures), None)) not in pictures or image is None:
-        raise UsageError(
-            f"{shown(data)}: --image takes an image, or an array shaped like one. Here: {listing(pictures)}."
-        )
-    if not len(whole):
-        raise UsageError(f"{shown(data)}: there is no record to draw.")
-    label = label or _label_field(whole)
-    dataset = shardfmt.open(whole, fields=list(dict.fromkeys([image, label or image])))
-    count = min(count, len(dataset))
-    numbers = [place * len(dataset) // count for place in range(count)]
-    if seed is not None:
-        numbers = sorted(np.random.default_rng(seed).choice(len(dataset), count, replace=False).tolist())
-    across, wide, high = math.ceil(math.sqrt(count)), size + _MARGIN, size + _MARGIN + 2 * _LINE
-    sheet = Image.new("RGB", (across * wide + _MARGIN, math.ceil(count / across) * high + _MARGIN), "white")
-    font = _font()
-    for place, number in enumerate(numbers):
-        record, tile = dataset[number], Image.new("RGB", (size, size + 2 * _LINE), "white")
-        try:
-            if record[image] is not None:
-                picture = _picture(record[image], size)
-                tile.paste(picture, ((size - picture.width) // 2, (size - picture.height) // 2))
-        except CorruptError as error:
-            raise CorruptError(f"{shown(data)}: record {number:,}, field {quote(image)}: {error}") from None
-        pen = ImageDraw.Draw(tile)
-        pen.text((0, size), _caption(dataset, label, record[label]) if label else "", "black", font)
-        pen.text((0, size + _LINE), f"record {number:,}", "grey", font)
-        sheet.paste(tile, (_MARGIN + place % across * wide, _MARGIN + place // across * high))
-    sheet.save(out, "PNG")
-    click.echo(f"{out}: {counted(count, 'record')} of {len(dataset):,}")
-
-
-def _is_picture(field: shardfmt.Field) -> bool:
-    shape = field.shape
-    is_shaped = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
-    return field.meaning == "image" or (is_shaped and not field.dtype.startswith("datetime"))
-
-
-def _label_field(dataset: shardfmt.Dataset) -> str | None:
-    labels = [name for name, field in dataset.schema.items() if field.meaning == "label"]
-    integers = [name for name, field in dataset.schema.items() if "int" in field.dtype and not field.shape]
-    return next(iter(labels + [name for name in integers if name in ("label", "y", "cls")] + integers), None)
-
-
-def _caption(dataset: shardfmt.Dataset, name: str, value: Any) -> str:
-    if value is not None and dataset.schema[name].meaning == "label" and (classes := dataset.classes(name)):
-        value = ", ".join(f"{number} {classes[number]}" for number in np.ravel(value))
-    return "(missing)" if value is None else printable(str(value)[:100])
-
-
-def _picture(value: Any, size: int) -> Any:
-    from PIL import Image, ImageOps
-
-    from shardfmt import images
-
-    pixels = value if isinstance(value, np.ndarray) else images.decode(value)
-    if not pixels.size:
-        return Image.new("RGB", (1, 1), "white")
-    if pixels.ndim == 3:
-        pixels = pixels if pixels.shape[2] in (1, 3, 4) else pixels.transpose(1, 2, 0)
-        pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]
-    if pixels.dtype != np.uint8:
-        pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
-        pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
-    picture = Image.fromarray(np.ascontiguousarray(pixels)).convert("RGB")
-    method = Image.Resampling.NEAREST if max(picture.size) < size else Image.Resampling.BICUBIC
-    return ImageOps.contain(picture, (size, size), method) if min(picture.size) * size > max(picture.size) else picture
-
-
-def _font() -> Any:
-    from PIL import ImageFont
-
-    for name in _FONTS:
-        with suppress(OSError):
-            return ImageFont.truetype(name, 12)
-    return ImageFont.load_default(12)
+    drawn, records = draw(data, out, count, image, label, size, seed)
+    click.echo(f"{out}: {counted(drawn, 'record')} of {records:,}")

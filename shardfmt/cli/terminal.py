@@ -11,3 +11,7 @@ def printable(text: str) -> str:
 def field_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
     """The value of `--fields`: names with commas between them, or the flag once for each."""
     return (values[0].split(",") if len(values) == 1 else list(values)) or None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,18 +1,20 @@
 """`shardfmt tune`."""
 
-import importlib
-import importlib.util
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import shardfmt
+from shardfmt.cli.adapter import adapter
 from shardfmt.errors import UsageError, needs_extra
-from shardfmt.load import trials
-from shardfmt.load.trials import Trial
 from shardfmt.storage.size import format_size
 from shardfmt.storage.url import shown
+
+if TYPE_CHECKING:
+    from shardfmt.load.trials import Trial
 
 
 @click.command()
@@ -41,6 +43,8 @@ def tune(
       shardfmt tune data/train
       shardfmt tune data/photos --batch-size 64 --image-size 224 --torch --plot
     """
+    from shardfmt.load import trials
+
     given: dict[str, Any] = {"fields": fields and fields.split(","), "image_size": image_size}
     options = {name: value for name, value in given.items() if value}
     dataset = shardfmt.open(data, fields=options.get("fields"))
@@ -76,10 +80,10 @@ def _table(title: str, running: Iterable[Trial]) -> list[Trial]:
 def _torch_trials(
     dataset: shardfmt.Dataset, options: Mapping[str, Any], batch_size: int, seconds: float
 ) -> Iterator[Trial]:
-    # A wheel has the first, which no package of the user's can hide; a source tree has only the second.
-    package = "shardfmt.adapters" if importlib.util.find_spec("shardfmt.adapters") else "adapters"
-    records = importlib.import_module(f"{package}.torch").ShardDataset(dataset, **options)
+    records = adapter("torch").ShardDataset(dataset, **options)
     from torch.utils.data import DataLoader
+
+    from shardfmt.load import trials
 
     for settings in trials.sweep("num_workers", "prefetch_factor"):
         workers: dict[str, Any] = {**settings, "persistent_workers": settings["num_workers"] > 0}

@@ -1,15 +1,16 @@
 """`shardfmt verify`."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardfmt.cli.info import counted
+from shardfmt.cli.terminal import counted
 from shardfmt.convert.progress import progress_bar
-from shardfmt.read.verify import Fault, faults, list_records, merged, open_indexed
-from shardfmt.storage.folder import Folder
 from shardfmt.storage.url import shown
+
+if TYPE_CHECKING:
+    from shardfmt.read.verify import Fault
 
 _MOST_LINES = 100
 
@@ -28,6 +29,9 @@ def verify(data: str, deep: bool, as_json: bool) -> int:
       shardfmt verify data/train
       shardfmt verify data/train --json
     """
+    from shardfmt.read.verify import faults, merged, open_indexed
+    from shardfmt.storage.folder import Folder
+
     stored, found = open_indexed(Folder(data))
     facts: dict[str, Any] = {"records": None, "shards": None}
     if stored is not None:
@@ -45,7 +49,9 @@ def verify(data: str, deep: bool, as_json: bool) -> int:
     return 1 if found else 0
 
 
-def report(found: list[Fault]) -> None:
+def report(found: list["Fault"]) -> None:
+    from shardfmt.read.verify import list_records, merged
+
     for fault in found[:_MOST_LINES]:
         click.echo(f"error: {fault.message}", err=True)
     if len(found) > _MOST_LINES:
@@ -54,5 +60,5 @@ def report(found: list[Fault]) -> None:
         click.echo(f"{counted(sum(map(len, damaged)), 'damaged record')}: {list_records(damaged)}", err=True)
 
 
-def _noted(fault: Fault) -> dict[str, Any]:
+def _noted(fault: "Fault") -> dict[str, Any]:
     return fault._asdict() | {"records": [fault.records.start, fault.records.stop] if fault.records else None}

@@ -7,16 +7,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shardfmt.convert.formats import TARGETS
 from shardfmt.convert.progress import progress_bar
 from shardfmt.errors import ExistsError, UsageError, listing, storage_errors
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
-from shardfmt.storage.size import parse_size
+from shardfmt.storage.size import SHARD_SIZE, parse_size
 from shardfmt.storage.store import Store
 from shardfmt.storage.url import StorageOptions, hide, is_url, takes_storage_options
-from shardfmt.write.writer import SHARD_SIZE
-
-TARGETS = ("tfrecord", "parquet", "npz")
 
 
 @takes_storage_options

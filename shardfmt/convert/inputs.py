@@ -10,7 +10,8 @@ from typing import Any
 from shardfmt.convert import arrays, objects
 from shardfmt.convert.files import contents, exists, expand, is_folder, natural, opened, suffix, walk
 from shardfmt.convert.folders import image_folders, is_image_name
-from shardfmt.convert.options import FORMATS, Options
+from shardfmt.convert.formats import FORMATS
+from shardfmt.convert.options import Options
 from shardfmt.convert.pictures import is_image
 from shardfmt.convert.source import Source
 from shardfmt.convert.tfrecord import SCHEMA_NAME, compression

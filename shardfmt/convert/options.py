@@ -6,10 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from shardfmt.convert.formats import FORMATS
 from shardfmt.errors import InputError, UsageError, listing
 from shardfmt.format.field import Field
-
-FORMATS = ("arrays", "arrow", "csv", "images", "jsonl", "parquet", "text", "tfrecord", "tokens", "webdataset")
 
 log = logging.getLogger("shardfmt")
 

@@ -9,8 +9,9 @@ from shardfmt.convert.options import Options, parse_mode, parse_part, parse_pixe
 from shardfmt.errors import UsageError
 from shardfmt.read.dataset import Source, open
 from shardfmt.storage.folder import Path
+from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.storage.url import StorageOptions, hide, takes_storage_options
-from shardfmt.write.writer import SHARD_SIZE, Types, parse_classes, parse_types
+from shardfmt.write.writer import Types, parse_classes, parse_types
 
 
 @takes_storage_options

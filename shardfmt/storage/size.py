@@ -4,6 +4,8 @@ import re
 
 from shardfmt.errors import UsageError
 
+SHARD_SIZE = "256MiB"
+
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
 
 

@@ -16,9 +16,10 @@ from shardfmt.errors import ConflictError, Error, UsageError, quote, whole
 from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.storage.folder import LOCK_NAME, Folder, Path
+from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.storage.url import StorageOptions, options_for
 from shardfmt.write.journal import clear_abandoned
-from shardfmt.write.writer import SHARD_SIZE, Types, Writer
+from shardfmt.write.writer import Types, Writer
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
 from shardfmt.storage.folder import Folder, Path
-from shardfmt.storage.size import parse_size
+from shardfmt.storage.size import SHARD_SIZE, parse_size
 from shardfmt.storage.stage import Stage
 from shardfmt.storage.url import StorageOptions
 from shardfmt.write.builder import Builder
@@ -20,8 +20,6 @@ from shardfmt.write.journal import Journal, clear_abandoned
 from shardfmt.write.values import Classes, Encoder, plain
 
 Types = Mapping[str, str | Field]
-
-SHARD_SIZE = "256MiB"
 
 
 class Writer:

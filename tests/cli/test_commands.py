@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import cli, flip, shard_paths, write, write_mixed
+from tests.support import cli, flip, python, shard_paths, write, write_mixed
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +84,15 @@ def test_a_terminal_gets_a_progress_bar():
     os.close(screen)
     assert b"0%|" in shown
     assert b"records/s" in shown
+
+
+def test_help_loads_no_heavy_module():
+    code = """
+import sys
+before = set(sys.modules)
+from shardfmt.cli import command
+for name in [[], *([name] for name in command.commands)]:
+    command.main([*name, "--help"], standalone_mode=False)
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert set(python(code).splitlines()[-1].split()) == {"click", "shardfmt"}

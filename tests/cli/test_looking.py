@@ -6,7 +6,7 @@ from PIL import Image
 
 import shardfmt
 from tests.convert.inputs import picture, save
-from tests.support import cli, python, write
+from tests.support import cli, write
 
 
 @pytest.fixture(autouse=True)
@@ -66,8 +66,3 @@ def test_show_draws_each_picture_with_its_label():
     first, second = sheet[70:86, 6:70], sheet[70:86, 76:140]
     assert max(first.min(), second.min()) < 128
     assert (first != second).any()
-
-
-def test_the_command_starts_without_the_readers_libraries():
-    loaded = python("import sys, shardfmt.cli; print(*sys.modules)").split()
-    assert not {"pyarrow", "PIL", "cv2", "google.protobuf", "pandas", "torch", "tensorflow"} & set(loaded)

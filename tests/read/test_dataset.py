@@ -127,5 +127,5 @@ def test_a_mistake_gets_our_error_and_the_built_in(ids, call, builtin, says):
 
 
 def test_importing_shardfmt_loads_no_framework():
-    loaded = python("import shardfmt.cli, sys; print(*sys.modules)").split()
+    loaded = python("from shardfmt import *; import sys; print(*sys.modules)").split()
     assert not {"torch", "tensorflow", "keras", "jax", "ray", "pyarrow", "pandas", "fsspec", "PIL", "cv2"} & set(loaded)

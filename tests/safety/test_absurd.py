@@ -19,7 +19,7 @@ TEXT = "".join(map(chr, range(0x4E00, 0x4E00 + 30_000, 3))) * 3
 RECORD = {"text": TEXT, "items": [b"a"], "array": [[1]], "tree": "x", "kind": "a"}
 
 READ_CAPPED = """
-import json, resource, sys, shardfmt
+import json, resource, sys, shardfmt, shardfmt.read.dataset
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (min(size + 2**29 + 2**28, max(10**9, size + 2**29)),) * 2)
 for folder in sys.argv[1:]:

@@ -1,0 +1,10 @@
+"""Importing an adapter for a command."""
+
+import importlib.util
+from types import ModuleType
+
+
+def adapter(name: str) -> ModuleType:
+    """The wheel's own copy comes first, for the user's `adapters` may hide ours. A checkout has no such copy."""
+    package = "shardfmt.adapters" if importlib.util.find_spec("shardfmt.adapters") else "adapters"
+    return importlib.import_module(f"{package}.{name}")

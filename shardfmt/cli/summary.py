@@ -1,0 +1,56 @@
+"""What a data set's index says, for a program and for a person."""
+
+import json
+from typing import Any
+
+import shardfmt
+from shardfmt.cli import stats
+from shardfmt.cli.terminal import counted
+from shardfmt.errors import listing, quote
+from shardfmt.format import index
+from shardfmt.format.layout import Member
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.size import format_size
+from shardfmt.storage.url import shown
+
+
+def describe(path: str, with_stats: bool = False) -> dict[str, Any]:
+    """What the index says. A field of a type that this release does not know has the type `None`."""
+    folder = Folder(path)
+    found = index.Index.decode(folder.require_index(), folder.where(index.NAME))
+    fields: dict[str, Any] = {}
+    for span in found.layout.spans:
+        field = span.field if isinstance(span, Member) else None
+        fields[span.name] = {"type": field and str(field), "placement": span.placement, "codec": field and field.codec}
+        if span.name in found.classes:
+            fields[span.name]["classes"] = found.classes[span.name]
+        if with_stats and field:
+            fields[span.name]["stats"] = stats.measure(shardfmt.open(path, fields=[span.name]))
+    return {
+        "version": index.VERSION,
+        "records": found.records,
+        "shards": len(found.shards),
+        "bytes": found.size,
+        "record_size": found.layout.record_size,
+        "fields": fields,
+        "metadata": found.metadata,
+    }
+
+
+def summary(path: str, with_stats: bool = False) -> str:
+    """A data set's size and fields, for a person."""
+    facts = describe(path, with_stats)
+    size = f"{counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}"
+    lines = [f"{shown(path)}: {size}, {format_size(facts['bytes'])}"]
+    names = [quote(name)[1:-1] for name in facts["fields"]]
+    for name, field in zip(names, facts["fields"].values(), strict=True):
+        notes = [field["type"] or "a type that needs a newer shardfmt", field["codec"]]
+        if classes := field.get("classes"):
+            notes.append(f"{counted(len(classes), 'class')}: {listing(classes, 5)}")
+        lines.append(f"  {name:<{max(map(len, names))}}  " + "  ".join(filter(None, notes)))
+        if "stats" in field:
+            lines += [f"      {line}" for line in stats.lines(field["stats"])]
+    if facts["metadata"]:
+        text = json.dumps(facts["metadata"])
+        lines.append(f"metadata: {text if len(text) <= 200 else text[:197] + '...'}")
+    return "\n".join(lines)
