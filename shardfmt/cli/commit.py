@@ -27,7 +27,10 @@ def commit(data: str, job: str, append: bool, overwrite: bool) -> None:
     from shardfmt.convert.options import parse_mode
 
     mode = parse_mode(append, overwrite)
-    shardfmt.commit(data, waiting(data, job), mode=mode)
+    if receipts := waiting(data, job, mode):
+        shardfmt.commit(data, receipts, mode=mode)
+    else:
+        click.echo("note: this job is committed already", err=True)
     click.echo(summary(data))
     if overwrite:
         mention_garbage(data)

@@ -3,6 +3,7 @@
 import click
 
 from shardfmt.cli.terminal import counted
+from shardfmt.errors import listing
 from shardfmt.storage.size import format_size
 from shardfmt.storage.url import shown
 
@@ -16,7 +17,8 @@ from shardfmt.storage.url import shown
     metavar="HOURS",
     help="Keep newer shards.  [default: 24 for a URL, else 0]",
 )
-def gc(data: str, dry_run: bool, older_than: float | None) -> None:
+@click.option("--parts", is_flag=True, help="Also give up the jobs whose parts wait for a commit.")
+def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
     """Delete the shards that an overwrite left behind, and the files of writers that died.
 
     Writers at work come to no harm. Wait for jobs that opened the data set before the overwrite, and finish any pack
@@ -28,10 +30,14 @@ def gc(data: str, dry_run: bool, older_than: float | None) -> None:
       shardfmt gc data/train
     """
     from shardfmt.write.gc import collect
+    from shardfmt.write.parts import Parts
 
-    shards, stages, size = collect(data, dry_run=dry_run, older_than=older_than)
+    shards, stages, size = collect(data, dry_run=dry_run, older_than=older_than, parts=parts)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"
     click.echo(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
+    if not (parts and dry_run) and (waiting := [job.name for job in Parts.all_in(data)]):
+        why = "They are being written, or are newer than --older-than." if parts else "To give them up, pass --parts."
+        click.echo(f"Parts wait for a commit in {listing(waiting)}. {why}")
 
 
 def mention_garbage(data: str) -> None:

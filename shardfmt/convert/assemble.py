@@ -62,11 +62,18 @@ def commit(
     return open(path, storage_options=storage_options)
 
 
-def waiting(path: Path, job: str = "") -> list[Receipt]:
-    """The receipts of all that `pack` wrote with `part="K/N"`. Raises `NotFoundError`, naming any missing part."""
+def waiting(path: Path, job: str, mode: str) -> list[Receipt]:
+    """The receipts of all that `pack` wrote with `part="K/N"`, or none if the job is known to be committed.
+
+    Raises `NotFoundError`, naming any missing part.
+    """
     parts = Parts(path, job)
     where = f"{parts.target.name}, job {quote(job)}" if job else parts.target.name
     if (terms := parts.terms()) is None:
+        # To append or overwrite, a job with no name cannot be told from an earlier one: its tasks may all have failed.
+        stamps = _stamps_for(parts.target, mode) if job or mode == "create" else []
+        if any(name == (job or digest) for name, digest in stamps):
+            return []
         raise NotFoundError(
             f'{where}: no parts are waiting. They are committed already, or "shardfmt pack --part" wrote none here '
             "with this --job."
@@ -121,11 +128,16 @@ def _stamps(shards: Iterable[Entry]) -> list[Any]:
     return [entry.stored[_STAMP] for entry in shards if entry.stored and _STAMP in entry.stored]
 
 
-def _is_committed(target: Folder, stamp: list[str], mode: str) -> bool:
+def _stamps_for(target: Folder, mode: str) -> list[Any]:
+    """Those of the jobs that a commit in `mode` may have put into the data set."""
     if (data := target.read_index()) is None:
-        return False
+        return []
     shards = Index.decode(data, target.where(index.NAME)).shards
-    stamps = _stamps(shards if mode == "append" else shards[:1])
+    return _stamps(shards if mode == "append" else shards[:1])
+
+
+def _is_committed(target: Folder, stamp: list[str], mode: str) -> bool:
+    stamps = _stamps_for(target, mode)
     if mode == "append" and stamp not in stamps and any(job == stamp[0] for job, _ in stamps):
         raise ConflictError(
             f"{target.name}: job {quote(stamp[0])} is committed already, with other records than these. Nothing was "

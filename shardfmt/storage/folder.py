@@ -91,6 +91,12 @@ class Folder:
     def _names(self) -> list[str]:
         return os.listdir(self.root)
 
+    def subfolders(self) -> list[str]:
+        """Links are left out."""
+        with storage_errors(self.name), suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as found:
+            return sorted(entry.name for entry in found if entry.is_dir(follow_symlinks=False))
+        return []
+
     def missing(self, name: str) -> NotFoundError:
         return NotFoundError(
             f"{self.where(name)}: the index lists this shard, but it is missing. Copy the shard again; "

@@ -68,7 +68,10 @@ class RemoteFolder(Folder):
         return None if (info := self.store.info()) is None else "folder" if info.is_folder else "file"
 
     def _names(self) -> list[str]:
-        return [name for name, info in self.store.list().items() if info.is_folder][:100]
+        return self.subfolders()[:100]
+
+    def subfolders(self) -> list[str]:
+        return sorted(name for name, info in self.store.list().items() if info.is_folder)
 
     def open_shard(self, name: str, io: str) -> "RemoteFile":
         """With "pread", which is how whole shards are gone through, many small reads share large requests."""

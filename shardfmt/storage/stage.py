@@ -66,8 +66,8 @@ class Stage:
             yield stage
 
     @staticmethod
-    def any_in(folder: Folder) -> bool:
-        return bool(_stage_names(folder))
+    def count_in(folder: Folder) -> int:
+        return len(_stage_names(folder))
 
     @staticmethod
     def notes_of_all(folder: Folder, name: str) -> list[bytes]:
@@ -190,6 +190,4 @@ class Stage:
 
 
 def _stage_names(folder: Folder) -> list[str]:
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder.workspace().root) as entries:
-        return sorted(e.name for e in entries if _STAGE_NAME.fullmatch(e.name) and e.is_dir(follow_symlinks=False))
-    return []
+    return [name for name in folder.workspace().subfolders() if _STAGE_NAME.fullmatch(name)]

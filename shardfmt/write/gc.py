@@ -12,13 +12,14 @@ from shardfmt.format.shard import read_footer
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.stage import Stage
 from shardfmt.write.commit import settle
+from shardfmt.write.parts import Parts
 
 _REMOTE_HOURS = 24.0
 
 
 class Garbage(NamedTuple):
     shards: int  # That the index does not list.
-    stages: int  # Of writers that died.
+    stages: int  # Of writers that died, and one for each job whose parts are given up.
     size: int  # Bytes that deleting both gives back: none for a shard that is hard-linked elsewhere.
 
 
@@ -28,16 +29,18 @@ def freeable(path: Path) -> int:
     return _size(_unlisted(folder, Index.decode(folder.require_index(), folder.where(index.NAME))))
 
 
-def collect(path: Path, *, dry_run: bool = False, older_than: float | None = None) -> Garbage:
+def collect(path: Path, *, dry_run: bool = False, older_than: float | None = None, parts: bool = False) -> Garbage:
     """Delete the shards that the index does not list, and what dead writers left, work to be resumed included.
 
     Writers may be at work. A reader that opened an earlier index fails at the first such shard it has not mapped.
 
     Shards written in the last `older_than` hours stay. In an object store that is a day unless given, for there the
     shards of a writer at work look like any other that is not listed.
+
+    With `parts`, the parts that wait for a commit go too, but for those of a job that is seen to be at work.
     """
     folder = Folder(path)
-    if not Stage.any_in(folder) or folder.has(index.BACKUP_NAME):
+    if not (Stage.count_in(folder) or Parts.all_in(path)) or folder.has(index.BACKUP_NAME):
         folder.require_index()  # Before the lock, which would make the folder.
     with storage_errors(folder.name), folder.lock():
         unlisted = {}
@@ -51,21 +54,46 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
                 settle(folder)  # Or a crash, or a repair, could bring back an index that lists them.
                 for name in unlisted:
                     folder.delete(name)
-        sizes = []
-        for stage in Stage.abandoned(folder):
-            sizes.append(stage.size())
-            if dry_run:
-                stage.release()
-            else:
-                stage.remove()
+        sizes = _abandoned(folder, remove=not dry_run)
+    if parts:
+        for job in Parts.all_in(path):
+            if (size := _idle_size(job, older_than)) is not None:
+                sizes.append(size)
+                if not dry_run:
+                    job.discard(job.places())
     return Garbage(len(unlisted), len(sizes), _size(unlisted) + sum(sizes))
 
 
-def _unlisted(folder: Folder, current: Index, hours: float | None = None) -> dict[str, os.stat_result]:
+def _abandoned(folder: Folder, remove: bool) -> list[int]:
+    """The size of each stage whose writer is gone."""
+    sizes = []
+    for stage in Stage.abandoned(folder):
+        sizes.append(stage.size())
+        if remove:
+            stage.remove()
+        else:
+            stage.release()
+    return sizes
+
+
+def _idle_size(job: Parts, hours: float | None) -> int | None:
+    """The size of a job's parts, or `None` if one of them is being written or is too new."""
+    size = 0
+    for folder in map(job.folder, job.places()):
+        shards, stages = folder.list_shards(), _abandoned(folder, remove=False)
+        if len(stages) < Stage.count_in(folder) or not all(_is_old(folder, stat, hours) for stat in shards.values()):
+            return None
+        size += _size(shards) + sum(stages)
+    return size
+
+
+def _is_old(folder: Folder, stat: os.stat_result, hours: float | None) -> bool:
     hours = _REMOTE_HOURS * folder.is_remote if hours is None else hours
-    old = {
-        n: stat for n, stat in folder.list_shards().items() if not hours or stat.st_mtime < time.time() - hours * 3600
-    }
+    return not hours or stat.st_mtime < time.time() - hours * 3600
+
+
+def _unlisted(folder: Folder, current: Index, hours: float | None = None) -> dict[str, os.stat_result]:
+    old = {name: stat for name, stat in folder.list_shards().items() if _is_old(folder, stat, hours)}
     listed = {entry.name for entry in current.shards}
     return {name: stat for name, stat in old.items() if name not in listed and _is_ours(folder, name)}
 

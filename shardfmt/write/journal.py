@@ -37,6 +37,7 @@ class Journal:
         self.inferred: Sequence[str] = ()
         self.classes: dict[str, tuple[list[str], bool]] = {}  # The names, and whether bare numbers were written.
         self.committed = False  # The run that is resumed died only after its commit.
+        self.may_repeat = False  # The first writer was to resume and found nothing, as after a run that finished.
         self._last: bytes | None = None  # The note of the last shard.
 
     @property
@@ -52,7 +53,7 @@ class Journal:
                 stage.anchor()
                 if self.start is not None:
                     stage.write_note("start", self.start)
-                whose = {"job": _digest(self._job), "terms": self._terms}
+                whose = {"job": _digest(self._job), "terms": self._terms, "may_repeat": self.may_repeat}
                 stage.write_note("job", _sealed(whose | {"schema": layout.stored, "inferred": inferred}))
                 self.layout = layout
             added = {}
@@ -69,6 +70,11 @@ class Journal:
         if self.resumable:
             note = {"index": xxh3_128_hexdigest(data), "count": len(new.shards), "shards": _names(new.shards)}
             stage.write_note("seal", _sealed(note))
+
+    def repeats(self, base: Index) -> bool:
+        """Whether a finished run has put these same shards into `base`. Their names stand for their content."""
+        ours, theirs = ("".join(entry.name for entry in entries) for entries in (self.entries, base.shards))
+        return self.may_repeat and bool(ours) and ours in theirs
 
     def take_over(self) -> Stage | None:
         """Find this job's stage and read its notes. Gives `None` if no job has left anything."""
@@ -92,6 +98,7 @@ class Journal:
             )
         if any((note := _opened(data)) and not self._changes(note) for data in Stage.notes_of_all(self._folder, "job")):
             raise ConflictError(f"{self._folder.name}: cannot resume a job that is still running. Wait, or end it.")
+        self.may_repeat = True
         return None
 
     def _changes(self, note: dict[str, Any]) -> list[str]:
@@ -100,7 +107,7 @@ class Journal:
 
     def _load(self, stage: Stage, job: dict[str, Any]) -> None:
         self.layout, self.inferred, self.start = Layout.load(job["schema"]), job["inferred"], stage.read_note("start")
-        found = self._folder.read_index()
+        self.may_repeat, found = job.get("may_repeat", False), self._folder.read_index()
         self.committed = self._is_in(found, _opened(stage.read_note("seal")))
         if not (self.committed or self._appends or found == self.start):
             raise ConflictError(

@@ -1,7 +1,7 @@
 """The numbered parts of a job that has many writers.
 
 Until the job is committed, each part is a data set of its own, in `.parts-JOB/NUMBER` inside the data set's folder.
-So a part appears whole or not at all, another attempt replaces it, and `gc` never sees it.
+So a part appears whole or not at all, another attempt replaces it, and `gc` leaves it alone unless asked.
 """
 
 import os
@@ -20,6 +20,10 @@ from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.storage.url import StorageOptions, options_for
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.writer import Types, Writer
+
+_JOB = re.compile(r"[\w.-]{0,100}", re.ASCII)
+_JOB_FOLDER = re.compile(r"\.parts(?:-([\w.-]{1,100}))?", re.ASCII)
+_PLACE = re.compile(r"\d+(-rewritten)?|terms")
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,22 @@ class Parts:
     """Where the parts of one job wait. A job that `pack` began need not have a name."""
 
     def __init__(self, path: Path, job: str, storage_options: StorageOptions | None = None) -> None:
-        if not isinstance(job, str) or not re.fullmatch(r"[\w.-]{0,100}", job, re.ASCII):
+        if not isinstance(job, str) or not _JOB.fullmatch(job):
             raise UsageError(f'job is a name of up to 100 letters, digits, ".", "-" and "_"; found {job!r:.120}.')
         self.storage_options = options_for(storage_options)
         self.target, self.job = Folder(path, self.storage_options), job
         self.name = f".parts-{job}" if job else ".parts"
+
+    @classmethod
+    def all_in(cls, path: Path) -> list["Parts"]:
+        """The jobs that have begun to write parts to this folder, and whose parts are still there."""
+        jobs = (cls(path, found[1] or "") for found in map(_JOB_FOLDER.fullmatch, Folder(path).subfolders()) if found)
+        return [job for job in jobs if job.places()]
+
+    def places(self) -> list[str]:
+        """The names of all that the job keeps."""
+        inner = Folder(self.target.path(self.name), self.storage_options).subfolders()
+        return [name for name in inner if _PLACE.fullmatch(name)]
 
     def path(self, name: int | str) -> str:
         return self.target.path(f"{self.name}/{name}")

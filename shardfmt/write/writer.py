@@ -1,6 +1,7 @@
 """The public writer."""
 
 import dataclasses
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ class Writer:
     `job` is any text that stands for the caller's input and options. With it, finished shards outlive a crash, an
     interrupt or a full disk, and a writer with the same `job` and `resume=True` takes them over: skip the first
     `records` records, and write the rest. With nothing to take over it starts from the first; if what it finds is
-    another job's, it raises `ConflictError`.
+    another job's, it raises `ConflictError`. Resuming an append that has finished adds nothing, and warns.
 
     A record or batch that does not fit raises `SchemaError` and leaves no trace, so the caller may go on. A writer
     belongs to one thread.
@@ -161,7 +162,8 @@ class Writer:
             encoder, builder = self._parts or self._infer({})
             builder.finish_shard()
             written = Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
-            if self._journal.committed:
+            is_repeat = self._journal.repeats(self._base)
+            if self._journal.committed or is_repeat:
                 with self._folder.lock():
                     settle(self._folder)
             else:
@@ -172,6 +174,9 @@ class Writer:
         self._state = "closed"
         if self._mode != "append":  # No earlier run can be resumed now.
             clear_abandoned(self._folder, every_job=True)
+        elif is_repeat:
+            problem = "these records are in the data set already. To append them again, leave out resume."
+            warnings.warn(f"{self._folder.name}: {problem}", stacklevel=2)
 
     def abort(self) -> None:
         """Discard everything that was written, unless it has been committed."""

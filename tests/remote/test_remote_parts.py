@@ -39,3 +39,10 @@ def test_storage_options_reach_every_step(url, proxy):
     receipts = [writer.receipt, shardfmt.pack({"x": [2.5]}, url, job="j", part=1, storage_options=options)]
     assert shardfmt.commit(url, receipts, storage_options=options).column("x").tolist() == [1, 2.5]
     assert not proxy.requests
+
+
+def test_gc_gives_up_parts_in_a_bucket_once_they_are_old_enough(url, s3):
+    shardfmt.pack({"x": [1, 2]}, url, part="0/2")
+    assert collect(url, parts=True).size == 0
+    assert collect(url, parts=True, older_than=0).size > 0
+    assert s3.find(url) == []

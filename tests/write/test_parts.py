@@ -1,5 +1,8 @@
 import json
 import pickle
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +14,7 @@ from shardfmt.convert import assemble
 from shardfmt.storage.stage import Stage
 from shardfmt.write.gc import collect
 from shardfmt.write.parts import Parts
-from tests.support import MIXED, bits, cli, mixed_expected, mixed_record, write
+from tests.support import MIXED, bits, cli, files, mixed_expected, mixed_record, write
 
 
 def part(out, number, records, job="j", **options):
@@ -217,3 +220,57 @@ def test_the_command_names_the_parts_that_are_missing_or_stale(tmp_path, out):
     assert "3 records" in cli("commit", out).stdout
     assert "no parts are waiting" in cli("commit", out, "--append").stderr
     assert shardfmt.open(out).column("n").tolist() == [1, 2.5, 3]
+
+
+@pytest.mark.parametrize(("job", "flags"), [(None, []), ("j", ["--job=j", "--append"])])
+def test_committing_again_is_a_success_but_committing_a_job_that_never_ran_is_not(out, job, flags):
+    shardfmt.pack({"id": [0, 1]}, out, part="0/1", job=job)
+    first, second = cli("commit", out, *flags), cli("commit", out, *flags)
+    assert (first.returncode, second.returncode, second.stdout) == (0, 0, first.stdout)
+    assert "committed already" in second.stderr
+    assert ids(out) == [0, 1]
+    for other, mode in [("k", "append"), ("k", "create"), ("", "append"), ("", "overwrite")]:
+        with pytest.raises(shardfmt.NotFoundError, match="no parts are waiting"):
+            assemble.waiting(out, other, mode)
+
+
+def test_gc_gives_up_parts_only_when_asked_and_spares_a_job_at_work(out):
+    counted(out, job="given-up")
+    size = sum(path.stat().st_size for path in out.rglob("*.shard"))
+    done = counted(out, 1)
+    with shardfmt.PartWriter(out, job="j", part=1) as writer:
+        writer.write({"id": 2})
+        assert '".parts-given-up", ".parts-j". To give them up, pass --parts' in cli("gc", out).stdout
+        assert collect(out, parts=True, older_than=1).size == 0
+        assert collect(out, parts=True, dry_run=True).size == size
+        assert "1 unfinished write" in cli("gc", out, "--parts").stdout
+        assert hidden(out) == [".parts-j"]
+    assert shardfmt.commit(out, [*done, writer.receipt]).column("id").tolist() == [0, 1, 2]
+
+
+KILLED = """
+import os, sys, shardfmt
+from shardfmt.write.journal import Journal
+note = Journal.note_shard
+def note_and_die(journal, *arguments):
+    note(journal, *arguments)
+    if len(journal.entries) == 2:
+        os.kill(os.getpid(), 9)
+Journal.note_shard = note_and_die
+shardfmt.pack(sys.argv[1], sys.argv[2], part="1/2", shard_size=320)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_part_that_is_killed_resumes_to_the_files_of_an_unbroken_job(tmp_path, out):
+    np.save(source := tmp_path / "id.npy", np.arange(200))
+    assert subprocess.run([sys.executable, "-c", KILLED, source, out], timeout=120).returncode == -signal.SIGKILL
+    assert (
+        "resuming after 40 records"
+        in cli("pack", source, "-o", out, "--part=1/2", "--shard-size=320", "--resume").stderr
+    )
+    shardfmt.pack(source, out, part="0/2", shard_size=320, resume=True)
+    shardfmt.commit(out, assemble.waiting(out, "", "create"))
+    whole = tmp_path / "whole"
+    shardfmt.commit(whole, [shardfmt.pack(source, whole, part=(k, 2), shard_size=320) for k in range(2)])
+    assert (ids(out), files(out), hidden(out)) == (list(range(200)), files(whole), [])

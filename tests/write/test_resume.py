@@ -118,3 +118,30 @@ def test_a_mistake_that_would_recur_leaves_nothing_to_resume(out):
 def test_resume_needs_a_job(out):
     with pytest.raises(shardfmt.UsageError, match="resume needs it"):
         Writer(out, resume=True)
+
+
+def test_resuming_an_append_that_finished_adds_nothing(tmp_path, out):
+    for name, text in {"a.csv": "n,y\n1,cat\n", "b.csv": "n,y\n2,dog\n3,ant\n"}.items():
+        (tmp_path / name).write_text(text)
+
+    def append(name, resume):
+        return (
+            shardfmt.pack(tmp_path / name, out, types={"y": "label"}, append=True, resume=resume).column("n").tolist()
+        )
+
+    assert (append("a.csv", False), append("b.csv", True)) == ([1], [1, 2, 3])
+    for name in ("a.csv", "b.csv"):
+        with pytest.warns(UserWarning, match="in the data set already"):
+            assert append(name, True) == [1, 2, 3]
+    assert append("a.csv", False) == [1, 2, 3, 1]
+
+
+def test_a_repeated_append_that_is_interrupted_ends_as_it_would_have(out):
+    run(out, mode="append")
+    interrupt(out, mode="append", resume=True)
+    with pytest.warns(UserWarning, match="in the data set already"):
+        run(out, mode="append", resume=True)
+    assert (len(shardfmt.open(out)), stages(out)) == (20, [])
+    interrupt(out, mode="append")
+    run(out, mode="append", resume=True)
+    assert len(shardfmt.open(out)) == 40
