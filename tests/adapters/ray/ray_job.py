@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import ray
 import s3fs
 from click.testing import CliRunner
@@ -14,6 +16,7 @@ from click.testing import CliRunner
 import shardfmt
 from adapters.ray import ShardDatasink, ShardDatasource
 from shardfmt.cli import command
+from tests import pages
 from tests.remote.servers import environment, s3_server
 
 HERE = Path.cwd()
@@ -62,6 +65,10 @@ def main(mixed):
     packed = CliRunner().invoke(command, ["pack", "in", "-o", "packed", "--ray", "--type", "n=int8", "--on-error=skip"])
     refused = CliRunner().invoke(command, ["pack", "in", "-o", "refused", "--ray", "--type", "n=int8"])
     Path("said.json").write_text(json.dumps({"packed": packed.output, "refused": str(refused.exception)}))
+
+    pages.write_photos()
+    pq.write_to_dataset(pa.table({"kind": ["click", "view"]}), "events")
+    pages.run(filter(pages.needs_ray, pages.blocks("docs/many-writers.md")))
 
 
 def run(mixed):

@@ -64,3 +64,8 @@ def test_pack_on_ray_keeps_the_order_and_brings_back_notes_and_errors(done):
     assert shardfmt.open(done / "packed").column("n").tolist() == [0, 1, 2, 3]
     assert "skipped 1 in all" in said["packed"]
     assert said["refused"].startswith(os.path.join("in", "1.csv: line 3"))
+
+
+def test_the_code_for_ray_in_the_manual_runs(done):
+    assert shardfmt.open(done / "data/events").classes("kind") == ["click", "view"]
+    assert shardfmt.open(done / "data/photos").classes("label") == ["2", "10"]
