@@ -36,7 +36,7 @@ def members(name, kind):
     yield from [name] if kind in MADE_BY_US else call(name, kind.__init__)
     found = {key for base in kind.__mro__ if is_ours(base) for key in [*vars(base), *inspect.get_annotations(base)]}
     for key in sorted(key for key in found if not key.startswith("_") or key in PROTOCOLS):
-        is_method = inspect.isroutine(value := getattr(kind, key, None)) and key not in PROTOCOLS
+        is_method = callable(value := getattr(kind, key, None)) and key not in PROTOCOLS
         yield from call(f"{name}.{key}", value) if is_method else [f"{name}.{key}"]
 
 

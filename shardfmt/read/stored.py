@@ -145,7 +145,7 @@ class Stored:
         out = aligned_empty(len(numbers) * member.size).reshape(-1, member.size)
         sources = shards.views(rows, member.offset, member.size)
         hashes = []
-        for row, source in zip(map(memoryview, out), sources, strict=True):
+        for row, source in zip((row.data for row in out), sources, strict=True):
             row[:] = source
             if verify:  # At once, while the copy is still in the CPU's cache.
                 hashes.append(_timed_hash(row))

@@ -91,8 +91,7 @@ def test_every_batch_before_a_damaged_record_is_delivered(out):
     write_ids(out, 1000, shard_size="1MB")
     (shard,) = shard_paths(out)
     flip(shard, shard.read_bytes().index(np.float32([777, -777]).tobytes()))
-    delivered = []
+    batches = iter(Loader(out, batch_size=10))
+    assert [number for _ in range(77) for number in next(batches)["id"]] == list(range(770))
     with pytest.raises(shardfmt.CorruptError, match="record 777"):
-        for batch in Loader(out, batch_size=10):
-            delivered += batch["id"].tolist()
-    assert delivered == list(range(770))
+        next(batches)
