@@ -50,4 +50,5 @@ while step < args.steps:
             print(f"step {step}: loss {loss.item():.3f}")
         if step == args.steps:
             break
+del parallel  # It would keep the threads of the group running while Python exits.
 dist.destroy_process_group()

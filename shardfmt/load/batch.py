@@ -65,7 +65,7 @@ class Batcher:
         most = steps_in(_BYTES_PER_READ, self.records.types.values(), size) if plain else 1
         while step < plan.steps:
             count = min(most, plan.steps - 2 - step)  # Only the last two steps can be short.
-            if count < 2 or not self.records.ahead.warm:
+            if count < 2 or not self.records.ahead.warm or (self._downloads and self._downloads.busy):
                 yield self.step(plan, step)
                 step += 1
                 continue

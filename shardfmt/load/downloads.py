@@ -21,6 +21,7 @@ class Downloads:
         self._plan: Plan | None = None
         self._due = 0  # The position at which what is expected next changes.
         self._lock = threading.Lock()
+        self.busy = True  # Whether shards are being downloaded for the plan in hand.
 
     def __reduce__(self) -> tuple[object, ...]:
         return Downloads, (self._view, self._options)
@@ -44,7 +45,8 @@ class Downloads:
 
     def _begin(self, plan: Plan) -> None:
         self._records, self._firsts, self._lasts = plan.visits()
-        if self._needs_no_plan(plan):
+        self.busy = not self._needs_no_plan(plan)
+        if not self.busy:
             self._lasts = np.full_like(self._lasts, -1)
         self._plan = plan
 

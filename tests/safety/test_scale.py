@@ -95,8 +95,9 @@ print(sum(int(batch["x"][:, -1].sum()) for batch in shardfmt.Loader(ds, batch_si
 def test_a_read_only_folder_can_be_read_and_verified():
     code = """
 import os, sys, filelock, psutil, resource, shardfmt
+from shardfmt import Loader, Writer
 from shardfmt.read.verify import faults
-if os.geteuid() == 0:  # Root may write anywhere.
+if os.geteuid() == 0:  # Root may write anywhere. Another user may be unable to read Python, so the imports come first.
     os.seteuid(65534)
 for io in ("auto", "pread"):
     ds = shardfmt.open(sys.argv[1], io=io)

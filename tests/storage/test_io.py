@@ -108,7 +108,7 @@ def test_everything_works_without_libc_advice_pread_or_links(out, monkeypatch, i
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on descriptors")
 def test_without_libc_maps_leave_descriptors_for_the_rest_of_the_program(out):
     code = """
-import resource, sys, shardfmt
+import resource, sys, shardfmt.storage.memory
 shardfmt.storage.memory._libc = None
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 ds = shardfmt.open(sys.argv[1])

@@ -1,6 +1,7 @@
 """One rank of a job under torchrun. It saves the batches that it got in each way of loading."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -73,4 +74,5 @@ lightning(
 )
 accelerate()
 (out / f"{distributed.get_rank()}.json").write_text(json.dumps(seen))
-distributed.destroy_process_group()
+distributed.barrier()
+os._exit(0)  # The frameworks keep the group alive, and a gloo thread that outlives the interpreter can abort it.
