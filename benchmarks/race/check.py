@@ -1,0 +1,71 @@
+"""The check that an entrant delivers the right values, shuffled, in real batches."""
+
+import io
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.race.data import SIDE, Columns
+from benchmarks.workloads import Workload
+
+TOLERANCE = 2.5  # Of 255, averaged over a picture. Decoders and filters differ by less, and no antialiasing by more.
+LEAST_RECORDS = 128
+
+
+class WrongDelivery(Exception):
+    pass
+
+
+def pair(batch: Any) -> tuple[Any, Any]:
+    return (batch["x"], batch["y"]) if isinstance(batch, Mapping) else (batch[0], batch[1])
+
+
+def check(epoch: Iterable[Any], workload: Workload, source: Columns, global_shuffle: bool, seconds: float) -> int:
+    """Raise `WrongDelivery`, or say how many records were checked: the whole epoch, unless `seconds` run out."""
+    seen: list[np.ndarray] = []
+    deadline = None
+    for batch in epoch:
+        deadline = deadline or time.perf_counter() + seconds
+        _need(all(hasattr(part, "shape") for part in pair(batch)), "a batch is not an array or a tensor")
+        x, y = map(np.asarray, pair(batch))
+        _need(y.dtype == np.int64 and y.ndim == 1 and np.all((y >= 0) & (y < workload.records)), "y is wrong")
+        if workload.name == "jpeg" and x.shape[1] == 3:
+            x = x.transpose(0, 2, 3, 1)
+        _need((x.dtype, x.shape) == (workload.dtype, (len(y), *workload.shape)), f"x is {x.dtype}{list(x.shape)}")
+        if workload.name == "jpeg":
+            worst = max(distance(picture, source["x"][row]) for picture, row in zip(x, y, strict=True))
+            _need(worst <= TOLERANCE, f"a picture has wrong values: it is off by {worst:.1f} on average")
+        else:
+            _need(np.array_equal(x, source["x"][y]), "x has wrong values")
+        seen.append(y.copy())
+        if time.perf_counter() > deadline and len(seen) * workload.batch_size >= LEAST_RECORDS + workload.batch_size:
+            break
+    else:
+        _need(sum(map(len, seen)) == workload.records, f"an epoch has {sum(map(len, seen)):,} records")
+    sizes, rows = [len(y) for y in seen], np.concatenate(seen)
+    # Each worker may end on a short batch.
+    _need(max(sizes) == np.median(sizes) == workload.batch_size, f"batches have {np.median(sizes):.0f} records")
+    _need(len(np.unique(rows)) == len(rows), "a record comes twice")
+    steps = np.diff(rows)
+    _need(0.25 < np.mean(steps > 0) < 0.75, "the order is not shuffled")
+    # In a uniform shuffle the median step is 0.29 of the data set.
+    _need(not global_shuffle or np.median(abs(steps)) > workload.records / 10, "the order is not shuffled globally")
+    return len(rows)
+
+
+def distance(picture: np.ndarray, file: bytes) -> float:
+    """How far a picture is from the file's central square, resized by Pillow. The centre may round either way."""
+    image = Image.open(io.BytesIO(file))
+    side = min(image.size)
+    corners = {((image.width - side + up) // 2, (image.height - side + up) // 2) for up in (0, 1)}
+    squares = (image.crop((left, top, left + side, top + side)) for left, top in corners)
+    wanted = (np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16) for square in squares)
+    return min(float(abs(picture - values).mean()) for values in wanted)
+
+
+def _need(condition: object, fault: str) -> None:
+    if not condition:
+        raise WrongDelivery(fault)

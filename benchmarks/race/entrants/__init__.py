@@ -1,0 +1,94 @@
+"""Who races, and what is true of each. Every module here drives one library, and only its own process imports it.
+
+A packer is `f(workload, folder, columns)`. A reader is `f(workload, folder, **settings)`, and gives `Epochs`.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from benchmarks.race.data import SPARSE
+from benchmarks.workloads import Workload
+
+Epochs = Callable[[], Iterable[Any]]  # Each call gives an epoch of batches: pairs, or dicts of `x` and `y`.
+
+CORES = len(os.sched_getaffinity(0))
+ARRAYS = ("small", "tokens", "frames")
+ALL = (*ARRAYS, "jpeg")
+WORKERS = tuple({"workers": workers} for workers in sorted({0, 2, CORES}))
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    title: str
+    framework: str
+    read: str
+    pack: str
+    how: str
+    needs: tuple[str, ...] = ()
+    settings: tuple[dict[str, Any], ...] = ({},)
+    workloads: tuple[str, ...] = ALL
+    checksums: bool = False  # Whether reading a damaged local file raises an error.
+    global_shuffle: bool = True
+    disk: bool = True
+
+    def installed(self) -> bool:
+        return all(
+            map(find_spec, (*self.needs, *{"PyTorch": ["torch"], "TensorFlow": ["tensorflow"]}.get(self.framework, ())))
+        )
+
+    def packer(self, workload: Workload) -> str:
+        return "plain:pack_files" if (self.pack, workload.name) == (NPY, "jpeg") else self.pack
+
+
+NPY, OURS = "plain:pack_npy", "ours:pack"
+# The peers in PyTorch decode JPEGs with torchvision.
+_PICTURES = ALL if find_spec("torchvision") else ARRAYS
+
+# fmt: off
+_ENTRANTS = (
+    Entrant("limit", "ndarray.take in RAM (the limit)", "NumPy", "plain:take", NPY,
+            "a permutation, and one take a field", workloads=ARRAYS, disk=False),
+    Entrant("loader", "shardfmt Loader", "NumPy", "ours:loader", OURS, "defaults", checksums=True),
+    Entrant("shardloader", "shardfmt ShardLoader", "PyTorch", "ours_torch:loader", OURS, "defaults",
+            workloads=(*ALL, SPARSE), checksums=True),
+    Entrant("sharddataset", "shardfmt ShardDataset", "PyTorch", "ours_torch:dataset", OURS,
+            "a stock DataLoader", settings=WORKERS, checksums=True),
+    Entrant("shardfmt-tf", "shardfmt tf.dataset", "TensorFlow", "ours_tf:dataset", OURS, "defaults", checksums=True),
+    Entrant("tfrecord", "TFRecord", "TensorFlow", "tf_data:tfrecord", "tf_data:pack",
+            "8 files in random order, a shuffle buffer of 1,000, a batched parallel parse, prefetch",
+            settings=({"parallel_reads": False}, {"parallel_reads": True}), checksums=True, global_shuffle=False),
+    Entrant("slices", "from_tensor_slices", "TensorFlow", "tf_data:slices", NPY,
+            "all in RAM, a full shuffle buffer, prefetch", disk=False),
+    Entrant("generator", "from_generator", "TensorFlow", "tf_data:generator", NPY,
+            "whole batches from an np.memmap, or JPEG files one by one; prefetch"),
+    Entrant("memmap", "np.memmap", "PyTorch", "stock_torch:memmap", NPY,
+            "a stock DataLoader, sample by sample", settings=WORKERS, workloads=(*ARRAYS, SPARSE)),
+    Entrant("memmap-batched", "np.memmap, batched", "PyTorch", "stock_torch:memmap_batched", NPY,
+            "a DataLoader with __getitems__: one take a batch", settings=WORKERS, workloads=ARRAYS),
+    Entrant("imagefolder", "ImageFolder, Pillow", "PyTorch", "image_folder:pillow", "plain:pack_files",
+            "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
+    Entrant("imagefolder-decode", "ImageFolder, decode_image", "PyTorch", "image_folder:native", "plain:pack_files",
+            "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
+    Entrant("arrayrecord", "ArrayRecord", "PyTorch", "array_records:read", "array_records:pack",
+            "group_size:1, uncompressed, no read-ahead, one read a batch", ("array_record",),
+            (*WORKERS, {"workers": 0, "threads": True}), _PICTURES, checksums=True),
+    Entrant("lance", "Lance", "PyTorch", "lance_tables:read", "lance_tables:pack",
+            "fixed-size lists, one take a batch", ("lance",), WORKERS, _PICTURES),
+    Entrant("huggingface", "Hugging Face datasets", "PyTorch", "hugging_face:read", "hugging_face:pack",
+            "load_from_disk, fixed-size lists, the Arrow format, one query a batch", ("datasets",), WORKERS, _PICTURES),
+    Entrant("litdata", "LitData", "PyTorch", "lit_data:read", "lit_data:pack",
+            "optimize on every core, 64 MB chunks, TokensLoader for tokens, StreamingDataLoader; shuffles chunks, "
+            "and within each", ("litdata",), WORKERS, global_shuffle=False),
+    Entrant("mosaic", "MosaicML Streaming", "PyTorch", "mosaic:read", "mosaic:pack",
+            "local MDS shards of raw bytes; shuffles in blocks that exceed these data sets; checks hashes only on download",
+            ("streaming",), WORKERS, global_shuffle=False),
+    Entrant("webdataset", "WebDataset", "PyTorch", "web_dataset:read", "web_dataset:pack",
+            "8 tars in random order, raw bytes, a shuffle buffer of 1,000, batched in the workers", ("webdataset",),
+            WORKERS, _PICTURES, global_shuffle=False),
+)
+# fmt: on
+ENTRANTS = {entrant.name: entrant for entrant in _ENTRANTS}

@@ -1,0 +1,17 @@
+"""shardfmt in PyTorch."""
+
+from pathlib import Path
+
+from adapters.torch import ShardDataset, ShardLoader
+from benchmarks.race.entrants import Epochs
+from benchmarks.race.entrants.ours import options
+from benchmarks.race.entrants.stock_torch import by_sample
+from benchmarks.workloads import Workload
+
+
+def loader(workload: Workload, folder: Path) -> Epochs:
+    return ShardLoader(folder, batch_size=workload.batch_size, shuffle=True, **options(workload)).__iter__
+
+
+def dataset(workload: Workload, folder: Path, workers: int) -> Epochs:
+    return by_sample(ShardDataset(folder, **options(workload)), workload, workers)

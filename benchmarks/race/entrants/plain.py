@@ -1,0 +1,42 @@
+"""Plain files, which several entrants read, and the limit."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.race.data import Columns
+from benchmarks.race.entrants import Epochs
+from benchmarks.workloads import Workload
+
+
+def pack_npy(workload: Workload, folder: Path, columns: Columns) -> None:
+    for name, array in columns.items():
+        np.save(folder / name, array)
+
+
+def pack_files(workload: Workload, folder: Path, columns: Columns) -> None:
+    for number, file in enumerate(columns["x"]):
+        (path := picture_path(folder, number)).parent.mkdir(exist_ok=True)
+        path.write_bytes(file)
+
+
+def picture_path(folder: Path, number: int) -> Path:
+    return folder / f"{number % 10}/{number}.jpg"
+
+
+def mapped(folder: Path) -> list[np.ndarray]:
+    """As plain arrays, for the np.memmap subclass makes every index slower."""
+    return [np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in "xy"]
+
+
+def shuffled(workload: Workload, x: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    order = np.random.default_rng().permutation(workload.records)
+    for start in range(0, workload.records, workload.batch_size):
+        rows = order[start : start + workload.batch_size]
+        yield x.take(rows, 0), y.take(rows)
+
+
+def take(workload: Workload, folder: Path) -> Epochs:
+    return partial(shuffled, workload, np.load(folder / "x.npy"), np.load(folder / "y.npy"))

@@ -1,0 +1,135 @@
+"""The results as Markdown: a table for each figure, and the ratios that have targets."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from benchmarks.race.data import SPARSE, SPARSE_STEPS
+from benchmarks.race.entrants import ALL, ARRAYS, ENTRANTS, OURS
+
+Results = dict[str, Any]
+
+
+def short(number: float) -> str:
+    """Three digits, as in 1.23M, 45.6k or 789."""
+    number = float(f"{number:.3g}")
+    return f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number >= 1e3 else f"{number:g}"
+
+
+FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "warm": ("Warm: records a second", short),
+    "cold": (f"Cold: records a second in the first epoch ({SPARSE}: its first {SPARSE_STEPS} batches)", short),
+    "read": ("Cold: bytes read from disk for each byte delivered (jpeg: before decoding)", "{:.1f}".format),
+    "pack": ("Packing, with fsync: records a second", short),
+    "size": ("Size on disk: MB", lambda size: f"{size / 1e6:,.0f}"),
+    "memory": ("Private memory added, workers included: MB", lambda size: f"{size / 1e6:,.0f}"),
+    "first": ("From opening to the first batch: ms", lambda seconds: f"{seconds * 1e3:,.0f}"),
+}
+
+_OURS = [name for name, entrant in ENTRANTS.items() if entrant.pack == OURS]
+_ON_DISK = [name for name, entrant in ENTRANTS.items() if entrant.disk and name not in _OURS]
+_TORCH = [name for name in _ON_DISK if ENTRANTS[name].framework == "PyTorch"]
+
+
+def _each(*targets: float) -> dict[str, float]:
+    return dict(zip(ARRAYS, targets, strict=True))
+
+
+# The figure, our entrants, theirs, and the target on each workload. On each side the best counts.
+# fmt: off
+TARGETS = [
+    ("floor", "warm", ["loader"], ["limit"], _each(0.2, 0.25, 0.45)),
+    ("floor", "warm", ["sharddataset"], ["memmap"], _each(4, 2.5, 1.4)),
+    ("floor", "warm", ["shardfmt-tf"], ["tfrecord"], _each(1.5, 1.8, 2) | {"jpeg": 1}),
+    ("floor", "warm", ["shardloader"], ["arrayrecord", "memmap"], _each(4, 2.5, 1.5)),
+    ("floor", "warm", ["shardloader"], ["imagefolder", "imagefolder-decode"], {"jpeg": 1.5}),
+    ("floor", "warm", ["shardloader"], ["tfrecord"], {"jpeg": 1}),
+    ("floor", "pack", ["loader"], ["memmap"], _each(0.6, 0.6, 0.6)),
+    ("floor", "cold", ["shardloader"], ["memmap"], {SPARSE: 10}),
+    ("goal", "warm", ["loader"], ["limit"], _each(0.6, 0.6, 0.6)),
+    ("goal", "warm", ["shardloader"], _TORCH, {"small": 10}),
+    ("goal", "warm", ["shardloader"], [name for name in _TORCH if name != "memmap-batched"], {"small": 10}),
+    ("goal", "warm", ["shardfmt-tf"], ["tfrecord"], _each(3, 3, 3)),
+    ("goal", "warm", ["shardloader"], ["imagefolder", "imagefolder-decode"], {"jpeg": 2}),
+    ("goal", "warm", _OURS, _ON_DISK, dict.fromkeys(ALL, 1)),
+]
+# fmt: on
+MOST_READ = 2.5
+
+
+def entry(results: Results, workload: str, name: str) -> dict[str, Any]:
+    return results["workloads"].get(workload, {}).get("entrants", {}).get(name, {})
+
+
+def markdown(results: Results) -> str:
+    machine, yes = results["machine"], {True: "yes", False: "no"}
+    facts = [
+        [e["title"], e["framework"], yes[e["checksums"]], yes[e["global_shuffle"]], yes[e["disk"]], e["how"]]
+        for e in results["entrants"].values()
+    ]
+    parts = [
+        f"{machine['cpu']}, {machine['cores']} cores, {machine['memory_gib']} GiB, {machine['system']}; "
+        f"{results['minutes']} minutes. Medians of {results['plan']['rounds']} rounds, with the lowest and highest. "
+        "The best setting follows, where there was a choice: 2w is two workers.",
+        ", ".join(f"{package} {version}" for package, version in results["versions"].items()) + ".",
+        f"Not installed: {', '.join(results['not_installed'])}." if results["not_installed"] else "",
+        _table(
+            "Entrants", ["", "batches for", "checks checksums", "shuffles globally", "reads from disk", "how"], facts
+        ),
+        *(_figure(results, figure) for figure in FIGURES),
+        _table("Targets", ["", "ratio", "workload", "measured", "target", "met"], list(_ratios(results))),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(title: str, head: list[str], rows: list[list[str]]) -> str:
+    lines = ["| " + " | ".join(row) + " |" for row in [head, ["---"] * len(head), *rows]]
+    return "\n".join([f"### {title}\n", *lines]) if rows else ""
+
+
+def _figure(results: Results, figure: str) -> str:
+    title, show = FIGURES[figure]
+
+    def cell(figures: dict[str, Any]) -> str:
+        if figure not in figures:
+            return "failed" if "error" in figures else ""
+        runs, settings = figures[figure]["runs"], figures[figure].get("settings", {})
+        spread = [f"({show(min(runs))} to {show(max(runs))})"] if show(min(runs)) != show(max(runs)) else []
+        chosen = [f"{value}w" if key == "workers" else key for key, value in settings.items() if value is not False]
+        return " ".join([show(figures[figure]["median"]), *spread, *(chosen if figure in ("warm", "cold") else ())])
+
+    heats = [name for name, heat in results["workloads"].items() if any(figure in e for e in heat["entrants"].values())]
+    rows = [
+        [e["title"], *(cell(entry(results, heat, name)) for heat in heats)] for name, e in results["entrants"].items()
+    ]
+    return _table(title, ["", *heats], [row for row in rows if any(row[1:])])
+
+
+def _ratios(results: Results) -> Iterable[list[str]]:
+    def best(names: list[str], workload: str, figure: str) -> tuple[float, str] | None:
+        found = [(entry(results, workload, name).get(figure), ENTRANTS[name].title) for name in names]
+        return max(((figures["median"], title) for figures, title in found if figures), default=None)
+
+    for kind, figure, ours, theirs, targets in TARGETS:
+        for workload, target in targets.items():
+            if (top := best(ours, workload, figure)) and (bottom := best(theirs, workload, figure)):
+                among = f", the fastest of {len(theirs)}" if len(theirs) > 1 else ""
+                what = "write_batch / np.save + fsync" if figure == "pack" else f"{top[1]} / {bottom[1]}{among}"
+                ratio = top[0] / bottom[0]
+                yield [
+                    kind,
+                    f"{figure}: {what}",
+                    workload,
+                    f"{ratio:.2f}",
+                    f"{target}",
+                    "yes" if ratio >= target else "no",
+                ]
+    if read := best(["shardloader"], SPARSE, "read"):
+        met = "yes" if 0 < read[0] <= MOST_READ else "no"
+        yield [
+            "floor",
+            f"cold: bytes read / delivered, {read[1]}",
+            SPARSE,
+            f"{read[0]:.2f}",
+            f"at most {MOST_READ}",
+            met,
+        ]
