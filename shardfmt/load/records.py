@@ -79,7 +79,7 @@ class Records:
             for some in (numbers, upcoming()) if upcoming else (numbers,):
                 ahead.request(some)
         columns = self.dataset._read(numbers)
-        ahead.observe(seconds := perf_counter() - start)
+        ahead.observe(len(numbers), seconds := perf_counter() - start)
         totals["checking"] += (checked := checking.seconds - checked)
         totals["reading"] += seconds - checked
         batch = {}

@@ -24,11 +24,10 @@ except ImportError:
     resource = None  # type: ignore[assignment]
 
 _QUIET_READS = 8  # Reads in a row with no disk traffic, after which the cache counts as warm.
+_LONG_READ = 1024  # Records that count as one more read.
 _SURELY_WARM = 0.0005  # Seconds in which a batch cannot have come from disk.
 _ADVICE_SIZE = 2**17  # The kernel cuts one piece of advice down to the device's read-ahead, which is at least this.
 _RECENT_SHARDS = 64
-
-_seen = threading.local()
 
 
 def disk_activity() -> int:
@@ -46,6 +45,7 @@ class ReadAhead:
         self._view, self._names, self._whole = view, set(names), whole
         self._quiet, self._latest = 0, np.empty(0, np.int64)
         self._recent: dict[str, None] = {}
+        self._activity: dict[int, int] = {}  # Not a threading.local, which TensorFlow's threads lose after each call.
 
     @property
     def warm(self) -> bool:
@@ -55,11 +55,13 @@ class ReadAhead:
     def wanted(self) -> bool:
         return self._whole or not self.warm
 
-    def observe(self, seconds: float) -> None:
+    def observe(self, records: int, seconds: float) -> None:
         """Note a read that took this long. Asking the kernel would itself slow the quickest reads by a twentieth."""
         if not self.warm or seconds > _SURELY_WARM:
-            before, _seen.activity = getattr(_seen, "activity", None), disk_activity()
-            self._quiet = self._quiet + 1 if _seen.activity == before else 0
+            thread, now = threading.get_ident(), disk_activity()
+            before, self._activity[thread] = self._activity.get(thread), now
+            if before is not None:
+                self._quiet = self._quiet + 1 + records // _LONG_READ if now == before else 0
 
     def request(self, numbers: Numbers) -> None:
         if np.array_equal(numbers, self._latest):  # As the batch that was to come next.

@@ -84,7 +84,7 @@ _ENTRANTS = (
             "optimize on every core, 64 MB chunks, TokensLoader for tokens, StreamingDataLoader; shuffles chunks, "
             "and within each", ("litdata",), WORKERS, global_shuffle=False),
     Entrant("mosaic", "MosaicML Streaming", "PyTorch", "mosaic:read", "mosaic:pack",
-            "local MDS shards of raw bytes; shuffles in blocks that exceed these data sets; checks hashes only on download",
+            "local MDS shards of raw bytes; shuffles in blocks; checks hashes only on download",
             ("streaming",), WORKERS, global_shuffle=False),
     Entrant("webdataset", "WebDataset", "PyTorch", "web_dataset:read", "web_dataset:pack",
             "8 tars in random order, raw bytes, a shuffle buffer of 1,000, batched in the workers", ("webdataset",),
