@@ -24,7 +24,7 @@ from .calls import call
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
-_BYTES_PER_CALL = 5 * 2**20
+_BYTES_PER_CALL = 2**24
 
 _plain = tf.autograph.experimental.do_not_convert
 
@@ -118,7 +118,7 @@ class _Pipeline:
         calls = tf.data.Dataset.range(begin, end, stack).map(_plain(fetch), parallel, deterministic=parallel and True)
         if stacked:
             calls = calls.unbatch()
-        if ahead := 2 * (stack if stacked else 1) if options.prefetch is None else options.prefetch:
+        if ahead := (stack + 1 if stacked else 2) if options.prefetch is None else options.prefetch:
             calls = calls.prefetch(ahead)
         return calls.unbatch().map(_plain(finish)) if self._single else calls
 

@@ -18,6 +18,7 @@ from shardfmt.storage.files import File, MappedFile
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.memory import MAX_GATHER_SIZE, Regions, keep_freed_batches
 
+_USUAL_FOOTER = 4096
 _PROBE_PAUSE = 200  # After looking for shards that were cut short, wait this many times as long as it took.
 
 
@@ -83,6 +84,9 @@ class Shards:
 
     def add(self, shard: int, file: File) -> OpenShard:
         """Open a shard from a file that should have its content."""
+        if isinstance(file, MappedFile):  # Without advice, a fault on either end reads far more than the footer.
+            end = min(file.size, _USUAL_FOOTER)
+            file.will_need([(0, 1), (file.size - end, end)])
         try:
             footer = check_footer(file.read, file.size, self._index.shards[shard], self._index.layout)
         except Malformed as error:

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 import adapters.tf
 import shardfmt
+from shardfmt.read.ahead import ReadAhead
 from tests.support import flip, python, shard_paths, write_ids
 
 # Keras's own use of NumPy.
@@ -111,3 +112,12 @@ batches = iter(adapters.tf.dataset(sys.argv[1], batch_size=1, transform=slow, th
 print(len(next(batches)))
 """
     assert python(code, ids) == "2\n"
+
+
+def test_read_ahead_stops_for_warm_data_though_each_call_comes_from_a_new_thread_state(out, monkeypatch):
+    write_ids(out, 3000, shard_size="1MiB")
+    requests = []
+    monkeypatch.setattr(ReadAhead, "request", lambda _, numbers: requests.append(numbers))
+    monkeypatch.setattr("shardfmt.read.ahead.disk_activity", lambda: 0)
+    assert len(order(adapters.tf.dataset(out, batch_size=1, shuffle=True))) == 3000
+    assert 0 < sum(map(len, requests)) < 3000
