@@ -98,10 +98,18 @@ def _load_jpeg(data: bytes, channels: int, exif: bool, shrink: Callable[[int, in
     if colours not in ("YCbCr", "Gray"):
         return None
     _check_size(height, width)
-    turn = _orientation(_open(data)) if exif and data.find(b"Exif\0", 0, 2**17) > 0 else 1
+    turn = _orientation(_open(data)) if exif and _may_have_exif(data) else 1
     factor = shrink(width, height) if turn > 4 else shrink(height, width)
     least = {"min_height": -(-height // factor), "min_width": -(-width // factor)} if factor > 1 else {}
     return _upright(simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", **least), turn)
+
+
+def _may_have_exif(jpeg: bytes) -> bool:
+    """False if the segments lead to the pixels and none is an APP1. It spares most files a look by Pillow."""
+    at = 2
+    while b"\xff\xc0" <= (marker := jpeg[at : at + 2]) < b"\xff\xff" and marker not in (b"\xff\xe1", b"\xff\xda"):
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big")
+    return marker != b"\xff\xda"
 
 
 def _load_any(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Picture:
