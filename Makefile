@@ -22,11 +22,11 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 
 bench: $(VENV)/ready $(VENV)-bench/ready
-	$(BIN)/python -m benchmarks.floors
-	$(VENV)-bench/bin/python -m benchmarks.loaders
+	$(VENV)-bench/bin/python -m benchmarks.race
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.remote
 
 clean:
 	rm -rf $(VENV) $(VENV)-bench dist .hypothesis .*_cache
@@ -39,4 +39,5 @@ $(VENV)/ready: pyproject.toml requirements-dev.txt
 $(VENV)-bench/ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(VENV)-bench
 	$(VENV)-bench/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	$(VENV)-bench/bin/python -m pip install --quiet --no-deps mosaicml-streaming
 	touch $@

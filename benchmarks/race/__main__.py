@@ -44,7 +44,7 @@ def race(args: argparse.Namespace) -> dict[str, Any]:
     entrants = [ENTRANTS[name] for name in chosen(ENTRANTS)]
     absent = [entrant.name for entrant in entrants if not entrant.installed()]
     entrants = [entrant for entrant in entrants if entrant.name not in absent]
-    plan = Plan(chosen(MEASURES), args.rounds or (1 if args.quick else 3), 0.01 if args.quick else 0.6, not args.quick)
+    plan = Plan(chosen(MEASURES), args.rounds or (1 if args.quick else 5), 0.01 if args.quick else 0.6, not args.quick)
     workloads = [
         data.WORKLOADS[name] for name in chosen(data.WORKLOADS) if name != data.SPARSE or "cold" in plan.measures
     ]
@@ -75,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.race", description=__doc__)
     parser.epilog = "The data sets are written under TMPDIR, which must be on a disk for the cold figures."
     parser.add_argument("--only", nargs="+", choices=names, default=[], metavar="NAME", help=", ".join(names))
-    parser.add_argument("--rounds", type=int, help="3, or 1 with --quick")
+    parser.add_argument("--rounds", type=int, help="5, or 1 with --quick")
     parser.add_argument(
         "--quick", action="store_true", help="tiny data: tries the harness, and measures nothing useful"
     )

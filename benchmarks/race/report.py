@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from benchmarks.race.data import SPARSE, SPARSE_STEPS
-from benchmarks.race.entrants import ALL, ARRAYS, ENTRANTS, OURS
+from benchmarks.race.entrants import ALL, ARRAYS, ENTRANTS, NPY, OURS
 
 Results = dict[str, Any]
 
@@ -25,6 +25,8 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "first": ("From opening to the first batch: ms", lambda seconds: f"{seconds * 1e3:,.0f}"),
 }
 
+_FILES = {OURS: "shardfmt", NPY: "np.save", "plain:pack_files": "JPEG files"}
+_BORROWERS = ("limit", "slices", "generator")
 _OURS = [name for name, entrant in ENTRANTS.items() if entrant.pack == OURS]
 _ON_DISK = [name for name, entrant in ENTRANTS.items() if entrant.disk and name not in _OURS]
 _TORCH = [name for name in _ON_DISK if ENTRANTS[name].framework == "PyTorch"]
@@ -98,9 +100,11 @@ def _figure(results: Results, figure: str) -> str:
         return " ".join([show(figures[figure]["median"]), *spread, *(chosen if figure in ("warm", "cold") else ())])
 
     heats = [name for name, heat in results["workloads"].items() if any(figure in e for e in heat["entrants"].values())]
-    rows = [
-        [e["title"], *(cell(entry(results, heat, name)) for heat in heats)] for name, e in results["entrants"].items()
-    ]
+    titles = {name: e["title"] for name, e in results["entrants"].items()}
+    if figure in ("pack", "size"):  # Entrants that read the same files share a row.
+        first = {ENTRANTS[name].pack: name for name in reversed(titles) if name not in _BORROWERS}
+        titles = {name: _FILES.get(ENTRANTS[name].pack, titles[name]) for name in titles if name in first.values()}
+    rows = [[title, *(cell(entry(results, heat, name)) for heat in heats)] for name, title in titles.items()]
     return _table(title, ["", *heats], [row for row in rows if any(row[1:])])
 
 

@@ -53,7 +53,10 @@ def warm(read: Reader, workload: Workload, folder: Path, settings: dict, seconds
     """The steady rate, epoch after epoch. Also the time from opening to the first batch, and the memory added."""
     before, start = _private_memory(), time.perf_counter()
     epochs = read(workload, folder, **settings)
-    batches = chain.from_iterable(epochs() for _ in count())
+    if repeat := getattr(getattr(epochs, "__self__", None), "repeat", None):
+        batches = iter(repeat())  # As tf.data advises. Ending an iterator can take longer than these short epochs.
+    else:
+        batches = chain.from_iterable(epochs() for _ in count())
     next(batches)
     first = time.perf_counter() - start
     _drain(batches, seconds / 2)  # Maps are faulted in, pools fill, and what was queued during the start is used up.
