@@ -53,15 +53,22 @@ def warm(read: Reader, workload: Workload, folder: Path, settings: dict, seconds
     """The steady rate, epoch after epoch. Also the time from opening to the first batch, and the memory added."""
     before, start = _private_memory(), time.perf_counter()
     epochs = read(workload, folder, **settings)
-    if repeat := getattr(getattr(epochs, "__self__", None), "repeat", None):
-        batches = iter(repeat())  # As tf.data advises. Ending an iterator can take longer than these short epochs.
-    else:
-        batches = chain.from_iterable(epochs() for _ in count())
+    batches = chain.from_iterable(epochs() for _ in count())
     next(batches)
     first = time.perf_counter() - start
+    rate, memory = _steady(batches, seconds), max(0, _private_memory() - before)
+    # Starting and ending a tf.data iterator can take as long as these short epochs, so the better of two ways counts.
+    if repeat := getattr(getattr(epochs, "__self__", None), "repeat", None):
+        del batches
+        next(repeated := iter(repeat()))
+        rate = max(rate, _steady(repeated, seconds))
+    return {"warm": rate, "first": first, "memory": memory}
+
+
+def _steady(batches: Iterator[Any], seconds: float) -> float:
     _drain(batches, seconds / 2)  # Maps are faulted in, pools fill, and what was queued during the start is used up.
     records, elapsed = _drain(batches, seconds)
-    return {"warm": records / elapsed, "first": first, "memory": max(0, _private_memory() - before)}
+    return records / elapsed
 
 
 def cold(read: Reader, workload: Workload, folder: Path, settings: dict, seconds: float, size: int) -> Figures:
