@@ -24,7 +24,7 @@ from .calls import call
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
-_BYTES_PER_CALL = 9 * 2**20
+_BYTES_PER_CALL = 2**24
 
 _plain = tf.autograph.experimental.do_not_convert
 
