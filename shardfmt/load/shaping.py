@@ -36,7 +36,10 @@ def cast(name: str, values: Any, dtype: np.dtype[Any]) -> Any:
     if source == dtype or (source.kind != "M" and np.can_cast(source, dtype) and source.itemsize < dtype.itemsize):
         return values.astype(dtype, copy=False)
     with np.errstate(all="ignore"):
-        result = values.astype(dtype)
+        try:
+            result = values.astype(dtype)
+        except OverflowError:  # From NumPy 2.5, for times.
+            raise UsageError(f"Field {quote(name)}: a cast to {dtype.name} would turn a time into another.") from None
         if is_float and source.kind in "fV":
             wrong = np.isinf(result) & np.isfinite(values)
         elif is_float or "M" in (source.kind, dtype.kind):

@@ -52,7 +52,10 @@ def _from_objects(objects: NDArray[np.object_], wanted: np.dtype[Any] | None) ->
     items = objects.ravel().tolist()
     if items and all(isinstance(item, datetime.date | np.datetime64) for item in items):
         times = [_time(item) for item in items]
-        array = np.array(times)
+        try:
+            array = np.array(times)
+        except OverflowError:
+            raise Misfit(f"no one unit holds every time of {describe(items)}") from None
         for time in times:  # The finest unit among them may not reach as far as another's.
             check_cast(np.asarray(time), array.dtype, None)
         return array.reshape(objects.shape)
@@ -116,7 +119,7 @@ def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         with np.errstate(all="ignore"):
             return array.astype(dtype)
     except OverflowError:
-        raise Misfit(f"{array.dtype.name} does not convert to {dtype.name}") from None
+        raise Misfit(f"a {array.dtype.name} would become too large a count for {dtype.name}") from None
 
 
 def _changed(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
