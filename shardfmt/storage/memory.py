@@ -19,6 +19,7 @@ MAX_GATHER_SIZE = 2**14 * 3  # NumPy refuses a view whose length times item size
 _ADDRESS_SPACE = 2**47
 _LOWEST = 4096  # No mapping starts below this, and NumPy takes address 0 for "allocate".
 _MADV_POPULATE_READ = 22  # Linux 5.14 and later. Python's mmap module does not name it.
+_SYNC_FILE_RANGE_WRITE = 2  # It does not wait, and so leaves any error for fsync to report.
 
 
 def _load_libc(loader: type[ctypes.CDLL]) -> Any:
@@ -81,6 +82,12 @@ def advise(mapping: memoryview, advice: str, ranges: Iterable[tuple[int, int]]) 
         for offset, size in ranges:
             if 0 <= offset <= len(mapping) - size:
                 _libc.madvise(start + offset - offset % mmap.PAGESIZE, size + offset % mmap.PAGESIZE, code)
+
+
+def start_writeback(descriptor: int, offset: int, size: int) -> None:
+    """Have the disk begin on part of a file now, so that `fsync` has less to wait for. Only Linux takes this advice."""
+    if call := getattr(_libc, "sync_file_range", None):
+        call(descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), _SYNC_FILE_RANGE_WRITE)
 
 
 class Regions:

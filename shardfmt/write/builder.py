@@ -17,6 +17,7 @@ from shardfmt.format.index import Entry
 from shardfmt.format.layout import WORD, Layout, Member
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
 from shardfmt.storage.disk import BLOCK
+from shardfmt.storage.memory import start_writeback
 from shardfmt.storage.stage import Stage
 from shardfmt.write.numbers import cast
 from shardfmt.write.values import HeapValue
@@ -44,6 +45,7 @@ class ShardFile:
             self._file.write(data[:room])
             self._file.flush()
             data, self.written = data[room:], self.written + room
+            start_writeback(self._file.fileno(), self.written - BLOCK, BLOCK)
         self._file.write(data)
         self.written += len(data)
 
