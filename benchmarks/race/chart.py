@@ -5,7 +5,7 @@ from html import escape
 from benchmarks.race.entrants import ALL
 from benchmarks.race.report import Results, entry, short
 
-LABELS, FACTS, PANEL, VALUE, ROW, TOP = 190, 120, 160, 50, 21, 84
+LABELS, FACTS, PANEL, VALUE, ROW, TOP = 204, 120, 160, 50, 21, 84
 # It brings its own background, for an image cannot tell the colour of the page that it is on.
 STYLE = """
 text{font:12px system-ui,sans-serif;fill:#1f2328}.bold{font-weight:600}.end{text-anchor:end}.mid{text-anchor:middle}

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-# shardfmt imports these at the first picture, and no entrant is charged for its imports.
+# shardfmt imports these when it first needs them, and no entrant is charged for its imports.
 import cv2  # noqa: F401
+import filelock  # noqa: F401
+import numpy.ma  # noqa: F401
 import simplejpeg  # noqa: F401
 
-import shardfmt
 from benchmarks.race.data import SIDE, Columns
 from benchmarks.race.entrants import Epochs
 from benchmarks.workloads import Workload
+from shardfmt import Loader, Writer
 
 
 def pack(workload: Workload, folder: Path, columns: Columns) -> None:
-    with shardfmt.Writer(folder, types={"x": "image"} if workload.name == "jpeg" else None) as writer:
+    with Writer(folder, types={"x": "image"} if workload.name == "jpeg" else None) as writer:
         writer.write_batch(columns)
 
 
@@ -23,4 +25,4 @@ def options(workload: Workload) -> dict[str, Any]:
 
 
 def loader(workload: Workload, folder: Path) -> Epochs:
-    return shardfmt.Loader(folder, batch_size=workload.batch_size, shuffle=True, **options(workload)).__iter__
+    return Loader(folder, batch_size=workload.batch_size, shuffle=True, **options(workload)).__iter__
