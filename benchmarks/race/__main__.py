@@ -1,4 +1,4 @@
-"""Race shardfmt against its peers: tables on standard output, the figures as JSON, and a chart."""
+"""Race shardfmt against its peers: tables, the figures as JSON, and a chart. A whole race rewrites docs/race.md."""
 
 import argparse
 import json
@@ -25,6 +25,11 @@ from benchmarks.race.rounds import MEASURES, Heat, Plan
 ROOT = Path(__file__).parents[2]
 PACKAGES = ["numpy", "pillow", "pyarrow", "torch", "torchvision", "tensorflow", "tensorflow-cpu", "array_record"]
 PACKAGES += ["pylance", "datasets", "litdata", "mosaicml-streaming", "webdataset"]
+PREFACE = """# The race: every figure
+
+`make bench` writes this page. [Benchmarks](benchmarks.md) has the method, and says what the figures mean.
+
+"""
 
 
 def setting() -> dict[str, Any]:
@@ -83,12 +88,14 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="benchmarks/results.json, unless --only or --quick is given")
     parser.add_argument("--chart", type=Path, help="docs/race.svg, unless --only or --quick is given")
     args = parser.parse_args()
-    if args.redraw or not (args.only or args.quick):  # Part of a race must not replace the published one.
+    if publish := args.redraw or not (args.only or args.quick):  # Part of a race must not replace the published one.
         args.json, args.chart = args.json or ROOT / "benchmarks/results.json", args.chart or ROOT / "docs/race.svg"
     results = json.loads(args.json.read_text()) if args.redraw else race(args)
     if args.json and not args.redraw:
         args.json.write_text(json.dumps(results, indent=1) + os.linesep)
-    print(report.markdown(results))
+    print(tables := report.markdown(results))
+    if publish:
+        (ROOT / "docs/race.md").write_text(PREFACE + tables + "\n", "utf-8")
     if args.chart:
         args.chart.write_text(chart.svg(results), "utf-8")
     if any("error" in figures for heat in results["workloads"].values() for figures in heat["entrants"].values()):

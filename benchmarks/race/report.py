@@ -85,7 +85,7 @@ def markdown(results: Results) -> str:
 
 def _table(title: str, head: list[str], rows: list[list[str]]) -> str:
     lines = ["| " + " | ".join(row) + " |" for row in [head, ["---"] * len(head), *rows]]
-    return "\n".join([f"### {title}\n", *lines]) if rows else ""
+    return "\n".join([f"## {title}\n", *lines]) if rows else ""
 
 
 def _figure(results: Results, figure: str) -> str:
@@ -123,7 +123,7 @@ def _ratios(results: Results) -> Iterable[list[str]]:
                     kind,
                     f"{figure}: {what}",
                     workload,
-                    f"{ratio:.2f}",
+                    f"{int(ratio * 100) / 100:.2f}",  # Rounded down, so that a miss never reads as the target.
                     f"{target}",
                     "yes" if ratio >= target else "no",
                 ]
