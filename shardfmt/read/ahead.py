@@ -76,7 +76,7 @@ class ReadAhead:
         for shard in set(source.homes(numbers).tolist()):
             if (name := index.shards[shard].name) not in self._recent:
                 self._recent = dict.fromkeys([*self._recent, name][-_RECENT_SHARDS:])
-                _will_need(source, [shard], [0], [index.shards[shard].size])
+                _will_need(source, [shard], [0], [source.open(shard).file.size])
 
     def _request_records(self, index: Index, source: Shards, numbers: Numbers) -> None:
         layout, rows = index.layout, source.locate(numbers)

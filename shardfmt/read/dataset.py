@@ -23,6 +23,7 @@ from shardfmt.storage.remote import RemoteFolder
 from shardfmt.storage.url import StorageOptions
 
 _IO = ("auto", "mmap", "pread")
+_TRUSTED_LENGTH = 2**22  # An array of this many record numbers is cheap, even if the index is wrong.
 
 
 class Dataset:
@@ -111,6 +112,7 @@ class Dataset:
         Missing values are masked in an array, and `None` in a list. Other large or variable-length fields are not read.
         """
         field = self._field(name)
+        self._check_length()
         values, present = self._source.read(np.arange(len(self), dtype=np.int64), [name], self._verify)[name]
         if present is None or field.placement == "heap":
             return values
@@ -133,6 +135,7 @@ class Dataset:
             (field := self._field(stratify)).shape or field.dtype == "json" or field.meaning == "image"
         ):
             raise UsageError(f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}.")
+        self._check_length()
         split = Split(self._source, shares.tolist(), whole("seed", seed, 0, 2**64 - 1), stratify, self._verify)
         return [self._view(part) for part in split.parts()]
 
@@ -158,6 +161,12 @@ class Dataset:
         if not isinstance(name, str) or name not in self._schema:
             raise no_such_field(name, self._schema, repr(self._source))
         return self._schema[name]
+
+    def _check_length(self) -> None:
+        """Before memory is spent on every record, open some shards: an index can claim more than they hold."""
+        if len(self) > _TRUSTED_LENGTH:
+            for number in range(0, len(self), len(self) // 8):
+                self._source.record(number, (), False)
 
     def _numbers(self, indices: ArrayLike) -> NDArray[np.int64]:
         """`indices` as record numbers that exist."""

@@ -18,10 +18,13 @@ SCHEMA = {"text": "str", "items": "bytes[*]", "array": "int32[*,*]", "tree": "js
 TEXT = "".join(map(chr, range(0x4E00, 0x4E00 + 30_000, 3))) * 3
 RECORD = {"text": TEXT, "items": [b"a"], "array": [[1]], "tree": "x", "kind": "a"}
 
-READ_CAPPED = """
+CAP = """
 import json, resource, sys, shardfmt, shardfmt.read.dataset
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (min(size + 2**29 + 2**28, max(10**9, size + 2**29)),) * 2)
+"""
+
+READ_FIRST = """
 for folder in sys.argv[1:]:
     said = set()
     for io, read in (("mmap", lambda ds: ds[0]), ("pread", lambda ds: ds.take([0]))):
@@ -33,6 +36,14 @@ for folder in sys.argv[1:]:
             if "index.msgpack" in str(error):
                 break
     print(json.dumps(sorted(said)))
+"""
+
+TRY_READ = """
+ds = shardfmt.open(sys.argv[1], verify=False)
+try:
+    eval(sys.argv[2])
+except shardfmt.CorruptError as error:
+    print(error)
 """
 
 
@@ -136,7 +147,7 @@ def refusals(tmp_path_factory):
     root = tmp_path_factory.mktemp("absurd")
     for name, (plant, _) in CASES.items():
         plant(write(root / name, SCHEMA, [RECORD], compress=True))
-    lines = python(READ_CAPPED, *(root / name for name in CASES)).splitlines()
+    lines = python(CAP + READ_FIRST, *(root / name for name in CASES)).splitlines()
     return dict(zip(CASES, map(json.loads, lines), strict=True))
 
 
@@ -146,6 +157,22 @@ def test_absurd_content_is_refused_clearly(refusals, case):
     (message,) = refusals[case]
     assert CASES[case][1] in message
     assert case in message  # The folder's name.
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+@pytest.mark.parametrize(
+    "read",
+    [
+        "ds.column('kind')",
+        "ds[1:].column('kind')",
+        "ds.split([0.5, 0.5])",
+        "next(iter(shardfmt.Loader(ds, batch_size=4, shuffle='blocks')))",
+    ],
+)
+def test_a_false_count_is_refused_before_memory_is_spent_on_it(out, read):
+    plant, message = CASES["huge shard"]
+    plant(write(out, SCHEMA, [RECORD]))
+    assert message in python(CAP + TRY_READ, out, read)
 
 
 def test_the_writer_and_the_reader_agree_on_the_deepest_metadata(out):
