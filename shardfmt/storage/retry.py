@@ -31,7 +31,8 @@ def retried(request: Callable[[], T], where: str, scrub: Callable[[str], str]) -
             raise
         except Exception as error:
             tries += 1
-            failure = _failure(error, where, scrub(str(error)).rstrip(".") or type(error).__name__, tries)
+            words = " ".join(scrub(str(error)).split()).rstrip(".")
+            failure = _failure(error, where, words or type(error).__name__, tries)
         if failure:
             raise failure  # Out here, so that no traceback shows the driver's error, which may quote a secret.
         pause(tries)
@@ -49,6 +50,8 @@ def status(error: BaseException) -> int:
         found = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
         if isinstance(found := found or getattr(cause, "status", None) or getattr(cause, "code", None), int):
             return found
+        if type(cause) is OSError and str(cause).startswith("Forbidden:"):  # All that gcsfs keeps of a 403.
+            return 403
     return 0
 
 

@@ -1,5 +1,6 @@
-"""Requests to an object store: the only module that uses fsspec."""
+"""Requests to an object store, through fsspec."""
 
+import logging
 import os
 import posixpath
 import re
@@ -12,14 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from shardfmt.errors import DependencyError, NotFoundError, UsageError
-from shardfmt.storage import retry, url
+from shardfmt.storage import retry, swap, url
 
 T = TypeVar("T")
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
 _WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
-_MARKS = 100  # As many as fit the 2 KB that S3 allows for metadata.
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 
 _connecting: dict[int, threading.Lock] = {}
@@ -41,7 +41,7 @@ class Store:
         self._address, self._options = url.revealed(address), url.options_for(options)
         self.name = url.shown(address)
         self._scheme = address.partition(":")[0].lower()
-        self._is_s3 = _EXTRAS.get(self._scheme) == "s3"
+        self._is_s3, self._is_gcs = (_EXTRAS.get(self._scheme) == extra for extra in ("s3", "gcs"))
         self._drivers: dict[int, tuple[Any, str]] = {}  # A parent's stays here, for freeing it would use its sockets.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,11 +105,11 @@ class Store:
             self._ask(name, lambda fs, key: fs.rm_file(key))
 
     def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
-        """Write `new` if the file still holds `old`, and say whether it was. Only on S3 are the two one step."""
-        if self._is_s3:
-            mark = uuid.uuid4().hex[:16]
-            return self._ask(name, lambda fs, key: _swap_on_s3(fs, key, old, new, mark))
-        if self._ask(name, _content) != old:
+        """Write `new` if the file still holds `old`, and say whether it was. On S3 and GCS the two are one step."""
+        if self._is_s3 or (self._is_gcs and self._ask(name, lambda fs, _: swap.OnGcs.is_possible(fs))):
+            file, mark = swap.OnS3 if self._is_s3 else swap.OnGcs, uuid.uuid4().hex[:16]
+            return self._ask(name, lambda fs, key: swap.swap(file(fs, key), old, new, mark))
+        if self._ask(name, swap.content) != old:
             return False
         self.write(name, new)
         return True
@@ -155,6 +155,8 @@ class Store:
         if self._is_s3:
             fs.retries = 1
             fs.connect()  # Threads that each found no session would each make one.
+        if self._is_gcs and not (log := logging.getLogger("gcsfs")).handlers:
+            log.addHandler(logging.NullHandler())  # Or each failure is also printed, with a traceback and unscrubbed.
         return fs, root
 
     def _scrub(self, text: str) -> str:
@@ -165,42 +167,6 @@ class Store:
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
-
-
-def _swap_on_s3(fs: Any, key: str, old: bytes | None, new: bytes, mark: str) -> bool:
-    """A conditional PUT, safe to repeat.
-
-    A PUT may succeed and its reply be lost, and the HTTP client may send it again unasked. So the object's metadata
-    carries the marks of its latest writes, in which a writer finds its own even after others have followed.
-    """
-    bucket, path, _ = fs.split_path(key)
-
-    def state() -> tuple[dict[str, str], list[str]]:
-        with suppress(FileNotFoundError):
-            head = fs.call_s3("head_object", Bucket=bucket, Key=path)
-            metadata = {name.lower(): value for name, value in head["Metadata"].items()}
-            return {"IfMatch": head["ETag"]}, metadata.get("commits", "").split()
-        return {"IfNoneMatch": "*"}, []
-
-    condition, marks = state()  # First: if the file changes before it is read, the condition fails.
-    if mark not in marks and _content(fs, key) == old:
-        put = {"Bucket": bucket, "Key": path, "Body": new, "Metadata": {"commits": " ".join([mark, *marks][:_MARKS])}}
-        try:
-            fs.call_s3("put_object", **put, **condition)
-            return True
-        except OSError as error:
-            if retry.status(error) == 501:  # A store that speaks S3, but has no conditional PUT.
-                fs.call_s3("put_object", **put)
-                return True
-            if retry.status(error) != 412:
-                raise
-    return mark in state()[1]
-
-
-def _content(fs: Any, key: str) -> bytes | None:
-    with suppress(FileNotFoundError):
-        return bytes(fs.cat_file(key))
-    return None
 
 
 def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""An S3 server on loopback, and a proxy in front of it that counts, delays and fails."""
+"""Object stores on loopback, and a proxy in front of them that counts, delays and fails."""
 
 import http.client
 import os
@@ -47,13 +47,19 @@ def s3_server(folder):
             f"{folder}/data",
         ]
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    with serving(command, environment(port) | settings, port, "/minio/health/cluster" if minio else "/"):
+        yield port
+
+
+@contextmanager
+def serving(command, settings, port, path):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=os.environ | environment(port) | settings, **quiet) as server:
+    with subprocess.Popen(command, env=os.environ | settings, **quiet) as server:
         try:
-            while not _is_ready(port, "/minio/health/cluster" if minio else "/"):
-                assert server.poll() is None, "the S3 server did not start"
+            while not _is_ready(port, path):
+                assert server.poll() is None, "the server did not start"
                 time.sleep(0.1)
-            yield port
+            yield
         finally:
             server.kill()
 
@@ -95,6 +101,18 @@ class Proxy(ThreadingHTTPServer):
     def downloaded(self):
         return sum(request.size for request in self.requests if request.path.endswith(".shard"))
 
+    def answer(self, method, path, body, headers):
+        # moto tests a condition and then writes, where S3 does both at once.
+        is_conditional = method == "PUT" and {"if-match", "if-none-match"} & set(map(str.lower, headers))
+        with self.writing if is_conditional else threading.Lock():
+            return self.forward(method, path, body, headers)
+
+    def forward(self, method, path, body, headers):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.upstream)) as connection:
+            connection.request(method, path, body or None, headers)
+            response = connection.getresponse()
+            return response.status, response.getheaders(), response.read()
+
     def handle_error(self, *_):
         """Clients hang up, and some are killed."""
 
@@ -115,7 +133,7 @@ class _Relay(BaseHTTPRequestHandler):
             status, headers = fault[0], []
             reply = f"<Error><Code>{fault[1]}</Code><Message>Not for {SECRET}</Message></Error>".encode()
         else:
-            status, headers, reply = self._forward(body)
+            status, headers, reply = proxy.answer(self.command, self.path, body, dict(self.headers))
         reply = b"" if self.command == "HEAD" else reply
         proxy.requests.append(Request(self.command, self.path, len(reply)))
         if fault == "stall":
@@ -132,17 +150,6 @@ class _Relay(BaseHTTPRequestHandler):
         if isinstance(fault, str):
             self.close_connection = True
             self.connection.shutdown(socket.SHUT_RDWR)
-
-    def _forward(self, body):
-        # moto tests a condition and then writes, where S3 does both at once.
-        is_conditional = self.command == "PUT" and ("If-Match" in self.headers or "If-None-Match" in self.headers)
-        with (
-            self.server.writing if is_conditional else threading.Lock(),
-            closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as connection,
-        ):
-            connection.request(self.command, self.path, body or None, dict(self.headers))
-            response = connection.getresponse()
-            return response.status, response.getheaders(), response.read()
 
     do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
 
