@@ -79,8 +79,12 @@ class Store:
         """The bytes of a range, or as many as lie before the file's end."""
 
         def request(fs: Any, key: str) -> bytes:
+            from fsspec.implementations.arrow import ArrowFSWrapper
+
+            # For a range from 0, the driver of HDFS opens a stream that cannot seek, and then seeks in it.
+            options = {"seekable": True} if isinstance(fs, ArrowFSWrapper) else {}
             try:
-                return bytes(fs.cat_file(key, start=offset, end=offset + size))
+                return bytes(fs.cat_file(key, start=offset, end=offset + size, **options))
             except Exception as error:
                 if retry.status(error) != 416:
                     raise
@@ -152,6 +156,13 @@ class Store:
             raise DependencyError(
                 f"{self.name}: this URL needs a driver{more}. Run: pip install 'shardfmt[{extra}]'"
             ) from None
+        except OSError as error:
+            if missing := re.match("Unable to load (libjvm|libhdfs)", str(error)):
+                raise DependencyError(
+                    f"{self.name}: {missing[1]} was not found. Install Java and Hadoop's client, and set JAVA_HOME, "
+                    "HADOOP_HOME and CLASSPATH."
+                ) from None
+            raise
         if self._is_s3:
             fs.retries = 1
             fs.connect()  # Threads that each found no session would each make one.
