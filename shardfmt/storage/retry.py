@@ -17,6 +17,7 @@ FIRST_PAUSE = 0.25  # Seconds. It doubles, so the last try comes 16 to 32 second
 _PASSING = {
     *("ConnectionError", "TimeoutError", "FSTimeoutError", "HTTPClientError", "ResponseParserError"),
     *("ClientConnectionError", "ClientPayloadError", "IncompleteRead", "IncompleteReadError"),
+    *("EOFError", "error_temp", "SSHException"),
 }
 _FORBIDDEN = {"PermissionError", "NoCredentialsError", "PartialCredentialsError", "AuthenticationException"}
 
@@ -63,7 +64,8 @@ def _failure(error: Exception, where: str, words: str, tries: int) -> StorageErr
     if code >= 400 and not kinds & _PASSING:  # S3 answers a stalled upload with 400, and PUTs that collide with 409.
         passing = code in (408, 409, 429) or (code >= 500 and code != 501) or "RequestTimeout" in str(error.__cause__)
     else:
-        passing = bool(kinds & _PASSING) or getattr(error, "errno", None) == errno.EIO
+        is_cut = words == "Socket is closed"  # A bare OSError, from paramiko.
+        passing = is_cut or bool(kinds & _PASSING) or getattr(error, "errno", None) == errno.EIO
     if passing:
         advice = "Check the network and the store's address, and try again."
         return None if tries < TRIES else StorageError(f"{where}: failed {tries} times, last with: {words}. {advice}")

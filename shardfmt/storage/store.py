@@ -42,7 +42,8 @@ class Store:
         self.name = url.shown(address)
         self._scheme = address.partition(":")[0].lower()
         self._is_s3, self._is_gcs = (_EXTRAS.get(self._scheme) == extra for extra in ("s3", "gcs"))
-        self._drivers: dict[int, tuple[Any, str]] = {}  # A parent's stays here, for freeing it would use its sockets.
+        # By process and thread, or 0 for all threads. A parent's stay here, for freeing them would use its sockets.
+        self._drivers: dict[tuple[int, int], tuple[Any, str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self._address, self._options)
@@ -120,7 +121,7 @@ class Store:
 
     def _put(self, name: str, put: Callable[[Any, str], object]) -> None:
         def by_rename(fs: Any, key: str) -> None:
-            fs.makedirs(folder := posixpath.dirname(key), exist_ok=True)
+            _make_folder(fs, folder := posixpath.dirname(key))
             put(fs, temporary := posixpath.join(folder, f".upload-{uuid.uuid4().hex}"))
             fs.mv(temporary, key)
 
@@ -129,24 +130,37 @@ class Store:
     def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
         def attempt() -> T:
             fs, root = self._driver()
-            return request(fs, (posixpath.join(root, name) if name else root) + url.query_of(self._address))
+            if not fs.async_impl:
+                fs.dircache.clear()
+            try:
+                return request(fs, (posixpath.join(root, name) if name else root) + url.query_of(self._address))
+            except Exception as error:
+                if not fs.async_impl and not isinstance(error, FileNotFoundError):  # Its connection may be dead.
+                    del self._drivers[os.getpid(), threading.get_ident()]
+                    fs.clear_instance_cache()
+                raise
 
         return retry.retried(attempt, self.where(name), self._scrub)
 
     def _driver(self) -> tuple[Any, str]:
-        if (process := os.getpid()) not in self._drivers:
+        """Threads share an asynchronous driver. Others, such as FTP's, have one connection, so each gets its own."""
+        process, thread = os.getpid(), threading.get_ident()
+        if not (driver := self._drivers.get((process, 0)) or self._drivers.get((process, thread))):
             with _connecting.setdefault(process, threading.Lock()):
-                self._drivers[process] = self._connect()
-        return self._drivers[process]
+                driver = self._connect()
+            self._drivers[process, 0 if driver[0].async_impl else thread] = driver
+        return driver
 
     def _connect(self) -> tuple[Any, str]:
         address = self._address.removesuffix(url.query_of(self._address))
-        options = {"use_listings_cache": False} | self._options
+        options = self._options
         try:
             import fsspec
 
             if self._scheme not in fsspec.available_protocols() and self._scheme not in fsspec.registry:
                 raise UsageError(f'{self.name}: fsspec has no driver for "{self._scheme}". Check the URL.')
+            if fsspec.get_filesystem_class(self._scheme).async_impl:  # Others may refuse an option they do not know.
+                options = {"use_listings_cache": False} | options
             if self._is_s3:
                 address, options = self.name, _s3_options(address, fsspec.config.conf.get("s3", {}) | options)
             fs, root = fsspec.core.url_to_fs(address, **options)
@@ -178,6 +192,16 @@ class Store:
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
+
+
+def _make_folder(fs: Any, folder: str) -> None:
+    """Drivers look and then make, so another upload can get in between, once for each level of the path."""
+    for _ in range(folder.count("/")):
+        with suppress(Exception):
+            fs.makedirs(folder, exist_ok=True)
+            return
+        fs.dircache.clear()
+    fs.makedirs(folder, exist_ok=True)
 
 
 def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:
