@@ -47,14 +47,15 @@ def s3_server(folder):
             f"{folder}/data",
         ]
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-    with serving(command, environment(port) | settings, port, "/minio/health/cluster" if minio else "/"):
+    with serving(command, port, "/minio/health/cluster" if minio else "/", environment(port) | settings):
         yield port
 
 
 @contextmanager
-def serving(command, settings, port, path):
+def serving(command, port, path=None, settings=()):
+    """Run a server for a block, which begins once it listens and, given a `path`, answers that over HTTP."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=os.environ | settings, **quiet) as server:
+    with subprocess.Popen(command, env=os.environ | dict(settings), **quiet) as server:
         try:
             while not _is_ready(port, path):
                 assert server.poll() is None, "the server did not start"
@@ -67,6 +68,9 @@ def serving(command, settings, port, path):
 def _is_ready(port, path):
     try:
         with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.connect()
+            if path is None:
+                return True
             connection.request("GET", path)
             return connection.getresponse().status == 200
     except OSError:

@@ -1,11 +1,7 @@
 """FTP and SFTP, whose drivers hold one connection that threads cannot share."""
 
 import gc
-import socket
-import subprocess
 import sys
-import time
-from contextlib import contextmanager
 
 import fsspec
 import pytest
@@ -13,6 +9,7 @@ import pytest
 import shardfmt
 from tests.loopback import free_port
 from tests.remote.data import PER_SHARD, ids, write
+from tests.remote.servers import serving
 
 FTP = """
 import sys
@@ -44,27 +41,10 @@ def place(request, tmp_path, monkeypatch):
     scheme, port = request.param, free_port()
     (root := tmp_path / "served").mkdir()
     monkeypatch.setitem(fsspec.config.conf, "sftp", {"look_for_keys": False, "allow_agent": False})
-
-    @contextmanager
-    def served():
-        command = [sys.executable, "-c", FTP if scheme == "ftp" else SFTP, str(port), root]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-            try:
-                while not is_listening(port):
-                    assert server.poll() is None, "the server did not start"
-                    time.sleep(0.05)
-                yield
-            finally:
-                server.kill()
-
-    yield f"{scheme}://me:secret@127.0.0.1:{port}/deep/data", served
+    command = [sys.executable, "-c", FTP if scheme == "ftp" else SFTP, str(port), root]
+    yield f"{scheme}://me:secret@127.0.0.1:{port}/deep/data", lambda: serving(command, port)
     fsspec.get_filesystem_class(scheme).clear_instance_cache()
     gc.collect()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_shards_go_up_and_come_down_on_several_threads(place):

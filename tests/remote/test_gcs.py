@@ -35,7 +35,7 @@ def emulator():
     port = free_port()
     command = [sys.executable, "-m", "gcp_storage_emulator", "start", "-M", "--default-bucket", "bucket"]
     with (
-        serving([*command, "-H", "127.0.0.1", "--port", str(port)], {}, port, "/"),
+        serving([*command, "-H", "127.0.0.1", "--port", str(port)], port, "/"),
         GcsProxy(port) as proxy,
         pytest.MonkeyPatch.context() as patch,
     ):
