@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -66,7 +67,11 @@ class ArrayFile:
             yield self._read(stream, rows * self.dtype.itemsize)
 
     def _read(self, stream: IO[bytes], size: int) -> bytes:
-        if len(data := stream.read(size)) < size:
+        try:
+            data = stream.read(size)
+        except MemoryError:
+            raise InputError(f"{self.where}: its header gives the shape {self.shape}, too large for memory.") from None
+        if len(data) < size:
             raise InputError(f"{self.where}: the file ends before its {self.shape[0]:,} records do. Copy it again.")
         return data
 
@@ -133,6 +138,8 @@ def find_arrays(path: str) -> list[ArrayFile]:
         arrays.append(array := ArrayFile(name, path, member, dtype, shape, fortran))
         if not shape:
             raise InputError(f"{array.where}: this is one value, with no first axis to count records along.")
+        if min(shape) < 0 or math.prod(filter(None, (*shape, dtype.itemsize))) >= 2**63:
+            raise InputError(f"{array.where}: the file is damaged, for its header gives the shape {shape}.")
         if dtype.hasobject:
             raise InputError(
                 f"{array.where}: the array holds Python objects, and unpickling them could run any code. "
@@ -163,5 +170,8 @@ def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[in
         hint = " Unzip an archive first, and save a spreadsheet as CSV." if where.endswith(")") else ""
         raise InputError(f"{where}: this is not an .npy, .npz or IDX file.{hint}")
     read: Callable[..., Any] = npy.read_array_header_1_0 if stream.read(2) == b"\1\0" else npy.read_array_header_2_0
-    shape, fortran, dtype = read(stream)
+    try:
+        shape, fortran, dtype = read(stream)
+    except (TokenError, SyntaxError, TypeError, IndexError) as error:  # NumPy parses the header as Python.
+        raise ValueError("its header cannot be parsed") from error
     return dtype, shape, fortran and len(shape) > 1

@@ -8,6 +8,11 @@ import shardfmt
 from tests.support import bits, files
 
 X = np.arange(60, dtype=np.int16).reshape(5, 3, 4)
+HEADER = {"descr": "<f4", "fortran_order": False, "shape": (2,)}
+
+
+def npy(header):
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(str(header))) + str(header).encode()
 
 
 def idx(array, code):
@@ -74,6 +79,13 @@ def test_a_data_set_packs_to_itself(mixed):
         (idx(X, 0x0B) + b"\0", "more data than its header says"),
         (gzip.compress(idx(X, 0x0B))[:-4], "damaged or cut short"),
         (b"\x93NUMPY\1\0\4\0oops", "damaged or cut short"),
+        (npy("{'a': ("), "damaged or cut short"),
+        (npy("  a\n b\n"), "damaged or cut short"),
+        (npy("{[]: 1}"), "damaged or cut short"),
+        (npy(HEADER | {"descr": ()}), "damaged or cut short"),
+        (npy(HEADER | {"shape": (2, -3)}), "damaged, for its header"),
+        (npy(HEADER | {"shape": (2, 2**55)}), "too large for memory"),
+        (b"\0\0\x08\x03" + b"\xff" * 12, "damaged, for its header"),
         (b"PK\3\4 and no more", "damaged or cut short"),
         (np.int64(1), "no first axis"),
         (np.array([{}]), "unpickling"),
