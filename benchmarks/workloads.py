@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,27 @@ WORKLOADS = {
         Workload("frames", "uint8", (224, 224, 3), 3_000, 64),
     )
 }
+
+
+RAGGED = Workload("ragged", "int32", (), 200_000, 256)
+CLICKS = Workload("clicks", "float32", (), 200_000, 4096)
+
+
+def documents(count: int) -> list[np.ndarray]:
+    """Arrays of tokens, whose lengths are log-normal with a mean of 200."""
+    rng, sigma = np.random.default_rng(0), 0.8
+    ends = rng.lognormal(np.log(200) - sigma**2 / 2, sigma, count).round().astype(np.int64).cumsum()
+    return np.split(rng.integers(0, 50_257, ends[-1], np.int32), ends[:-1])
+
+
+def clicks(count: int) -> dict[str, Any]:
+    """A table shaped like Criteo's click logs: 13 numbers, and 26 texts of 8 characters with 10 to a million values."""
+    rng = np.random.default_rng(0)
+    columns: dict[str, Any] = {f"I{n}": rng.lognormal(2, 2, count).round().astype(np.float32) for n in range(13)}
+    for n, distinct in enumerate(np.geomspace(10, 10**6, 26).astype(int)):
+        ids = rng.integers(0, 2**32, distinct)[rng.integers(0, distinct, count)]
+        columns[f"C{n}"] = [f"{each:08x}" for each in ids.tolist()]
+    return columns
 
 
 def photographs(count: int) -> Iterator[bytes]:

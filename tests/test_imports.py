@@ -6,7 +6,7 @@ from tests.support import ROOT
 
 LAYERS = [
     "errors",
-    "order images",
+    "order images kernel",
     "format",
     "storage",
     "read",

@@ -11,13 +11,14 @@ from typing import Any
 import tensorflow as tf
 
 from shardfmt.errors import UsageError
-from shardfmt.load.batch import Batcher, steps_in
+from shardfmt.load.batch import Batcher
 from shardfmt.load.cursor import check_identity, identity
 from shardfmt.load.options import Options
 from shardfmt.load.plan import Plan
 from shardfmt.load.prefetch import spread_over, thread_count
 from shardfmt.load.probe import batch_types
-from shardfmt.load.records import Spread, in_turn
+from shardfmt.load.schedule import fixed_size, steps_in
+from shardfmt.load.stages.stage import Spread, in_turn
 from shardfmt.read.dataset import Source
 
 from .calls import call
@@ -63,9 +64,11 @@ class _Pipeline:
         self._single, self._options = single, options
         self._plan: Callable[[int], Plan] = functools.lru_cache(4)(lambda epoch: Plan(batcher.view, options, epoch))
         types = batch_types(batcher, options)
-        self._carriers = {name: Carrier(field, name, name in batcher.paddings) for name, field in types.items()}
+        self._carriers = {name: Carrier(field, name, name in batcher.pads) for name, field in types.items()}
         self.steps = self._plan(options.epoch).steps
-        self._stack = _RECORDS_PER_READ if single else steps_in(_BYTES_PER_CALL, types.values(), options.batch_size)
+        self._stack = _RECORDS_PER_READ if single else 1
+        if not single and all(field.placement == "record" for field in types.values()):
+            self._stack = steps_in(_BYTES_PER_CALL, fixed_size(types.values()) * options.batch_size)
         self._spread: Spread = in_turn
         if threads := thread_count(batcher, options):
             pool = ThreadPoolExecutor(threads, "shardfmt-records")
@@ -96,7 +99,9 @@ class _Pipeline:
             if signature != self.signature.encode():
                 check_identity(json.loads(bytes(signature)), self._identity, repr(self._batcher.view))
             count = min(stack, end - int(first))
-            batch = self._batcher.step(self._plan(int(epoch)), int(first), self._spread, count)
+            batch = self._batcher.whole(
+                self._batcher.schedule.job(self._plan(int(epoch)), int(first), count), self._spread
+            )
             parts = [part for name, carrier in carriers.items() for part in carrier.flatten(batch[name])]
             return [part.reshape(count, options.batch_size, *part.shape[1:]) for part in parts] if stacked else parts
 

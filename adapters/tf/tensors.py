@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from shardfmt import kernel
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field, format_shape
+from shardfmt.read.ragged import Ragged
 
 
 class Carrier:
@@ -26,6 +28,11 @@ class Carrier:
     def flatten(self, values: Any) -> list[NDArray[Any]]:
         """The elements, and for a ragged field each record's shape."""
         field = self._field
+        if isinstance(values, Ragged):
+            if field.is_array:
+                return [_numbers(values.elements), values.shapes]
+            values = kernel.split(values.data, values.offsets, False)  # TensorFlow's strings are bytes.
+            return [np.array(values, object)]
         if field.is_array:
             self._check(values)
         if not self._ragged_rank:

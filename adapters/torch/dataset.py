@@ -10,8 +10,11 @@ from torch.utils.data import Dataset
 from shardfmt.errors import UsageError
 from shardfmt.load.form import Form
 from shardfmt.load.options import RecordOptions
-from shardfmt.load.records import Batch, Records
+from shardfmt.load.records import Records
+from shardfmt.load.stages.stage import Batch, Work
+from shardfmt.load.stages.transform import blame
 from shardfmt.read.dataset import Source
+from shardfmt.read.ragged import listed
 
 from .collate import RAGGED, Collated, Sample, collate, default_collate_is_next
 from .tensors import to_tensors
@@ -32,7 +35,7 @@ class ShardDataset(Dataset[Any]):
         self.dataset = self._records.dataset
         by_field = self._transform if isinstance(self._transform, Mapping) else {}
         for name in by_field:
-            self.dataset._field(name)
+            self._records.reader.field(name)
         if not all(map(callable, by_field.values() if by_field or not self._transform else [self._transform])):
             raise UsageError(
                 f'transform is a function f(record), or a dict such as {{"image": f}}; found {self._transform!r}.'
@@ -63,8 +66,11 @@ class ShardDataset(Dataset[Any]):
         return [Collated(collate(samples, self._kinds))] if stock else samples
 
     def _read(self, indices: Sequence[Any]) -> Batch:
-        key = functools.cache(lambda row: int(torch.randint(2**62, ()))) if self._records.pictures else int
-        return to_tensors(self._records.read(self.dataset._numbers(indices), key), self._records.pictures)
+        records = self._records
+        key = functools.cache(lambda row: int(torch.randint(2**62, ()))) if records.decoded else int
+        batch = records.read(Work(records.reader.numbers(indices), key))
+        # As lists first: each tensor then has a storage of its own size, to cross from a worker or go into a file.
+        return to_tensors({name: listed(values) for name, values in batch.items()}, records.decoded)
 
     def _samples(self, indices: Sequence[Any]) -> Iterator[Any]:
         batch = self._read(indices)
@@ -78,7 +84,7 @@ class ShardDataset(Dataset[Any]):
                 return record | {name: function(record[name]) for name, function in self._transform.items()}
             made = self._transform(record)
         except Exception as error:
-            self._records.blame(error, int(index) % len(self))
+            blame(error, self._records.reader, int(index) % len(self))
             raise
         if not isinstance(made, Mapping):
             raise UsageError(f"A transform returns the record as a dict, found {type(made).__name__}.")

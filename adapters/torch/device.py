@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from shardfmt.load.records import Batch
+from shardfmt.load.stages.stage import Batch
 
 from .tensors import map_tensors
 

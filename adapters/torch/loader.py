@@ -8,12 +8,12 @@ import torch
 from shardfmt.errors import UsageError
 from shardfmt.load.loader import Loader
 from shardfmt.load.options import OrderOptions
-from shardfmt.load.records import Batch
+from shardfmt.load.stages.stage import Batch
 from shardfmt.read.dataset import Source
 
 from .device import copied_ahead, pinned
 from .ranks import placed, without_unset_ranks
-from .tensors import map_tensors, to_tensors
+from .tensors import map_tensors, to_tensors, with_lists
 
 
 class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, and shard it again.
@@ -32,6 +32,7 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
         super().__init__(path, batch_size=batch_size, **options)
         self._ranks_given = "world_size" in options
         self._device = self._target = torch.device("cpu" if device is None else device)
+        self._on_cpu = self._device.type == "cpu"
         if self._device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device is {device!r}, but PyTorch finds no CUDA device here.")
 
@@ -48,12 +49,14 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
         return placed(self._options, self._ranks_given)
 
     def _prepare(self, batch: Batch) -> Batch:
-        batch = to_tensors(batch, self._batcher.records.pictures)
+        batch = to_tensors(batch, self._batcher.records.decoded)
+        if self._on_cpu:
+            return with_lists(batch)
         return pinned(batch, self._target) if self._target.type == "cuda" else batch
 
     def _deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        if self._target.type == "cuda":
-            return copied_ahead(batches, self._target)
-        if self._target.type == "cpu":
+        if self._on_cpu:
             return batches
-        return (map_tensors(lambda tensor: tensor.to(self._target), batch) for batch in batches)
+        if self._target.type == "cuda":
+            return map(with_lists, copied_ahead(batches, self._target))
+        return (with_lists(map_tensors(lambda tensor: tensor.to(self._target), batch)) for batch in batches)

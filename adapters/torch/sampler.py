@@ -10,7 +10,7 @@ from shardfmt.errors import UsageError
 from shardfmt.load.cursor import Cursor
 from shardfmt.load.options import OrderOptions
 from shardfmt.load.plan import Plan, Share
-from shardfmt.read.dataset import Source, open
+from shardfmt.read.dataset import Source, open, reader_of
 
 from .dataset import ShardDataset
 from .ranks import placed, without_unset_ranks
@@ -30,7 +30,7 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         options = without_unset_ranks(options)
         self._options = OrderOptions.given(options | {"batch_size": 1 if batch_size is None else batch_size})
         self._batched, self._ranks_given = batch_size is not None, "world_size" in options
-        self._view = open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[])._source
+        self._view = reader_of(open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[])).view
         self._cursor, self._chosen_epoch = Cursor(self._view, self._options), -1
         self.shuffle, self.seed, self.drop_last = (
             bool(self._options.shuffle),

@@ -13,6 +13,7 @@ from shardfmt.convert.values import Values
 from shardfmt.errors import SchemaError, quote
 from shardfmt.format.field import Field
 from shardfmt.format.index import Index
+from shardfmt.read.columns import Column
 from shardfmt.read.stored import Stored
 from shardfmt.write.labels import highest_label, label_fields
 from shardfmt.write.writer import Writer
@@ -109,5 +110,5 @@ def _batches(part: Stored, names: Sequence[str]) -> Iterator[dict[str, Any]]:
             name: values
             if present is None or present.all()
             else [value if is_there else None for value, is_there in zip(values, present, strict=True)]
-            for name, (values, present) in found.items()
+            for name, (values, present) in zip(found, map(Column.unpacked, found.values()), strict=True)
         }

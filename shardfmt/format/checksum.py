@@ -1,18 +1,20 @@
-"""XXH3-64 of many values at once."""
+"""XXH3-64 of many ranges at once."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_digest
 
-SHORT = 1536  # Up to here, copying a row into a bytes object is cheaper than making a view of it.
+from shardfmt import kernel
 
 
-def hashes(values: Iterable[Any]) -> NDArray[np.uint64]:
-    """The hash of each buffer, or of each row of a matrix of bytes."""
-    if isinstance(values, np.ndarray) and values.shape[1] <= SHORT:
-        values = values.view(f"V{values.shape[1]}")[:, 0].tolist()
-    # Joining digests is quicker than having NumPy unbox integers.
-    return np.frombuffer(b"".join(map(xxh3_64_digest, values)), ">u8").astype(np.uint64)
+def hashes(source: Any, offsets: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.uint64]:
+    out = np.empty(len(offsets), np.uint64)
+    kernel.hash_ranges(source, offsets, sizes, out)
+    return out
+
+
+def row_hashes(rows: NDArray[np.uint8], offset: int, size: int) -> NDArray[np.uint64]:
+    """The hash of the same range of each row."""
+    count, width = rows.shape
+    return hashes(rows.reshape(-1), np.arange(count, dtype=np.int64) * width + offset, np.full(count, size, np.int64))

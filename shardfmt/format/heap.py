@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 
 from shardfmt.format.canonical import Malformed
-from shardfmt.format.field import Field
+from shardfmt.format.field import ELEMENT_SIZES, Field
 from shardfmt.format.layout import WORD
 
 MAX_RAW_LENGTH = 2**28  # A longer value is stored uncompressed, so that no small file can ask for much memory.
@@ -36,6 +36,11 @@ def join(items: Sequence[bytes]) -> bytes:
 def compress(raw: bytes) -> bytes:
     """A zstd frame if that is shorter than `raw`, else `raw`."""
     return min(raw, _zstd.compressor.compress(raw), key=len) if len(raw) <= MAX_RAW_LENGTH else raw
+
+
+def unit_size(field: Field) -> int:
+    """The bytes of an array whose varying axes all have length 1, or 0 for a field that is not an array."""
+    return ELEMENT_SIZES.get(field.dtype, 0) * math.prod(n for n in field.shape if n is not None)
 
 
 def decode(field: Field, stored: memoryview, raw_length: int, axes: Sequence[int]) -> Any:

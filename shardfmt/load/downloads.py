@@ -7,8 +7,8 @@ import numpy as np
 from shardfmt.load.options import OrderOptions
 from shardfmt.load.plan import Plan
 from shardfmt.order import LANES
+from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
-from shardfmt.read.views import View
 
 _AHEAD = 16  # Shards, in stored order: more than are downloaded at once, so that one slow download stalls no other.
 
@@ -16,15 +16,15 @@ _AHEAD = 16  # Shards, in stored order: more than are downloaded at once, so tha
 class Downloads:
     """Threads may share it."""
 
-    def __init__(self, view: View, options: OrderOptions) -> None:
-        self._view, self._options, self._shuffle = view, options, options.shuffle
+    def __init__(self, reader: Reader, options: OrderOptions) -> None:
+        self._reader, self._options, self._shuffle = reader, options, options.shuffle
         self._plan: Plan | None = None
         self._due = 0  # The position at which what is expected next changes.
         self._lock = threading.Lock()
         self.busy = True  # Whether shards are being downloaded for the plan in hand.
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Downloads, (self._view, self._options)
+        return Downloads, (self._reader, self._options)
 
     def follow(self, plan: Plan, step: int) -> None:
         """Call before each step is read. It costs a comparison, but for the steps that finish a shard."""
@@ -53,7 +53,7 @@ class Downloads:
     def _needs_no_plan(self, plan: Plan) -> bool:
         """Whether there is no use in downloading ahead for this order. If the cache is too small, the user is told."""
         visited: dict[RemoteStored, list[int]] = {}
-        for stored, numbers in self._view.origins(self._records):
+        for stored, numbers in self._reader.origins(self._records):
             if isinstance(stored, RemoteStored):
                 visited.setdefault(stored, []).extend(stored.shards.homes(numbers).tolist())
         if not (sizes := [s.index.shards[shard].size for s, shards in visited.items() for shard in set(shards)]):
@@ -78,7 +78,7 @@ class Downloads:
         expected: dict[RemoteStored, dict[int, None]] = {}
         total = 0
         for place, record in enumerate(records):
-            ((stored, (inner,)),) = self._view.origins(np.array([record]))
+            ((stored, (inner,)),) = self._reader.origins(np.array([record]))
             if isinstance(stored, RemoteStored):
                 shard = stored.shards.find(inner)[0]
                 if shard not in expected.setdefault(stored, {}):

@@ -16,7 +16,7 @@ class Form:
         self._fields, self._target, self._owners = options.fields, options.target, owners
         self._targets = as_list(options.target)
         for name in self._targets:
-            records.dataset._field(name)
+            records.reader.field(name)
         if self._targets and not records.dataset.schema.keys() - self._targets and options.transform is None:
             raise UsageError("target takes every field that is selected, which leaves no features.")
         for option in ("fields", "target"):

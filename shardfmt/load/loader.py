@@ -1,17 +1,21 @@
 """The loader of NumPy batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
+from shardfmt import kernel
 from shardfmt.load.batch import Batcher
 from shardfmt.load.cursor import Cursor
 from shardfmt.load.options import Options, OrderOptions
 from shardfmt.load.plan import Plan
 from shardfmt.load.prefetch import made_ahead, thread_count
-from shardfmt.load.records import Batch, Spread
+from shardfmt.load.schedule import Job
+from shardfmt.load.stages.stage import Batch, Spread
 from shardfmt.read.dataset import Source
+from shardfmt.read.ragged import listed
 
 _PREFETCH = 2
 
@@ -21,7 +25,7 @@ class Loader:
 
     Record options: `fields`, `target`, `cast`, `fill`, `decode`, `image_size`, `resize`, `channels`, `exif`,
     `transform`, `verify`. Batch options: `shuffle`, `seed`, `epoch`, `drop_last`, `rank`, `world_size`, `pad`,
-    `on_corrupt`, `threads`, `prefetch`. A complete pass moves the loader on to the next epoch.
+    `on_corrupt`, `threads`, `prefetch`, `preload`. A complete pass moves the loader on to the next epoch.
     """
 
     def __init__(self, path: Source, *, batch_size: int, **options: Any) -> None:
@@ -29,7 +33,8 @@ class Loader:
         self._batcher = Batcher(path, self._options)
         self._cursor = Cursor(self._batcher.view, self._options)
         self._threads = thread_count(self._batcher, self._options)
-        self._prefetch = _PREFETCH if self._options.prefetch is None else self._options.prefetch
+        usual = max(_PREFETCH, self._threads) if self._batcher.is_plain else _PREFETCH
+        self._prefetch = usual if self._options.prefetch is None else self._options.prefetch
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are as many on every rank."""
@@ -38,15 +43,7 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         cursor, stats, mark = self._cursor, self._batcher.records.stats, perf_counter()
         plan = Plan(self._batcher.view, self._order(), *cursor.begin())
-
-        def make(step: int, spread: Spread) -> Batch:
-            return self._prepare(self._batcher.step(plan, step, spread))
-
-        if self._threads or self._options.prefetch is not None or self._batcher.records.pictures:
-            made = made_ahead(make, range(plan.steps), self._threads, self._prefetch)
-        else:
-            made = (self._prepare(batch) for batch in self._batcher.steps(plan))
-        with closing(made) as batches:
+        with closing(self._batches(plan)) as batches:
             for step, batch in enumerate(self._deliver(batches)):
                 cursor.epoch, cursor.position = plan.epoch, plan.position_after(step)
                 totals, ready = stats.mine(), perf_counter()
@@ -72,7 +69,19 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """The share of time that the trainer waited for a batch, and the seconds in each stage, summed over threads."""
-        return self._batcher.records.stats.report() | {"replaced": len(self._batcher.replaced)}
+        facts = {"replaced": len(self._batcher.stand_ins.replaced), "kernel": kernel.NAME}
+        return self._batcher.records.stats.report() | facts
+
+    def _batches(self, plan: Plan) -> Generator[Batch, None, None]:
+        jobs = self._batcher.schedule.jobs(plan)
+        if self._batcher.view.is_remote:  # Download the first batch's shards before any others.
+            for job in islice(jobs, 1):
+                yield from made_ahead(self._make, iter([job]), self._threads, 0)
+        yield from made_ahead(self._make, jobs, self._threads, self._prefetch)
+
+    def _make(self, job: Job, spread: Spread) -> Iterator[Batch]:
+        for batch in self._batcher.batches(job, spread):
+            yield self._prepare(batch)
 
     # What an adapter overrides.
 
@@ -80,8 +89,8 @@ class Loader:
         return self._options
 
     def _prepare(self, batch: Batch) -> Batch:
-        """Runs on the thread that made the batch."""
-        return batch
+        """Runs on the thread that made the batch, and leaves no `Ragged` in it."""
+        return {name: listed(values) for name, values in batch.items()}
 
     def _deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Runs on the trainer's thread."""

@@ -105,12 +105,14 @@ class Options(RecordOptions, OrderOptions):
     on_corrupt: str = "raise"
     threads: int | None = None
     prefetch: int | None = None
+    preload: bool | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._need("pad", isinstance(self.pad or {}, Mapping), 'a dict such as {"tokens": 0} or {"tokens": (0, 512)}')
         self._need("on_corrupt", self.on_corrupt in ("raise", "replace"), '"raise" or "replace"')
         self._need("transform", self.transform is None or callable(self.transform), "a function f(record, rng)")
+        self._need("preload", self.preload in (False, True, "auto"), 'True, False or "auto"')
         for option in ("threads", "prefetch"):
             if getattr(self, option) is not None:
                 self._whole(option, 0, 1024)

@@ -8,7 +8,8 @@ import numpy as np
 from shardfmt.errors import UsageError
 from shardfmt.load.options import OrderOptions
 from shardfmt.order import LANES, BlockShuffle, Permutation, derive_key
-from shardfmt.read.views import Numbers, View
+from shardfmt.read.views import View
+from shardfmt.storage.shards import Numbers
 
 _WINDOW = 16_384  # Positions mapped at a time: for one batch alone, each would cost ten times as much.
 

@@ -2,30 +2,30 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from shardfmt.load.batch import Batcher
 from shardfmt.load.options import Options
-from shardfmt.load.records import Spread, in_turn
+from shardfmt.load.stages.stage import Spread, in_turn
+from shardfmt.storage.machine import cores
 
-_MOST_AUTOMATIC_THREADS = 16
+J = TypeVar("J")
+T = TypeVar("T")
 
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_MOST_THREADS = 16
+_MOST_PLAIN_THREADS = 4  # More would add memory, and wait for the trainer's thread or the memory bus.
 
 
 def thread_count(batcher: Batcher, options: Options) -> int:
-    """Threads help with decoding and transforms. Plain reads hold the GIL, and are fastest in the caller's thread."""
+    """By default, this process's share of the cores."""
     if options.threads is not None:
         return options.threads
-    if not batcher.records.pictures and options.transform is None:
-        return 1 if options.prefetch else 0
     ranks_here = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, min(cores() // (int(ranks_here) or 1 if ranks_here.isdigit() else 1), _MOST_AUTOMATIC_THREADS))
+    share = cores() // (int(ranks_here) or 1 if ranks_here.isdigit() else 1)
+    return max(1, min(share, _MOST_PLAIN_THREADS if batcher.is_plain else _MOST_THREADS))
 
 
 def spread_over(pool: ThreadPoolExecutor, threads: int) -> Spread:
@@ -38,25 +38,33 @@ def spread_over(pool: ThreadPoolExecutor, threads: int) -> Spread:
 
 
 def made_ahead(
-    make: Callable[[int, Spread], Any], steps: range, threads: int, prefetch: int
-) -> Generator[Any, None, None]:
-    """`make` for each step, in order. Closing the generator ends its threads, and after a fork it starts new ones."""
+    make: Callable[[J, Spread], Iterable[T]], jobs: Iterator[J], threads: int, prefetch: int
+) -> Generator[T, None, None]:
+    """All that `make` gives for each job, in order. An error comes after what was made before it.
+
+    Closing the generator ends its threads, and after a fork it starts new ones.
+    """
     if not threads:
-        yield from (make(step, in_turn) for step in steps)
+        for job in jobs:
+            yield from make(job, in_turn)
         return
     process = os.getpid()
     rows = ThreadPoolExecutor(threads, "shardfmt-records")
     batches = ThreadPoolExecutor(max(1, min(threads, prefetch)), "shardfmt-batches")
-    spread, pending = spread_over(rows, threads), deque[Future[Any]]()
+    spread, pending = spread_over(rows, threads), deque[tuple[J, deque[T], Future[None]]]()
     try:
-        for done in range(len(steps)):
-            if os.getpid() != process:
-                yield from made_ahead(make, steps[done:], threads, prefetch)
+        while os.getpid() == process:
+            for job in islice(jobs, prefetch + 1 - len(pending)):
+                made = deque[T]()
+                pending.append((job, made, batches.submit(made.extend, make(job, spread))))
+            if not pending:
                 return
-            pending.extend(
-                batches.submit(make, step, spread) for step in steps[done + len(pending) : done + prefetch + 1]
-            )
-            yield pending.popleft().result()
+            _, made, future = pending.popleft()
+            future.exception()  # Waits.
+            while made:
+                yield made.popleft()
+            future.result()
+        yield from made_ahead(make, chain([job for job, *_ in pending], jobs), threads, prefetch)
     finally:
         if os.getpid() == process:  # In a child the threads are gone, and their locks may be held.
             # Without waiting: the collector may run this on one of these very threads.

@@ -8,7 +8,7 @@ from shardfmt.errors import UsageError
 from shardfmt.format.field import Field
 from shardfmt.load.batch import Batcher
 from shardfmt.load.options import Options
-from shardfmt.load.shaping import LENGTH
+from shardfmt.load.stages.pad import LENGTH
 
 _PROBES = 32
 
@@ -20,10 +20,9 @@ def batch_types(batcher: Batcher, options: Options) -> dict[str, Field]:
         if not (size := len(batcher.view)):
             raise UsageError("The data set is empty, so there is no record to learn the transform's types from.")
         numbers = np.unique(np.linspace(0, size - 1, _PROBES).astype(np.int64))
-        types = {
-            name: _type(values, types.get(name)) for name, values in batcher.unpadded(numbers, options.epoch).items()
-        }
-    for name, padding in batcher.paddings.items():
+        batch, _ = batcher.unpadded(numbers, options.epoch)
+        types = {name: _type(values, types.get(name)) for name, values in batch.items()}
+    for name, padding in batcher.pads.items():
         if name not in types:
             raise UsageError(f"pad: the transform gave nothing named {name!r}.")
         types[name], types[name + LENGTH] = padding.types(types[name])

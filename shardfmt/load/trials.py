@@ -8,8 +8,8 @@ from time import perf_counter
 from typing import Any
 
 from shardfmt.load.loader import Loader
-from shardfmt.load.prefetch import cores
 from shardfmt.read.dataset import Dataset
+from shardfmt.storage.machine import cores
 
 _SOME_DISK = 2**20  # Bytes a second.
 _TIE = 0.95  # A cheaper setting wins if it is at least this share as fast.

@@ -1,4 +1,4 @@
-"""The time that each thread has spent on checksums, for a loader's statistics."""
+"""The processor time that each thread has spent in the kernel's checking passes, for a loader's statistics."""
 
 import threading
 

@@ -8,13 +8,26 @@ from numpy.typing import NDArray
 
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
+from shardfmt.read.ragged import Ragged, listed
 
 PRESENT = "__present"
+BLANK = object()  # As a filler: what `blank` gives.
 
 
 class Column(NamedTuple):
-    values: Any  # A stacked array for a field stored in the record, else a list with None for a missing value.
+    """`values` is a stacked array for a field stored in the record. Otherwise it is a `Ragged`, or a list."""
+
+    values: Any
     present: NDArray[np.bool_] | None  # Only for a nullable field.
+
+    def unpacked(self) -> "Column":
+        """The column with a list in place of a `Ragged`. In a list, a missing value is `None`."""
+        if not isinstance(self.values, Ragged):
+            return self
+        values = self.values.tolist()
+        for row in () if self.present is None else np.flatnonzero(~self.present).tolist():
+            values[row] = None
+        return Column(values, self.present)
 
 
 Columns = dict[str, Column]
@@ -28,15 +41,17 @@ def blank(field: Field) -> Any:
     return np.full([n or 0 for n in field.shape], filler, field.numpy_dtype)
 
 
-def filled(column: Column, field: Field, filler: Any) -> Any:
+def filled(column: Column, field: Field, filler: Any = BLANK) -> Any:
     """The column's values, with `filler` written over the missing ones."""
-    if column.present is not None and not column.present.all():
-        if field.placement == "record":
-            column.values[~column.present] = filler
-        else:
-            for row in np.flatnonzero(~column.present):
-                column.values[row] = filler.copy() if hasattr(filler, "copy") else filler
-    return column.values
+    if column.present is None or column.present.all() or (filler is BLANK and isinstance(column.values, Ragged)):
+        return column.values
+    values, filler = listed(column.values), blank(field) if filler is BLANK else filler
+    if field.placement == "record":
+        values[~column.present] = filler
+    else:
+        for row in np.flatnonzero(~column.present):
+            values[row] = filler.copy() if hasattr(filler, "copy") else filler
+    return values
 
 
 def companion(name: str, suffix: str, taken: Any) -> str:
@@ -49,10 +64,19 @@ def companion(name: str, suffix: str, taken: Any) -> str:
     return name + suffix
 
 
-def interleave(parts: Sequence[Column], order: NDArray[np.intp]) -> Column:
-    """Join columns end to end, and take their rows in `order`."""
+def interleave(shares: Sequence[tuple[NDArray[np.intp], Columns]]) -> Columns:
+    """One batch from its shares, each of which has some of the batch's rows and their columns."""
+    if len(shares) == 1:
+        return shares[0][1]
+    order = np.argsort(np.concatenate([rows for rows, _ in shares]))
+    return {name: _interleave([columns[name] for _, columns in shares], order) for name in shares[0][1]}
+
+
+def _interleave(parts: Sequence[Column], order: NDArray[np.intp]) -> Column:
     present = None if parts[0].present is None else np.concatenate([np.asarray(p.present) for p in parts])[order]
-    if isinstance(parts[0].values, list):
-        values = [value for part in parts for value in part.values]
-        return Column([values[row] for row in order], present)
-    return Column(np.concatenate([part.values for part in parts])[order], present)
+    if all(isinstance(part.values, Ragged) for part in parts):
+        return Column(Ragged.interleave([part.values for part in parts], order), present)
+    if isinstance(parts[0].values, np.ndarray):
+        return Column(np.concatenate([part.values for part in parts])[order], present)
+    values = [value for part in parts for value in part.unpacked().values]
+    return Column([values[row] for row in order], present)

@@ -8,15 +8,16 @@ from types import MappingProxyType
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from shardfmt.errors import RangeError, SchemaError, UsageError, listing, quote, whole
+from shardfmt.errors import SchemaError, UsageError, listing, quote, whole
 from shardfmt.format.field import Field
-from shardfmt.format.layout import no_such_field
-from shardfmt.read.columns import PRESENT, Columns, blank, companion, filled
+from shardfmt.read.columns import PRESENT, companion, filled
+from shardfmt.read.ragged import listed
+from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
-from shardfmt.read.views import Joined, Selected, Split, View
+from shardfmt.read.views import Joined, Selected, Split, View, whole_column
 from shardfmt.storage.cache import Cache
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.remote import RemoteFolder
@@ -41,9 +42,9 @@ class Dataset:
         metadata: dict[str, Any],
         verify: bool,
     ) -> None:
-        self._source, self._schema, self._classes = source, dict(schema), classes
-        self._metadata, self._verify = metadata, verify
-        self._names = tuple(schema)
+        self._reader = Reader(source, schema, verify)
+        self._source, self._schema, self._verify = source, self._reader.schema, verify
+        self._classes, self._metadata = classes, metadata
 
     @property
     def schema(self) -> Mapping[str, Field]:
@@ -57,7 +58,7 @@ class Dataset:
 
     def classes(self, name: str) -> list[str]:
         """The class names of a label field, by number. Empty if its labels were written as bare numbers."""
-        if (field := self._field(name)).meaning != "label":
+        if (field := self._reader.field(name)).meaning != "label":
             raise UsageError(f"{self._source!r}: field {quote(name)} is {field}, not a label, so it has no classes.")
         return list(self._classes.get(name, ()))
 
@@ -86,11 +87,11 @@ class Dataset:
             raise UsageError(f"An index is an integer, found {type(index).__name__}. Use {hint}.") from None
         length = len(self._source)
         if not -length <= number < length:
-            raise self._out_of_range(number)
-        return self._source.record(number % length, self._names, self._verify)
+            raise self._reader.out_of_range(number)
+        return self._reader.record(number % length)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (self._source.record(number, self._names, self._verify) for number in range(len(self)))
+        return map(self._reader.record, range(len(self)))
 
     def take(self, indices: ArrayLike) -> dict[str, Any]:
         """Many records: for each field a fresh, writable, stacked array, or a list if its values vary in size.
@@ -98,11 +99,9 @@ class Dataset:
         A missing value is NaN, zero or empty, and a nullable field has the bool array `<name>__present` beside it.
         """
         batch = {}
-        for name, column in self._read(self._numbers(indices)).items():
-            if column.present is None:
-                batch[name] = column.values
-            else:
-                batch[name] = filled(column, self._schema[name], blank(self._schema[name]))
+        for name, column in self._reader.read(self._reader.numbers(indices)).items():
+            batch[name] = listed(filled(column, self._schema[name]))
+            if column.present is not None:
                 batch[companion(name, PRESENT, self._schema)] = column.present
         return batch
 
@@ -111,9 +110,9 @@ class Dataset:
 
         Missing values are masked in an array, and `None` in a list. Other large or variable-length fields are not read.
         """
-        field = self._field(name)
+        field = self._reader.field(name)
         self._check_length()
-        values, present = self._source.read(np.arange(len(self), dtype=np.int64), [name], self._verify)[name]
+        values, present = whole_column(self._source, name, self._verify)
         if present is None or field.placement == "heap":
             return values
         mask = np.broadcast_to(~present.reshape(-1, *[1] * len(field.shape)), values.shape)
@@ -121,7 +120,7 @@ class Dataset:
 
     def select(self, indices: ArrayLike) -> "Dataset":
         """A view of these records, in this order. It holds the indices, at 8 bytes each."""
-        return self._view(Selected(self._source, self._numbers(indices).copy()))
+        return self._view(Selected(self._source, self._reader.numbers(indices).copy()))
 
     def split(self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None) -> list["Dataset"]:
         """Random views that share the records out, in stored order, each very close to its fraction.
@@ -132,7 +131,7 @@ class Dataset:
         if shares.ndim != 1 or shares.dtype.kind not in "fi" or (shares < 0).any() or not math.isclose(sum(shares), 1):
             raise UsageError(f"The fractions of a split add up to 1, as in [0.9, 0.1]; found {fractions!r}.")
         if stratify is not None and (
-            (field := self._field(stratify)).shape or field.dtype == "json" or field.meaning == "image"
+            (field := self._reader.field(stratify)).shape or field.dtype == "json" or field.meaning == "image"
         ):
             raise UsageError(f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}.")
         self._check_length()
@@ -149,18 +148,8 @@ class Dataset:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # What follows serves the loaders and adapters too, and is no part of the public interface.
-
-    def _read(self, numbers: NDArray[np.int64]) -> Columns:
-        return self._source.read(numbers, self._names, self._verify)
-
     def _view(self, source: View) -> "Dataset":
         return Dataset(source, self._schema, self._classes, self._metadata, self._verify)
-
-    def _field(self, name: str) -> Field:
-        if not isinstance(name, str) or name not in self._schema:
-            raise no_such_field(name, self._schema, repr(self._source))
-        return self._schema[name]
 
     def _check_length(self) -> None:
         """Before memory is spent on every record, open some shards: an index can claim more than they hold."""
@@ -168,23 +157,13 @@ class Dataset:
             for number in range(0, len(self), len(self) // 8):
                 self._source.record(number, (), False)
 
-    def _numbers(self, indices: ArrayLike) -> NDArray[np.int64]:
-        """`indices` as record numbers that exist."""
-        array = np.asarray(indices)
-        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-            hint = " For a mask, pass np.flatnonzero(mask)." if array.dtype == bool else ""
-            raise UsageError(f"Indices are a flat sequence of integers, found {array.dtype}{list(array.shape)}.{hint}")
-        low, high, length = (int(array.min()), int(array.max()), len(self)) if array.size else (0, -1, 0)
-        if low < -length or high >= length:
-            raise self._out_of_range(low if low < -length else high)
-        numbers = array.astype(np.int64, copy=False)
-        return numbers % length if low < 0 else numbers
-
-    def _out_of_range(self, index: int) -> RangeError:
-        return RangeError(f"{self._source!r}: there is no record {index:,}; the data set has {len(self):,}.")
-
 
 Source = Path | Dataset
+
+
+def reader_of(dataset: Dataset) -> Reader:
+    """For loaders and adapters. It is no part of the public interface."""
+    return dataset._reader
 
 
 def open(
@@ -215,7 +194,7 @@ def open(
             raise UsageError("io is fixed when a data set is first opened. Pass its path to choose another.")
         if (cache_dir, cache_size, storage_options) != (None, None, None):
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
-        schema = path._schema if names is None else {name: path._field(name) for name in names}
+        schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
         return Dataset(path._source, schema, path._classes, path._metadata, verify)
     folder = Folder(path, storage_options)
     stored: Stored

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 
 from shardfmt.errors import CorruptError, NotFoundError
 from shardfmt.format.index import Entry
+from shardfmt.format.layout import Member
 from shardfmt.order import LANES
 from shardfmt.read.columns import Columns, interleave
+from shardfmt.read.gather import Gather
 from shardfmt.read.stored import Stored
 from shardfmt.storage.cache import Cache
 from shardfmt.storage.folder import Folder
@@ -116,14 +118,12 @@ class RemoteStored(Stored):
 
         return self._mending(attempt)
 
-    def read(
-        self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool, shards: Shards | None = None
-    ) -> Columns:
-        return self._mending(lambda: self._read(numbers, names, verify))
+    def read(self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool) -> Columns:
+        return self._mending(lambda: self._read(numbers, self.members(names), verify))
 
-    def _read(self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool) -> Columns:
+    def _read(self, numbers: NDArray[np.int64], members: Sequence[Member], verify: bool) -> Columns:
         if len((held := self._held).opened) == len(self.index.shards):
-            return super().read(numbers, names, verify, held)
+            return Gather(held, numbers, verify).columns(members)
         homes = held.homes(numbers)
         needed = set(homes.tolist())
         self._used |= needed
@@ -135,12 +135,11 @@ class RemoteStored(Stored):
         if self._scattered > _PATIENCE:
             self.warn("reads are spread over more shards", 'Use shuffle="blocks", or open it with a larger cache_size.')
         if not absent:
-            return super().read(numbers, names, verify, held)
+            return Gather(held, numbers, verify).columns(members)
         here, far = np.flatnonzero(~np.isin(homes, list(absent))), [np.flatnonzero(homes == shard) for shard in absent]
-        found = [super().read(numbers[here], names, verify, held)]
-        found += in_order("reads", lambda rows: Stored.read(self, numbers[rows], names, verify), far, 16)
-        order = np.argsort(np.concatenate([here, *far]))
-        return {name: interleave([columns[name] for columns in found], order) for name in names}
+        found = [Gather(held, numbers[here], verify).columns(members)]
+        found += in_order("reads", lambda rows: Gather(self.shards, numbers[rows], verify).columns(members), far, 16)
+        return interleave(list(zip([here, *far], found, strict=True)))
 
     def _is_worth(self, needed: set[int], count: int) -> bool:
         """Whether to download what a read needs: if all that was ever read fits the cache, or reads keep to a few."""

@@ -1,19 +1,18 @@
 """Views: data sets that renumber the records of others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from shardfmt.order import derive_key, split_points
-from shardfmt.read.columns import Columns, interleave
+from shardfmt.read.columns import Column
 from shardfmt.read.stored import Stored
-
-Numbers = NDArray[np.int64]
+from shardfmt.read.stores import Storage, join
+from shardfmt.storage.shards import Numbers, grouped
 
 _PIECE = 2**16
 
@@ -29,14 +28,24 @@ class View(Protocol):
     def is_remote(self) -> bool:
         """Whether any of them may lie in an object store."""
 
+    @property
+    def stores(self) -> tuple[Stored, ...]:
+        """The data sets that it chooses from."""
+
+    @property
+    def storage(self) -> Storage:
+        """The records of `stores`, one data set after another."""
+
+    @property
+    def run(self) -> range | None:
+        """What `resolve` gives for all the records, if that is known to be a range."""
+
     def __len__(self) -> int: ...
 
+    def resolve(self, numbers: Numbers) -> Numbers:
+        """The numbers of these records in `storage`."""
+
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]: ...
-
-    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns: ...
-
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
-        """Where these records are stored, in no particular order."""
 
     def blocks(self) -> Numbers:
         """The lengths of the runs of records that lie in one shard."""
@@ -62,18 +71,28 @@ class Selected:
         text = repr(chosen) if isinstance(chosen, range) else xxh3_64_hexdigest(chosen.astype("<i8", copy=False).data)
         return xxh3_64_hexdigest(f"{self._base.fingerprint} {text}".encode())
 
-    def _inner(self, numbers: Numbers) -> Numbers:
+    @property
+    def stores(self) -> tuple[Stored, ...]:
+        return self._base.stores
+
+    @property
+    def storage(self) -> Storage:
+        return self._base.storage
+
+    @property
+    def run(self) -> range | None:
+        if not isinstance(chosen := self._chosen, range) or (run := self._base.run) is None:
+            return None
+        return range(run.start + chosen.start * run.step, run.start + chosen.stop * run.step, chosen.step * run.step)
+
+    def resolve(self, numbers: Numbers) -> Numbers:
         chosen = self._chosen
-        return chosen.start + numbers * chosen.step if isinstance(chosen, range) else chosen[numbers]
+        return self._base.resolve(
+            chosen.start + numbers * chosen.step if isinstance(chosen, range) else chosen[numbers]
+        )
 
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]:
         return self._base.record(int(self._chosen[number]), names, verify)
-
-    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
-        return self._base.read(self._inner(numbers), names, verify)
-
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
-        return self._base.origins(self._inner(numbers))
 
     def blocks(self) -> Numbers:
         chosen, ends = self._chosen, np.cumsum(self._base.blocks())
@@ -113,8 +132,7 @@ class Split:
         """The records of each value, in the order in which the values first appear."""
         if self._stratify is None:
             return [range(len(self._base))]
-        everything = np.arange(len(self._base), dtype=np.int64)
-        values, present = self._base.read(everything, [self._stratify], self._verify)[self._stratify]
+        values, present = whole_column(self._base, self._stratify, self._verify)
         if isinstance(values, list):
             seen: dict[Any, int] = {}
             values = np.array([seen.setdefault(value, len(seen)) for value in values], np.int64)
@@ -146,6 +164,22 @@ class Joined:
     def __init__(self, parts: Sequence[View]) -> None:
         self._parts, self.is_remote = parts, any(part.is_remote for part in parts)
         self._bounds = np.cumsum([0, *map(len, parts)], dtype=np.int64)
+        self._storage: Storage | None = None
+        # Parts that choose from the same stores share their place, so joining a view with itself lists no shard twice.
+        bases, runs, total = dict[tuple[Stored, ...], int](), [part.run for part in parts], 0
+        for part in parts:
+            if part.stores not in bases:
+                bases[part.stores], total = total, total + sum(map(len, part.stores))
+        self.stores = tuple(chain.from_iterable(bases))
+        self._bases = np.array([bases[part.stores] for part in parts], np.int64)
+        self._is_run = np.array([run is not None for run in runs])
+        self._starts = np.array([run.start if run else 0 for run in runs], np.int64)
+        self._steps = np.array([run.step if run and len(run) > 1 else 1 for run in runs], np.int64)
+        in_place = self._is_run & (self._steps == 1) & (self._bases + self._starts == self._bounds[:-1])
+        self.run = range(len(self)) if in_place.all() else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Joined, (self._parts,)
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
@@ -157,28 +191,26 @@ class Joined:
     def fingerprint(self) -> str:
         return xxh3_64_hexdigest("+".join(part.fingerprint for part in self._parts).encode())
 
-    def _shares(self, numbers: Numbers) -> Iterator[tuple[View, NDArray[np.intp], Numbers]]:
-        """Each part that has some of `numbers`, their rows, and their numbers in the part."""
+    @property
+    def storage(self) -> Storage:
+        if (storage := self._storage) is None:
+            storage = self._storage = join(self.stores)
+        return storage
+
+    def resolve(self, numbers: Numbers) -> Numbers:
+        if self.run is not None:
+            return numbers
         homes = self._bounds[1:].searchsorted(numbers, "right")
-        for home in np.unique(homes).tolist() or [0]:
-            rows = np.flatnonzero(homes == home)
-            yield self._parts[home], rows, numbers[rows] - self._bounds[home]
+        inner = self._starts[homes] + (numbers - self._bounds[homes]) * self._steps[homes]
+        others = np.flatnonzero(~self._is_run[homes])
+        for home, rows in grouped(homes[others]):
+            inner[others[rows]] = self._parts[home].resolve(inner[others[rows]])
+        resolved: Numbers = self._bases[homes] + inner
+        return resolved
 
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]:
         home = int(self._bounds[1:].searchsorted(number, "right"))
         return self._parts[home].record(number - int(self._bounds[home]), names, verify)
-
-    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
-        shares = list(self._shares(numbers))
-        found = [part.read(inner, names, verify) for part, _, inner in shares]
-        if len(found) == 1:
-            return found[0]
-        order = np.argsort(np.concatenate([rows for _, rows, _ in shares]))
-        return {name: interleave([columns[name] for columns in found], order) for name in names}
-
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
-        for part, _, inner in self._shares(numbers):
-            yield from part.origins(inner)
 
     def blocks(self) -> Numbers:
         return np.concatenate([part.blocks() for part in self._parts])
@@ -186,3 +218,9 @@ class Joined:
     def close(self) -> None:
         for part in self._parts:
             part.close()
+        self._storage = None
+
+
+def whole_column(view: View, name: str, verify: bool) -> Column:
+    """One field of every record, as an array or a list."""
+    return view.storage.read(view.resolve(np.arange(len(view), dtype=np.int64)), [name], verify)[name].unpacked()

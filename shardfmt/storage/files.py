@@ -2,35 +2,41 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import FileIO
 from typing import ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128
 
+from shardfmt import kernel
 from shardfmt.errors import CorruptError, storage_errors
-from shardfmt.storage.memory import advise, is_backed, map_file
+from shardfmt.storage import buffers
+from shardfmt.storage.memory import is_backed, map_file
+
+Offsets = NDArray[np.int64]
 
 _CHUNK = 2**18  # Small enough to be still in the CPU's cache when it is hashed.
 
 
 class File(Protocol):
-    """An immutable file. It holds no descriptor, and threads may share it."""
+    """An immutable file. It holds no descriptor, and threads may share it. Callers pass only ranges inside it."""
 
     size: int
 
     def read(self, offset: int, size: int) -> memoryview:
-        """Exactly `size` read-only bytes, from a range that the caller knows to lie inside the file."""
+        """Exactly `size` read-only bytes."""
 
-    def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
-        """`read` for each offset and size."""
+    def fetch(self, offsets: Offsets, sizes: Offsets) -> tuple[memoryview, Offsets]:
+        """A buffer that holds these ranges, and where each starts in it."""
 
     def chunks(self) -> Iterator[memoryview]:
         """The whole file, in order. Each piece is valid only until the next is asked for."""
 
-    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Have these offsets and sizes fetched in the background, where that can be asked for."""
+    def will_need(self, offsets: Offsets, sizes: Offsets) -> None:
+        """Have these ranges fetched in the background, where that can be asked for."""
 
 
 class MappedFile:
@@ -48,15 +54,14 @@ class MappedFile:
     def read(self, offset: int, size: int) -> memoryview:
         return self.buffer[offset : offset + size]
 
-    def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
-        buffer = self.buffer
-        return [buffer[offset : offset + size] for offset, size in ranges]
+    def fetch(self, offsets: Offsets, sizes: Offsets) -> tuple[memoryview, Offsets]:
+        return self.buffer, offsets
 
     def chunks(self) -> Iterator[memoryview]:
         return (self.read(start, _CHUNK) for start in range(0, self.size, _CHUNK))
 
-    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
-        advise(self.buffer, "MADV_WILLNEED", ranges)
+    def will_need(self, offsets: Offsets, sizes: Offsets) -> None:
+        kernel.advise([self.buffer], np.zeros_like(offsets), offsets, sizes)
 
     def is_cut(self) -> bool:
         """Whether the file has shrunk, so that a read could end the process with SIGBUS."""
@@ -76,11 +81,11 @@ class PreadFile:
         self.size = os.stat(path).st_size
 
     def read(self, offset: int, size: int) -> memoryview:
-        return self.read_many([(offset, size)])[0]
+        return self._read(np.array([offset], np.int64), np.array([size], np.int64), size).toreadonly()
 
-    def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
-        with storage_errors(self._path), FileIO(self._path) as file:
-            return [self._read(file, offset, size) for offset, size in ranges]
+    def fetch(self, offsets: Offsets, sizes: Offsets) -> tuple[memoryview, Offsets]:
+        ends = sizes.cumsum()
+        return self._read(offsets, sizes, int(ends[-1]) if len(ends) else 0), ends - sizes
 
     def chunks(self) -> Iterator[memoryview]:
         buffer = memoryview(bytearray(min(self.size, _CHUNK)))
@@ -88,19 +93,16 @@ class PreadFile:
             while count := file.readinto(buffer):
                 yield buffer[:count]
 
-    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
-        if hasattr(os, "posix_fadvise"):
-            with suppress(OSError, OverflowError), FileIO(self._path) as file:
-                for offset, size in ranges:
-                    os.posix_fadvise(file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
+    def will_need(self, offsets: Offsets, sizes: Offsets) -> None:
+        with suppress(OSError), FileIO(self._path) as file:
+            kernel.advise_file(file.fileno(), offsets, sizes)
 
-    def _read(self, file: FileIO, offset: int, size: int) -> memoryview:
-        data = b""
-        while len(data) < size:  # One call gives at most 2 GiB.
-            if not (more := _pread(file, size - len(data), offset + len(data))):
+    def _read(self, offsets: Offsets, sizes: Offsets, total: int) -> memoryview:
+        out = buffers.empty(total)
+        with storage_errors(self._path), FileIO(self._path) as file:
+            if not kernel.read_ranges(file.fileno(), offsets, sizes, out):
                 raise CorruptError(f"{self._path}: the file was cut short while it was open. Copy the shard again.")
-            data += more
-        return memoryview(data)
+        return out.data
 
 
 def content_hash(file: File, progress: Callable[[int], object] = int) -> str:
@@ -109,10 +111,3 @@ def content_hash(file: File, progress: Callable[[int], object] = int) -> str:
         hasher.update(chunk)
         progress(len(chunk))
     return hasher.hexdigest()
-
-
-def _pread(file: FileIO, size: int, offset: int) -> bytes:
-    if hasattr(os, "pread"):
-        return os.pread(file.fileno(), size, offset)
-    file.seek(offset)
-    return file.read(size)

@@ -5,16 +5,18 @@ import io
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from shardfmt.errors import CorruptError, NotFoundError
 from shardfmt.format import index
 from shardfmt.storage import private
+from shardfmt.storage.files import Offsets
 from shardfmt.storage.folder import Folder, Path
 from shardfmt.storage.pools import in_order
 from shardfmt.storage.store import Store
@@ -146,24 +148,25 @@ class RemoteFile:
             return memoryview(piece)[start : start + size]
         return self._fetch((offset, offset + size))
 
-    def read_many(self, ranges: Iterable[tuple[int, int]]) -> list[memoryview]:
-        ranges = list(ranges)
+    def fetch(self, offsets: Offsets, sizes: Offsets) -> tuple[memoryview, Offsets]:
         spans: list[tuple[int, int]] = []
-        homes = {}
-        for offset, size in sorted(ranges):
+        places, before = np.zeros_like(offsets), 0  # The bytes of the spans before the last.
+        for offset, size, row in sorted(zip(offsets.tolist(), sizes.tolist(), range(len(offsets)), strict=True)):
+            if not size:
+                continue
             if spans and offset - spans[-1][1] < _GAP and offset + size - spans[-1][0] <= _PIECE:
                 spans[-1] = spans[-1][0], max(spans[-1][1], offset + size)
             else:
+                before += spans[-1][1] - spans[-1][0] if spans else 0
                 spans.append((offset, offset + size))
-            homes[offset, size] = len(spans) - 1
-        found = list(in_order("requests", self._fetch, spans, 32))
-        return [found[home := homes[at, size]][at - spans[home][0] :][:size] for at, size in ranges]
+            places[row] = before + offset - spans[-1][0]
+        return memoryview(b"".join(in_order("requests", self._fetch, spans, 32))), places
 
     def chunks(self) -> Iterator[memoryview]:
         spans = ((start, min(start + _PIECE, self.size)) for start in range(0, self.size, _PIECE))
         return in_order("requests", self._fetch, spans, 4)
 
-    def will_need(self, ranges: Iterable[tuple[int, int]]) -> None:
+    def will_need(self, offsets: Offsets, sizes: Offsets) -> None:
         pass
 
     def _fetch(self, span: tuple[int, int]) -> memoryview:

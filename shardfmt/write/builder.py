@@ -1,26 +1,28 @@
 """Turning encoded records into staged shard files."""
 
+import bisect
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128
 
+from shardfmt import kernel
 from shardfmt.format import heap
-from shardfmt.format.checksum import hashes
+from shardfmt.format.checksum import row_hashes
 from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
-from shardfmt.format.layout import WORD, Layout, Member
+from shardfmt.format.layout import RAW_LENGTH, WORD, Layout, Member
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
+from shardfmt.storage import buffers
 from shardfmt.storage.disk import BLOCK
 from shardfmt.storage.memory import start_writeback
 from shardfmt.storage.stage import Stage
+from shardfmt.write.columns import HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
-from shardfmt.write.values import HeapValue
 
 _BUFFER_SIZE = 2**20
 
@@ -60,13 +62,17 @@ class ShardFile:
         self._write(data)
         return offset
 
+    def add_slot(self, data: bytes | memoryview, alignment: int) -> tuple[int, int, int]:
+        """Add to the heap, and return the start of the value's slot: its offset, length and checksum."""
+        return self.add_value(data, alignment), len(data), xxh3_64_intdigest(data)
+
     def add_rows(self, rows: NDArray[np.uint8]) -> None:
         """Fill in the checksums of whole records, and add them to the table."""
         layout, words = self._layout, rows.view("<u8")
         for span in layout.spans:
             if span.checksum is not None:
-                words[:, span.checksum // WORD] = hashes(rows[:, span.offset : span.offset + span.size])
-        heads = hashes(rows[:, : layout.head_size])
+                words[:, span.checksum // WORD] = row_hashes(rows, span.offset, span.size)
+        heads = row_hashes(rows, 0, layout.head_size)
         if not self._records:
             self._salt = int(heads[0])
         positions = np.arange(self._records, self._records + len(rows), dtype=np.uint64)
@@ -132,60 +138,58 @@ class Builder:
         self._advance(1)
 
     def add_batch(self, columns: Sequence[Any], count: int) -> None:
-        """Add records, as `Encoder.many` gives their fields."""
-        if not all(isinstance(column, np.ndarray) for column in columns):
-            fields = [self._members[place].field for place in self._in_heap]
-            if any(field.is_array or field.shape or field.codec for field in fields):
-                for values in zip(*map(self._each, self._members, columns), strict=True):
-                    self.add(values)
-            else:
-                self._add_table(columns, count)
-            return
-        done, size = 0, self._layout.record_size
-        while done < count:
-            self._make_room(size)
-            step = min(count - done, len(self._rows) - self._filled, max(1, (self._shard_size - self._used) // size))
-            for view, column in zip(self._views, columns, strict=True):
-                view[self._filled : self._filled + step] = cast(column[done : done + step], view.dtype)
-            self._advance(step)
-            done += step
-
-    def _add_table(self, columns: Sequence[Any], count: int) -> None:
-        """Add records a column at a time. Their heap values are bare bytes, which need no alignment."""
-        blobs = [[value or b"" for value in columns[place]] for place in self._in_heap]
-        lengths = np.array([list(map(len, column)) for column in blobs], np.int64).reshape(len(blobs), count).T
-        ends = np.concatenate([[0], np.cumsum(self._layout.record_size + lengths.sum(axis=1))])
+        """Add records a column at a time, as `Encoder.many` gives their fields."""
+        size, columns = self._layout.record_size, list(columns)
+        for place in self._in_heap:
+            field, column = self._members[place].field, columns[place]
+            column = column if isinstance(column, HeapColumn) else HeapColumn.of_encoded(field, column)
+            columns[place] = column.compressed() if field.codec else column
+        ends: Any = range(0, (count + 1) * size, size)  # The bytes before each record, its heap values included.
+        if self._in_heap:
+            ends = np.concatenate([[0], np.cumsum(size + sum(columns[place].sizes for place in self._in_heap))])
         done = 0
         while done < count:
             shard = self._make_room(int(ends[done + 1] - ends[done]))
-            room = min(self._shard_size - self._used, _BUFFER_SIZE)
-            fitting = int(np.searchsorted(ends, ends[done] + room, "right")) - 1 - done
-            part = slice(done, done + min(max(1, fitting), len(self._rows) - self._filled))
-            rows, sizes = slice(self._filled, self._filled + part.stop - done), lengths[part]
-            data = b"".join(chain.from_iterable(zip(*(column[part] for column in blobs), strict=True)))
-            offsets = shard.add_value(data, 1) + sizes.cumsum().reshape(sizes.shape) - sizes
-            for place, (member, view) in enumerate(zip(self._members, self._views, strict=True)):
-                values = columns[place][part]
-                if isinstance(values, np.ndarray):
-                    view[rows] = cast(values, view.dtype)
-                    continue
-                present = np.array([value is not None for value in values])
-                if member.placement == "heap":
-                    at = self._in_heap.index(place)
-                    slots = [offsets[:, at], sizes[:, at], hashes(blobs[at][part]), sizes[:, at]]
-                    view[rows][present] = np.stack([word.astype(np.uint64) for word in slots], axis=1)[present]
-                elif present.any():
-                    view[rows][present] = np.array([value for value in values if value is not None], view.dtype)
-                if member.null_bit is not None:
+            room = min(self._shard_size - self._used, 2 * _BUFFER_SIZE)
+            fitting = bisect.bisect_right(ends, int(ends[done]) + room) - 1 - done
+            step = min(max(1, fitting), len(self._rows) - self._filled)
+            part, rows = slice(done, done + step), slice(self._filled, self._filled + step)
+            if self._in_heap:
+                self._add_heap(shard, [columns[place] for place in self._in_heap], part, rows)
+            for member, view, column in zip(self._members, self._views, columns, strict=True):
+                present = None
+                if isinstance(column, HeapColumn):
+                    present = None if column.present is None else column.present[part]
+                elif isinstance(column, np.ndarray):
+                    view[rows] = cast(column[part], view.dtype)
+                elif (present := np.array([value is not None for value in column[part]])).any():
+                    view[rows][present] = np.array([value for value in column[part] if value is not None], view.dtype)
+                if present is not None and member.null_bit is not None:
                     self._rows[rows, member.null_bit // 8][~present] |= 1 << member.null_bit % 8
-            self._used += len(data)
-            self._advance(part.stop - done)
-            done = part.stop
+            self._advance(step)
+            done += step
 
-    def _each(self, member: Member, column: Any) -> Iterator[Any]:
-        for start in range(0, len(column), len(self._rows)):
-            piece = column[start : start + len(self._rows)]
-            yield from cast(piece, member.field.numpy_dtype) if isinstance(piece, np.ndarray) else piece
+    def _add_heap(self, shard: ShardFile, columns: Sequence[HeapColumn], part: slice, rows: slice) -> None:
+        """Write the heap values of some records, and put their slots in `rows`."""
+        count, laid, size = part.stop - part.start, [], 0
+        for column in columns:
+            offsets, present = np.zeros(count + 1, np.int64), column.present
+            column.sizes[part].cumsum(out=offsets[1:])
+            slots = np.zeros((count, RAW_LENGTH + column.details.shape[1]), np.int64)
+            alignment = ELEMENT_SIZES.get(column.field.dtype, 1)
+            laid.append((column.joined(part), offsets, None if present is None else present[part], alignment, slots))
+            size += int(offsets[-1])
+        if count > 1:
+            out = buffers.empty(size + count * len(columns) * WORD)  # With room to align each value.
+            shard.add_value(out[: kernel.build_heap(count, tuple(laid), shard.written, out)].data, 1)
+        else:  # A record that comes alone may be too large to copy.
+            for data, _, present, alignment, slots in laid:
+                if present is None or present[0]:
+                    slots.view(np.uint64)[0, :RAW_LENGTH] = shard.add_slot(memoryview(data), alignment)
+        self._used += size
+        for place, column, (*_, slots) in zip(self._in_heap, columns, laid, strict=True):
+            slots[:, RAW_LENGTH:] = column.details[part]
+            self._views[place][rows] = slots.view(np.uint64)
 
     def _store_heap_values(self, values: list[Any]) -> list[Any]:
         """Write a record's heap values, and put their slots in their place."""
@@ -194,8 +198,7 @@ class Builder:
         shard = self._make_room(self._layout.record_size + size)
         self._used += size
         for place, (data, *lengths) in stored.items():
-            offset = shard.add_value(data, ELEMENT_SIZES.get(self._members[place].field.dtype, 1))
-            values[place] = (offset, len(data), xxh3_64_intdigest(data), *lengths)
+            values[place] = (*shard.add_slot(data, ELEMENT_SIZES.get(self._members[place].field.dtype, 1)), *lengths)
         return values
 
     def _make_room(self, size: int) -> ShardFile:

@@ -23,7 +23,7 @@ def highest_label(folder: Folder, index: Index, name: str) -> int | None:
     """The largest label of a field, or `None` if no record has one."""
     stored, highest = Stored(folder, index.encode(), "auto"), []
     for start in range(0, len(stored), _PIECE):
-        values, present = stored.read(np.arange(start, min(start + _PIECE, len(stored))), [name], True)[name]
+        values, present = stored.read(np.arange(start, min(start + _PIECE, len(stored))), [name], True)[name].unpacked()
         if isinstance(values, list):
             highest += [int(labels.max()) for labels in values if labels is not None and labels.size]
         elif (labels := values if present is None else values[present]).size:

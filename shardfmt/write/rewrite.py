@@ -44,11 +44,12 @@ def rewrite(
         for span in layout.spans:
             if span.name in labels and span.placement == "record":
                 column = rows.view("<i8")[:, span.offset // WORD]
-                present = [not scan.is_missing(span, record.data) for record in rows]
+                present = ~scan.missing(span, rows)
                 column[present] = labels[span.name][column[present]]
-        for record in rows if in_heap else ():
-            for span in in_heap:
-                if not scan.is_missing(span, record.data):
+        missing = [scan.missing(span, rows) for span in in_heap]
+        for row, record in enumerate(rows if in_heap else ()):
+            for span, is_missing in zip(in_heap, missing, strict=True):
+                if not is_missing[row]:
                     slot = record[span.offset : span.offset + span.size].view("<u8")
                     data = opened.file.read(int(slot[OFFSET]), int(slot[LENGTH]))
                     if span.name in labels:

@@ -2,9 +2,11 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import chain
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +14,11 @@ from numpy.typing import NDArray
 from shardfmt.errors import listing, quote
 from shardfmt.format import heap
 from shardfmt.format.field import Field, format_shape
+from shardfmt.write.columns import HeapColumn, HeapValue
 from shardfmt.write.infer import BYTES
 from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
 
-
-class HeapValue(NamedTuple):
-    """A heap value that has a shape. One that has none is plain bytes."""
-
-    data: bytes | NDArray[Any]  # An array is checked, but is cast and made contiguous only as it is written.
-    axes: Sequence[int]  # The length of each axis that varies.
+_PIECE = 2**18  # Elements of arrays that are joined to be checked at once.
 
 
 class RowMisfit(Exception):
@@ -100,17 +98,21 @@ class Encoder:
             return cast(array, field.numpy_dtype)
         return HeapValue(array, [n for n, fixed in zip(array.shape, field.shape, strict=True) if fixed is None])
 
-    def many(self, values: Any) -> NDArray[Any] | list[Any]:
-        """A checked array that is still to be cast, or a list of what `one` gives. Raises `RowMisfit`."""
+    def many(self, values: Any) -> NDArray[Any] | HeapColumn | list[Any]:
+        """A checked array that is still to be cast, a `HeapColumn`, or a list of what `one` gives.
+
+        Raises `RowMisfit`.
+        """
         stacked = isinstance(values, np.ndarray) and values.dtype != object and not np.ma.is_masked(values)
         if stacked and self.field.placement == "record" and values.shape[1:] == self.field.shape:
             try:
                 return self._checked(as_array(values))
             except Misfit:
                 pass  # Go through the rows, to name the one at fault.
-        if (self.field.dtype, self.field.shape) == ("str", ()):
-            with suppress(TypeError, UnicodeEncodeError):  # Anything but sound text takes the long way.
-                return list(map(str.encode, values))
+        if self.field.placement == "heap":
+            with suppress(Misfit, TypeError, UnicodeEncodeError):  # Anything unusual takes the long way.
+                if column := self._uniform(values if isinstance(values, list) else list(values)):
+                    return column
         encoded: list[Any] = []
         for value in values:
             try:
@@ -118,6 +120,32 @@ class Encoder:
             except Misfit as misfit:
                 raise RowMisfit(len(encoded), value, misfit) from None
         return encoded
+
+    def _uniform(self, values: list[Any]) -> HeapColumn | None:
+        """A heap column that needs no look at each value: all text, all bytes, or arrays of one dtype."""
+        field = self.field
+        if (field.dtype, field.shape) == ("str", ()):
+            return HeapColumn.of_blobs(
+                field, values if all(map(str.isascii, values)) else list(map(str.encode, values))
+            )
+        kinds = set(map(type, values))
+        if (field.dtype, field.shape, kinds) == ("bytes", (), {bytes}):
+            return HeapColumn.of_blobs(field, values)
+        if not field.is_array or kinds != {np.ndarray} or set(map(attrgetter("ndim"), values)) != {len(field.shape)}:
+            return None
+        shapes = np.fromiter(chain.from_iterable(map(attrgetter("shape"), values)), np.int64).reshape(len(values), -1)
+        varying = np.array([n is None for n in field.shape])
+        dtypes = set(map(attrgetter("dtype"), values))
+        if len(dtypes) > 1 or (shapes[:, ~varying] != [n for n in field.shape if n is not None]).any():
+            return None
+        column = HeapColumn.of_arrays(field, values, shapes[:, varying])
+        if dtypes != {field.numpy_dtype} or self.classes:
+            if dtypes.pop().kind == "O":
+                return None
+            step = max(1, _PIECE // max(1, shapes.prod(axis=1).max()))
+            for some in (values[start : start + step] for start in range(0, len(values), step)):
+                self._checked(as_array(np.concatenate(some, axis=None) if step > 1 else some[0]))
+        return column
 
     def _array(self, value: Any) -> NDArray[Any]:
         shape = self.field.shape

@@ -1,0 +1,138 @@
+/* Finding the records of a batch, and copying and checking their heads and values. */
+#include "loops.h"
+
+enum {
+    TILE_BYTES = 8192, /* Rows are taken in tiles that stay in the first-level cache while each column visits them. */
+    MOST_TILE_ROWS = 16,
+    LEAD_BYTES = 4096, /* How far the prefetches run ahead of the loads. */
+    MOST_LEAD_ROWS = 16,
+};
+
+INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+INLINE void prefetch(uintptr_t address, size_t size) {
+    for (size_t at = 0; at < size + address % 64; at += 64) __builtin_prefetch((const void *)(address + at));
+}
+
+INLINE void compare(Mismatch *first, size_t column, size_t row, uint64_t found, uint64_t expected) {
+    if (found != expected && (!first->any || column < first->column)) {
+        *first = (Mismatch){true, column, row, found, expected};
+    }
+}
+
+bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t *bounds, const uint64_t *tables,
+            const uint64_t *salts, uint64_t record_size, uint64_t *homes, uint64_t *offsets, uint64_t *ties) {
+    for (size_t row = 0; row < count; row++) {
+        uint64_t number = numbers[row];
+        if (!shards || number >= bounds[shards]) return false;
+        size_t home = 0;
+        for (size_t left = shards; left > 1; left -= left / 2) { /* No branch here depends on the number. */
+            home += -(size_t)(bounds[home + left / 2] <= number) & left / 2;
+        }
+        uint64_t position = number - bounds[home];
+        homes[row] = home;
+        offsets[row] = tables[home] + position * record_size;
+        ties[row] = salts[home] + position;
+    }
+    return true;
+}
+
+INLINE void copy_rows(uint8_t *out, const uint8_t *const *heads, size_t rows, size_t offset, size_t size) {
+    for (size_t i = 0; i < rows; i++) memcpy(out + i * size, heads[i] + offset, size);
+}
+
+/* With a constant size, each copy is a move or two instead of a call. */
+static void copy_part(const Part *part, const uint8_t *const *heads, size_t first, size_t rows) {
+    uint8_t *out = part->out + first * part->size;
+    switch (part->size) {
+    case 1: copy_rows(out, heads, rows, part->offset, 1); break;
+    case 2: copy_rows(out, heads, rows, part->offset, 2); break;
+    case 4: copy_rows(out, heads, rows, part->offset, 4); break;
+    case 8: copy_rows(out, heads, rows, part->offset, 8); break;
+    case 32: copy_rows(out, heads, rows, part->offset, 32); break;
+    default: copy_rows(out, heads, rows, part->offset, part->size);
+    }
+}
+
+bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
+                  size_t part_count, const Part *parts, Mismatch *mismatch) {
+    size_t span = size + 8, tile = least(1 + TILE_BYTES / span, MOST_TILE_ROWS);
+    size_t lead = least(1 + LEAD_BYTES / span, MOST_LEAD_ROWS);
+    const uint8_t *heads[MOST_TILE_ROWS];
+    for (size_t first = 0; first < count; first += tile) {
+        size_t rows = least(tile, count - first);
+        for (size_t i = 0, row = first; i < rows; i++, row++) {
+            const uint8_t *head = heads[i] = in_source(sources, row, offsets[row], span);
+            if (!head) return false;
+            size_t later = least(row + lead, count - 1);
+            uintptr_t next = (uintptr_t)in_source(sources, later, offsets[later], span);
+            if (size <= LONGEST_SHORT) {
+                prefetch(next, span);
+            } else if (!ties) { /* Otherwise the hash prefetches as it goes. */
+                for (size_t p = 0; p < part_count; p++) prefetch(next + parts[p].offset, least(parts[p].size, 1024));
+            }
+            if (ties) compare(mismatch, 0, row, hash(head, size, next) + ties[row], load64(head + size));
+        }
+        for (size_t p = 0; p < part_count; p++) copy_part(parts + p, heads, first, rows);
+    }
+    return true;
+}
+
+/* Whether a slot's axes account for its length, and are small enough for any array to have them. */
+INLINE bool fits_shape(const uint64_t *slot, size_t stride, uint64_t unit) {
+    uint64_t extent = unit;
+    bool empty = false;
+    for (size_t word = AXES; word < stride; word++) {
+        empty |= !slot[word];
+        if (slot[word] && __builtin_mul_overflow(extent, slot[word], &extent)) return false;
+    }
+    return extent >> 48 == 0 && slot[LENGTH] == (empty ? 0 : extent);
+}
+
+bool measure(size_t count, const uint64_t *homes, size_t shards, const uint64_t *ends, uint64_t start, uint64_t unit,
+             const Column *column, size_t *outside, bool *plain) {
+    uint64_t total = column->offsets[0] = 0;
+    bool all_plain = true;
+    size_t row = 0;
+    for (; row < count; row++) {
+        const uint64_t *slot = column->slots + row * column->stride;
+        uint64_t home = homes[row], offset = slot[OFFSET], length = slot[LENGTH];
+        if (home >= shards) return false;
+        if (offset < start || offset > ends[home] || length > ends[home] - offset) break;
+        if (length > INT64_MAX - total) return false;
+        all_plain &= length == slot[RAW_LENGTH] && (!unit || fits_shape(slot, column->stride, unit));
+        column->offsets[row + 1] = total += length;
+    }
+    *outside = row;
+    *plain = all_plain;
+    return true;
+}
+
+bool gather_values(size_t count, const Sources *sources, bool verify, size_t column_count, const Column *columns,
+                   Mismatch *mismatch) {
+    /* A record's values are neighbours in the heap. With many columns, look a whole tile ahead. */
+    size_t lead = column_count > 4 ? MOST_TILE_ROWS : 4;
+    for (size_t first = 0; first < count; first += MOST_TILE_ROWS) {
+        for (size_t c = 0; c < column_count; c++) {
+            const Column column = columns[c];
+            for (size_t row = first; row < least(first + MOST_TILE_ROWS, count); row++) {
+                const uint64_t *slot = column.slots + row * column.stride;
+                uint64_t length = slot[LENGTH];
+                const uint8_t *in = in_source(sources, row, slot[OFFSET], length);
+                uint8_t *out = inside(column.data, column.offsets[row], length);
+                if (!in || !out) return false;
+                if (row + lead < count) {
+                    const uint64_t *later = slot + lead * column.stride;
+                    prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), least(later[LENGTH], 1024));
+                }
+                if (verify) {
+                    uintptr_t next = (uintptr_t)in + (length > 1024 ? 1024 : 0);
+                    compare(mismatch, c, row, copy_and_hash(out, in, length, next), slot[CHECKSUM]);
+                } else {
+                    copy_bytes(out, in, length);
+                }
+            }
+        }
+    }
+    return true;
+}

@@ -1,0 +1,77 @@
+/* The kernel's loops, which use no Python API. twin.py has the contract of each, under the same name.
+ *
+ * module.c checks that each array has as many entries as a loop's `count` says. The entries come from files, so a loop
+ * checks each against its buffer as it uses it, and returns false at the first that lies outside.
+ */
+#ifndef SHARDFMT_LOOPS_H
+#define SHARDFMT_LOOPS_H
+
+#include "hash.h"
+
+enum { OFFSET, LENGTH, CHECKSUM, RAW_LENGTH, AXES }; /* The words of a slot. */
+
+typedef struct {
+    uint8_t *data;
+    size_t size;
+} Bytes;
+
+/* Numbered buffers, and for each row the number of the one that it lies in. */
+typedef struct {
+    const Bytes *buffers;
+    size_t count;
+    const uint64_t *homes;
+} Sources;
+
+/* A range of every head, and the array that it is copied to. */
+typedef struct {
+    size_t offset, size;
+    uint8_t *out;
+} Part;
+
+/* Values that lie end to end in `data`, and a slot for each, `stride` words apart. */
+typedef struct {
+    Bytes data;
+    uint64_t *offsets, *slots;
+    size_t stride;
+    const uint8_t *present; /* Only for writing. NULL if every value is. */
+    size_t alignment;       /* Only for writing. */
+} Column;
+
+/* The first checksum that differs, by column and then by row. */
+typedef struct {
+    bool any;
+    size_t column, row;
+    uint64_t found, expected;
+} Mismatch;
+
+/* The start of a range, or NULL if it does not lie inside the buffer. */
+INLINE uint8_t *inside(Bytes buffer, uint64_t offset, uint64_t size) {
+    return buffer.data && offset <= buffer.size && size <= buffer.size - offset ? buffer.data + offset : NULL;
+}
+
+INLINE uint8_t *in_source(const Sources *sources, size_t row, uint64_t offset, uint64_t size) {
+    uint64_t home = sources->homes[row];
+    return home < sources->count ? inside(sources->buffers[home], offset, size) : NULL;
+}
+
+/* gather.c */
+bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t *bounds, const uint64_t *tables,
+            const uint64_t *salts, uint64_t record_size, uint64_t *homes, uint64_t *offsets, uint64_t *ties);
+bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
+                  size_t part_count, const Part *parts, Mismatch *mismatch);
+bool measure(size_t count, const uint64_t *homes, size_t shards, const uint64_t *ends, uint64_t start, uint64_t unit,
+             const Column *column, size_t *outside, bool *plain);
+bool gather_values(size_t count, const Sources *sources, bool verify, size_t column_count, const Column *columns,
+                   Mismatch *mismatch);
+
+/* build.c */
+bool hash_ranges(size_t count, Bytes source, const uint64_t *offsets, const uint64_t *sizes, uint64_t *out);
+bool build_heap(size_t count, size_t column_count, const Column *columns, uint64_t start, Bytes out, size_t *used);
+bool pad(size_t count, Bytes data, const uint64_t *offsets, Bytes filler, size_t row_size, uint8_t *out);
+
+/* pages.c */
+void advise(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *sizes);
+void advise_file(size_t count, int descriptor, const uint64_t *offsets, const uint64_t *sizes);
+bool read_ranges(size_t count, int descriptor, const uint64_t *offsets, const uint64_t *sizes, Bytes out, int *error);
+
+#endif

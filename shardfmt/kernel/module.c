@@ -1,0 +1,255 @@
+/* The Python module `shardfmt.kernel.native`. twin.py documents its functions. */
+#include "arguments.h"
+
+/* Winning the GIL back can take 5 ms, so a loop over fewer rows than this keeps it, unless it can wait for a disk. */
+enum { MANY_ROWS = 1 << 16 };
+
+/* Runs a loop unless an argument was refused, and raises if the loop meets a range outside its buffer. */
+#define RUN(call, without_gil, loop)                                      \
+    if (!(call).failed) {                                                 \
+        PyThreadState *state = (without_gil) ? PyEval_SaveThread() : NULL; \
+        bool is_inside = (loop);                                          \
+        if (state) PyEval_RestoreThread(state);                           \
+        need(&(call), is_inside, "a range lies outside its buffer");      \
+    }
+
+#define FUNCTION(name) static PyObject *py_##name(PyObject *Py_UNUSED(module), PyObject *args)
+
+static bool is_power_of_two(size_t n) { return n && !(n & (n - 1)); }
+
+static PyObject *give_none(Call *call) { return finish(call) ? Py_NewRef(Py_None) : NULL; }
+
+static PyObject *give_mismatch(Call *call, Mismatch first) {
+    if (!first.any) return give_none(call);
+    if (!finish(call)) return NULL;
+    unsigned long long found = first.found, expected = first.expected;
+    return Py_BuildValue("nnKK", (Py_ssize_t)first.column, (Py_ssize_t)first.row, found, expected);
+}
+
+FUNCTION(locate) {
+    PyObject *numbers_in, *bounds_in, *tables_in, *salts_in, *out;
+    Py_ssize_t record_size;
+    if (!PyArg_ParseTuple(args, "OOOOnO", &numbers_in, &bounds_in, &tables_in, &salts_in, &record_size, &out)) return NULL;
+    Call call = {0};
+    size_t count, shards;
+    const uint64_t *numbers = take_any_words(&call, numbers_in, READ, &count);
+    const uint64_t *tables = take_any_words(&call, tables_in, READ, &shards);
+    const uint64_t *bounds = take_words(&call, bounds_in, READ, shards + 1);
+    const uint64_t *salts = take_words(&call, salts_in, READ, shards);
+    uint64_t *rows = take_words(&call, out, WRITE, 3 * count);
+    RUN(call, count > MANY_ROWS,
+        locate(count, numbers, shards, bounds, tables, salts, (uint64_t)record_size, rows, rows + count, rows + 2 * count))
+    return give_none(&call);
+}
+
+FUNCTION(gather_heads) {
+    PyObject *list, *homes, *offsets_in, *ties_in, *parts_in;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O!OOOnO!", &PyList_Type, &list, &homes, &offsets_in, &ties_in, &size, &PyTuple_Type,
+                          &parts_in)) {
+        return NULL;
+    }
+    Call call = {0};
+    size_t count, part_count, total;
+    Sources sources = take_sources(&call, list, homes, &count);
+    const uint64_t *offsets = take_words(&call, offsets_in, READ, count);
+    const uint64_t *ties = ties_in == Py_None ? NULL : take_words(&call, ties_in, READ, count);
+    Part *parts = take_items(&call, parts_in, sizeof(Part), &part_count);
+    need(&call, size >= 0, "a size is negative");
+    for (size_t p = 0; p < part_count; p++) {
+        Py_ssize_t offset, length;
+        PyObject *out_in;
+        if (!unpack(&call, parts_in, p, "nnO", &offset, &length, &out_in)) break;
+        Bytes out = take_bytes(&call, out_in, WRITE);
+        parts[p] = (Part){(size_t)offset, (size_t)length, out.data};
+        need(&call, offset >= 0 && length >= 0 && length <= size - offset, "a part lies outside the head");
+        need(&call, !__builtin_mul_overflow(count, parts[p].size, &total) && total == out.size, "an array has the wrong length");
+    }
+    Mismatch mismatch = {0};
+    RUN(call, true, gather_heads(count, &sources, offsets, ties, (size_t)size, part_count, parts, &mismatch))
+    return give_mismatch(&call, mismatch);
+}
+
+FUNCTION(measure) {
+    PyObject *slots, *homes_in, *ends_in, *offsets;
+    Py_ssize_t start, unit;
+    if (!PyArg_ParseTuple(args, "OOnOnO", &slots, &homes_in, &start, &ends_in, &unit, &offsets)) return NULL;
+    Call call = {0};
+    size_t count, shards, outside = 0;
+    const uint64_t *homes = take_any_words(&call, homes_in, READ, &count);
+    const uint64_t *ends = take_any_words(&call, ends_in, READ, &shards);
+    Column column = {.offsets = take_words(&call, offsets, WRITE, count + 1)};
+    take_slots(&call, slots, READ, count, AXES, &column);
+    bool plain = false;
+    RUN(call, count > MANY_ROWS,
+        measure(count, homes, shards, ends, (uint64_t)start, (uint64_t)unit, &column, &outside, &plain))
+    if (!finish(&call)) return NULL;
+    if (outside < count) return Py_BuildValue("nO", (Py_ssize_t)outside, Py_False);
+    return Py_BuildValue("OO", Py_None, plain ? Py_True : Py_False);
+}
+
+FUNCTION(gather_values) {
+    PyObject *list, *homes, *columns_in;
+    int verify;
+    if (!PyArg_ParseTuple(args, "O!OpO!", &PyList_Type, &list, &homes, &verify, &PyTuple_Type, &columns_in)) return NULL;
+    Call call = {0};
+    size_t count, column_count;
+    Sources sources = take_sources(&call, list, homes, &count);
+    Column *columns = take_items(&call, columns_in, sizeof(Column), &column_count);
+    for (size_t c = 0; c < column_count; c++) {
+        PyObject *slots, *offsets, *out;
+        if (!unpack(&call, columns_in, c, "OOO", &slots, &offsets, &out)) break;
+        take_slots(&call, slots, READ, count, CHECKSUM + 1, columns + c);
+        columns[c].offsets = take_words(&call, offsets, READ, count + 1);
+        columns[c].data = take_bytes(&call, out, WRITE);
+    }
+    Mismatch mismatch = {0};
+    RUN(call, true, gather_values(count, &sources, verify, column_count, columns, &mismatch))
+    return give_mismatch(&call, mismatch);
+}
+
+static PyObject *new_text(const uint8_t *in, size_t size) {
+    uint8_t bits = size < 2 || size > 64 ? 0x80 : 0;
+    for (size_t at = 0; at < size && size <= 64; at++) bits |= in[at];
+    if (bits & 0x80) return PyUnicode_DecodeUTF8((const char *)in, (Py_ssize_t)size, NULL);
+    PyObject *text = PyUnicode_New((Py_ssize_t)size, 0x7F); /* Short ASCII needs no decoder. */
+    if (text) copy_bytes(PyUnicode_1BYTE_DATA(text), in, size);
+    return text;
+}
+
+FUNCTION(split) {
+    PyObject *data_in, *offsets_in, *list = NULL;
+    int as_text;
+    if (!PyArg_ParseTuple(args, "OOp", &data_in, &offsets_in, &as_text)) return NULL;
+    Call call = {0};
+    size_t bounds;
+    Bytes data = take_bytes(&call, data_in, READ);
+    const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &bounds);
+    if (need(&call, bounds > 0, "an array has the wrong length")) list = PyList_New((Py_ssize_t)bounds - 1);
+    succeeded(&call, list);
+    for (size_t row = 0; !call.failed && row + 1 < bounds; row++) {
+        uint64_t from = offsets[row], size = offsets[row + 1] - from;
+        const uint8_t *in = inside(data, from, size);
+        if (!need(&call, in, "a range lies outside its buffer")) break;
+        PyObject *item = as_text ? new_text(in, size) : PyBytes_FromStringAndSize((const char *)in, (Py_ssize_t)size);
+        if (succeeded(&call, item)) PyList_SET_ITEM(list, (Py_ssize_t)row, item);
+    }
+    if (!finish(&call)) Py_CLEAR(list);
+    return list;
+}
+
+FUNCTION(pad) {
+    PyObject *data_in, *offsets_in, *filler_in, *out_in;
+    if (!PyArg_ParseTuple(args, "OOOO", &data_in, &offsets_in, &filler_in, &out_in)) return NULL;
+    Call call = {0};
+    size_t bounds;
+    Bytes data = take_bytes(&call, data_in, READ), filler = take_bytes(&call, filler_in, READ);
+    Bytes out = take_bytes(&call, out_in, WRITE);
+    const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &bounds);
+    size_t count = bounds - 1, row_size = bounds > 1 ? out.size / count : 0;
+    need(&call, bounds > 0 && row_size * count == out.size, "an array has the wrong length");
+    need(&call, is_power_of_two(filler.size) && filler.size <= 8 && row_size % filler.size == 0, "the filler does not fit");
+    RUN(call, out.size > 4 * MANY_ROWS, pad(count, data, offsets, filler, row_size, out.data))
+    return give_none(&call);
+}
+
+FUNCTION(hash_ranges) {
+    PyObject *source_in, *offsets_in, *sizes_in, *out_in;
+    if (!PyArg_ParseTuple(args, "OOOO", &source_in, &offsets_in, &sizes_in, &out_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    Bytes source = take_bytes(&call, source_in, READ);
+    const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &count);
+    const uint64_t *sizes = take_words(&call, sizes_in, READ, count);
+    uint64_t *out = take_words(&call, out_in, WRITE, count);
+    RUN(call, true, hash_ranges(count, source, offsets, sizes, out))
+    return give_none(&call);
+}
+
+FUNCTION(build_heap) {
+    PyObject *columns_in, *out_in;
+    Py_ssize_t count, start;
+    if (!PyArg_ParseTuple(args, "nO!nO", &count, &PyTuple_Type, &columns_in, &start, &out_in)) return NULL;
+    Call call = {0};
+    size_t column_count, used = 0;
+    Bytes out = take_bytes(&call, out_in, WRITE);
+    Column *columns = take_items(&call, columns_in, sizeof(Column), &column_count);
+    need(&call, count >= 0 && start >= 0, "a size is negative");
+    for (size_t c = 0; c < column_count; c++) {
+        PyObject *data, *offsets, *present, *slots;
+        Py_ssize_t alignment;
+        if (!unpack(&call, columns_in, c, "OOOnO", &data, &offsets, &present, &alignment, &slots)) break;
+        columns[c].data = take_bytes(&call, data, READ);
+        columns[c].offsets = take_words(&call, offsets, READ, (size_t)count + 1);
+        columns[c].alignment = (size_t)alignment;
+        take_slots(&call, slots, WRITE, (size_t)count, AXES, columns + c);
+        need(&call, is_power_of_two(columns[c].alignment) && columns[c].alignment <= 64, "an alignment is wrong");
+        if (present != Py_None) {
+            Bytes flags = take_bytes(&call, present, READ);
+            columns[c].present = flags.data;
+            need(&call, flags.size == (size_t)count, "an array has the wrong length");
+        }
+    }
+    RUN(call, true, !column_count || build_heap((size_t)count, column_count, columns, (uint64_t)start, out, &used))
+    return finish(&call) ? PyLong_FromSize_t(used) : NULL;
+}
+
+FUNCTION(advise) {
+    PyObject *list, *homes, *offsets_in, *sizes_in;
+    if (!PyArg_ParseTuple(args, "O!OOO", &PyList_Type, &list, &homes, &offsets_in, &sizes_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    Sources sources = take_sources(&call, list, homes, &count);
+    const uint64_t *offsets = take_words(&call, offsets_in, READ, count);
+    const uint64_t *sizes = take_words(&call, sizes_in, READ, count);
+    RUN(call, true, (advise(count, &sources, offsets, sizes), true))
+    return give_none(&call);
+}
+
+FUNCTION(advise_file) {
+    PyObject *offsets_in, *sizes_in;
+    int descriptor;
+    if (!PyArg_ParseTuple(args, "iOO", &descriptor, &offsets_in, &sizes_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &count);
+    const uint64_t *sizes = take_words(&call, sizes_in, READ, count);
+    RUN(call, true, (advise_file(count, descriptor, offsets, sizes), true))
+    return give_none(&call);
+}
+
+FUNCTION(read_ranges) {
+    PyObject *offsets_in, *sizes_in, *out_in;
+    int descriptor, error = 0;
+    if (!PyArg_ParseTuple(args, "iOOO", &descriptor, &offsets_in, &sizes_in, &out_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &count);
+    const uint64_t *sizes = take_words(&call, sizes_in, READ, count);
+    Bytes out = take_bytes(&call, out_in, WRITE);
+    RUN(call, true, read_ranges(count, descriptor, offsets, sizes, out, &error))
+    if (!finish(&call)) return NULL;
+    errno = error;
+    return error > 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyBool_FromLong(!error);
+}
+
+FUNCTION(use_instructions) {
+    const char *name = NULL;
+    return PyArg_ParseTuple(args, "|z", &name) ? Py_BuildValue("z", use_instructions(name)) : NULL;
+}
+
+#define ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
+
+static PyMethodDef functions[] = {
+    ENTRY(locate),     ENTRY(gather_heads), ENTRY(measure),     ENTRY(gather_values),
+    ENTRY(split),      ENTRY(pad),          ENTRY(hash_ranges), ENTRY(build_heap),
+    ENTRY(advise),     ENTRY(advise_file),  ENTRY(read_ranges), ENTRY(use_instructions),
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit_native(void) {
+    use_instructions(NULL);
+    return PyModuleDef_Init(&definition);
+}

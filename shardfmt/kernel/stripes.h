@@ -1,0 +1,71 @@
+/* XXH3's loop over long inputs, for one instruction set. hash.c includes this once for each, after defining:
+ *
+ *   NAMED(x)        x with the set's name appended     TARGET   the attribute that enables the set
+ *   WIDTH           the bytes in a vector              SWAP(v)  v with neighbouring lanes exchanged
+ *   MULTIPLY(a, b)  the 64-bit products of the lanes' low 32 bits
+ */
+#define Vector NAMED(Vector)
+#define VECTORS (64 / WIDTH)
+
+typedef uint64_t Vector __attribute__((vector_size(WIDTH)));
+
+/* The specification adds each input word to the neighbouring accumulator. Here the words are summed in `words`, and
+ * exchanged only once a block. */
+TARGET INLINE void NAMED(stripe)(Vector *sums, Vector *words, const uint8_t *in, size_t secret, uint8_t *copy) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < VECTORS; v++) {
+        Vector data, key;
+        memcpy(&data, in + v * WIDTH, WIDTH);
+        memcpy(&key, SECRET + secret + v * WIDTH, WIDTH);
+        if (copy) memcpy(copy + v * WIDTH, &data, WIDTH);
+        key ^= data;
+        sums[v] += (Vector)MULTIPLY(key, key >> 32);
+        words[v] += data;
+    }
+}
+
+TARGET INLINE void NAMED(scramble)(Vector *sums, Vector *words) {
+    const Vector zero = {0}, prime = zero + PRIME32_1;
+#pragma GCC unroll 4
+    for (size_t v = 0; v < VECTORS; v++) {
+        Vector sum = sums[v] + (Vector)SWAP(words[v]), key;
+        memcpy(&key, SECRET + 128 + v * WIDTH, WIDTH);
+        sum ^= sum >> 47 ^ key;
+        sums[v] = (Vector)MULTIPLY(sum, prime) + ((Vector)MULTIPLY(sum >> 32, prime) << 32);
+        words[v] = zero;
+    }
+}
+
+TARGET INLINE uint64_t NAMED(stripes)(const uint8_t *in, size_t size, uint8_t *copy, uintptr_t next) {
+    uint64_t lanes[8] = {PRIME32_3, PRIME64_1, PRIME64_2, PRIME64_3, PRIME64_4, PRIME32_2, PRIME64_5, PRIME32_1};
+    Vector sums[VECTORS], words[VECTORS] = {{0}};
+    memcpy(sums, lanes, sizeof lanes);
+    size_t last = size - 64;
+    for (size_t at = 0; at < last; at += 64) {
+        __builtin_prefetch((const void *)(next + at));
+        NAMED(stripe)(sums, words, in + at, at % 1024 / 8, copy ? copy + at : NULL);
+        if (at % 1024 == 1024 - 64) NAMED(scramble)(sums, words);
+    }
+    __builtin_prefetch((const void *)(next + last));
+    __builtin_prefetch((const void *)(next + size));
+    NAMED(stripe)(sums, words, in + last, 121, copy ? copy + last : NULL);
+#pragma GCC unroll 4
+    for (size_t v = 0; v < VECTORS; v++) sums[v] += (Vector)SWAP(words[v]);
+    memcpy(lanes, sums, sizeof lanes);
+    uint64_t result = size * PRIME64_1;
+    for (size_t i = 0; i < 4; i++) result += mix((const uint8_t *)(lanes + 2 * i), 11 + 16 * i);
+    return avalanche(result);
+}
+
+/* Two copies of the loop, so that neither tests `copy` for each vector. */
+TARGET static uint64_t NAMED(hash_long)(const uint8_t *in, size_t size, uint8_t *copy, uintptr_t next) {
+    return copy ? NAMED(stripes)(in, size, copy, next) : NAMED(stripes)(in, size, NULL, next);
+}
+
+#undef Vector
+#undef VECTORS
+#undef NAMED
+#undef TARGET
+#undef WIDTH
+#undef SWAP
+#undef MULTIPLY

@@ -1,0 +1,1 @@
+"""The stages that a batch passes through, in order: read, decode, cast, fill, transform, pad."""

@@ -1,0 +1,87 @@
+"""The stored records that lie beneath a view, which may belong to many data sets."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.read.columns import Columns, interleave
+from shardfmt.read.gather import Gather
+from shardfmt.read.stored import Stored
+from shardfmt.storage.shards import JoinedShards, Numbers, grouped
+
+
+class Storage(Protocol):
+    """The records of one or more data sets, numbered straight through. Callers pass only numbers that exist."""
+
+    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+        """Every array is fresh and writable."""
+
+    def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
+        """Have the disk start on what `read` will need."""
+
+    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
+        """Each data set that has some of these records, and their numbers in it."""
+
+
+class _Row:
+    """Data sets, one after another."""
+
+    def __init__(self, stores: Sequence[Stored]) -> None:
+        self._stores = stores
+        self._bounds = np.cumsum([0, *map(len, stores)], dtype=np.int64)
+
+    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
+        for home, rows in grouped(self._bounds[1:].searchsorted(numbers, "right")):
+            yield self._stores[home], numbers[rows] - self._bounds[home]
+
+
+class _Alike(_Row):
+    """Local data sets with one layout. A batch is one gather, however many of them it touches."""
+
+    def __init__(self, stores: Sequence[Stored]) -> None:
+        super().__init__(stores)
+        self._shards = JoinedShards([stored.shards for stored in stores])
+
+    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+        return Gather(self._shards, numbers, verify).columns(self._stores[0].members(names))
+
+    def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
+        Gather(self._shards, numbers, verify=False).advise(self._stores[0].members(names))
+
+
+class _Mixed(_Row):
+    """Data sets that are read in groups, whose columns are then interleaved."""
+
+    def __init__(self, stores: Sequence[Stored], groups: Sequence[list[int]]) -> None:
+        super().__init__(stores)
+        self._groups = [join([stores[place] for place in group]) for group in groups]
+        self._group_of, self._shifts = np.zeros((2, len(stores)), np.int64)
+        for number, group in enumerate(groups):
+            sizes = np.diff(self._bounds)[group]
+            self._group_of[group], self._shifts[group] = number, sizes.cumsum() - sizes - self._bounds[group]
+
+    def _shares(self, numbers: Numbers) -> Iterator[tuple[Storage, NDArray[np.intp], Numbers]]:
+        """Each group that has some of `numbers`, their rows, and their numbers in the group."""
+        homes = self._bounds[1:].searchsorted(numbers, "right")
+        inner = numbers + self._shifts[homes]
+        return ((self._groups[group], rows, inner[rows]) for group, rows in grouped(self._group_of[homes]))
+
+    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+        shares = [(rows, group.read(inner, names, verify)) for group, rows, inner in self._shares(numbers)]
+        return interleave(shares) if shares else self._groups[0].read(numbers, names, verify)
+
+    def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
+        for group, _, inner in self._shares(numbers):
+            group.advise(inner, names)
+
+
+def join(stores: Sequence[Stored]) -> Storage:
+    """`stores`, one after another. Each remote one is read on its own, because it manages its own cache."""
+    groups: dict[Hashable, list[int]] = {}
+    for place, stored in enumerate(stores):
+        groups.setdefault(place if stored.is_remote else stored.index.layout, []).append(place)
+    if len(groups) > 1:
+        return _Mixed(stores, list(groups.values()))
+    return _Alike(stores) if len(stores) > 1 else stores[0]

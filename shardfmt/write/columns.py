@@ -1,0 +1,67 @@
+"""A batch's values of one heap field, in the form in which they are written a column at a time."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.format import heap
+from shardfmt.format.field import Field
+from shardfmt.write.numbers import cast
+
+
+class HeapValue(NamedTuple):
+    """A heap value that has a shape. One that has none is plain bytes."""
+
+    data: bytes | NDArray[Any]  # An array is checked, but is cast and made contiguous only as it is written.
+    axes: Sequence[int]  # The length of each axis that varies.
+
+
+class HeapColumn(NamedTuple):
+    """A missing value is empty."""
+
+    field: Field
+    values: Sequence[Any]  # All `bytes`, all ASCII `str`, or all checked arrays.
+    sizes: NDArray[np.int64]  # The bytes that each will take in the heap.
+    details: NDArray[np.int64]  # The end of each slot: the length before compression, and each axis that varies.
+    present: NDArray[np.bool_] | None = None
+
+    @classmethod
+    def of_blobs(cls, field: Field, values: Sequence[bytes] | Sequence[str]) -> "HeapColumn":
+        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        return cls(field, values, sizes, sizes[:, None])
+
+    @classmethod
+    def of_arrays(cls, field: Field, values: Sequence[NDArray[Any]], axes: NDArray[np.int64]) -> "HeapColumn":
+        sizes = axes.prod(axis=1) * heap.unit_size(field)
+        return cls(field, values, sizes, np.column_stack([sizes, axes]))
+
+    @classmethod
+    def of_encoded(cls, field: Field, values: Sequence[bytes | HeapValue | None]) -> "HeapColumn":
+        """From what `Encoder.one` gave for each."""
+        empty = HeapValue(np.empty(0, field.numpy_dtype) if field.is_array else b"", [0] * field.shape.count(None))
+        pairs = [empty if v is None else v if isinstance(v, HeapValue) else HeapValue(v, ()) for v in values]
+        data: list[Any] = [pair.data for pair in pairs]
+        axes = np.array([pair.axes for pair in pairs], np.int64).reshape(len(pairs), len(empty.axes))
+        column = cls.of_arrays(field, data, axes) if field.is_array else cls.of_blobs(field, data)
+        present = np.array([value is not None for value in values], bool)
+        return column._replace(details=np.column_stack([column.sizes, axes]), present=present)
+
+    def compressed(self) -> "HeapColumn":
+        values = [heap.compress(value.encode() if isinstance(value, str) else value) for value in self.values]
+        return self._replace(values=values, sizes=HeapColumn.of_blobs(self.field, values).sizes)
+
+    def joined(self, rows: slice) -> Any:
+        """The stored bytes of some of the values, end to end."""
+        values = self.values[rows]
+        if not self.field.is_array:
+            return "".join(values).encode() if isinstance(values[0], str) else b"".join(values)
+        dtype = self.field.numpy_dtype
+        if len(values) == 1:
+            return np.ascontiguousarray(cast(values[0], dtype)).reshape(-1).view(np.uint8)
+        try:
+            joined = np.concatenate(values, axis=None if len(self.field.shape) > 1 else 0, dtype=dtype, casting="no")
+        except (TypeError, ValueError):  # Some need a cast.
+            joined = np.concatenate([cast(value, dtype) for value in values], axis=None)
+        return joined.view(np.uint8)
