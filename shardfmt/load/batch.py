@@ -65,13 +65,14 @@ class Batcher:
     def unpadded(
         self, numbers: Numbers, epoch: int, spread: Spread = in_turn, upcoming: Numbers | None = None
     ) -> tuple[Batch, Work]:
-        def key(row: int) -> int:
-            return derive_key("augment", self._options.seed, epoch, int(work.numbers[row]))
+        def work_on(numbers: Numbers, upcoming: Numbers | None = None) -> Work:
+            return Work(numbers, lambda row: derive_key("augment", seed, epoch, int(numbers[row])), spread, upcoming)
 
+        seed = self._options.seed
         try:
-            batch = self.records.read(work := Work(numbers, key, spread, upcoming))
+            batch = self.records.read(work := work_on(numbers, upcoming))
         except CorruptError:
             if self._options.on_corrupt == "raise":
                 raise
-            batch = self.records.read(work := Work(self.stand_ins.choose(numbers, epoch), key, spread))
+            batch = self.records.read(work := work_on(self.stand_ins.choose(numbers, epoch)))
         return run(self._transforms, batch, work), work

@@ -38,9 +38,21 @@ class Share:
         first, window = self._window
         if begin < first or end > first + len(window):
             turns = np.arange(begin, min(max(end, begin + _WINDOW), self.count), dtype=np.int64)
-            positions = self.start + self._seat + turns * self._ranks
-            self._window = first, window = begin, self._order(positions) if self._order else positions
+            self._window = first, window = begin, self._at(turns)
         return window[begin - first : end - first]
+
+    def sample(self, count: int) -> Numbers:
+        """About `count` of the rank's records, from all through the pass and in its order."""
+        return self._at(np.arange(0, self.count, self.count // count | 1, dtype=np.int64))  # Odd, to meet every lane.
+
+    def _at(self, turns: Numbers) -> Numbers:
+        positions = self.start + self._seat + turns * self._ranks
+        return self._order(positions) if self._order else positions
+
+    @property
+    def records_in_shards(self) -> int:
+        """How many records all ranks together take from the shards that this rank reads."""
+        return self.count * self._ranks * self.lanes // (LANES if isinstance(self._order, BlockShuffle) else 1)
 
     def visits(self) -> tuple[Numbers, Numbers, Numbers]:
         """Each stay of the rank in a block, earliest first: a record of the block, and the first and last position."""

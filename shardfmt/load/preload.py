@@ -1,6 +1,77 @@
-class Preload:
-    def __init__(self, reader, ahead, options):
-        pass
+"""Reading whole shards into the page cache, in the background.
 
-    def follow(self, plan, step):
-        pass
+A disk streams ten times as many bytes as it gives at random, so a pass that needs most of its shards gains even if
+the trainer has to wait. The page cache is the machine's: a page that one process reads is not read by another.
+"""
+
+import threading
+import weakref
+from contextlib import suppress
+from io import FileIO
+
+from shardfmt.errors import Error
+from shardfmt.load.options import Options
+from shardfmt.load.plan import Plan
+from shardfmt.read.ahead import ReadAhead
+from shardfmt.read.reader import Reader
+from shardfmt.storage.machine import free_memory
+
+_PIECE = 2**23  # Bytes in one read. After each, the thread may wait 5 ms for the GIL.
+_SMALL = 2**28  # Bytes that are streamed so soon that reads of single records would only be in the way.
+_SHORT_RUN = 32  # Steps. A look at the first batches of a larger data set does not start reading all of it.
+_RECORDS_TO_FIND_SHARDS = 2**14
+_RECORDS_TO_MEASURE = 32
+
+
+class Preload:
+    """Runs once for a loader, and stops when the loader is dropped. Threads may share it."""
+
+    def __init__(self, reader: Reader, ahead: ReadAhead, options: Options) -> None:
+        self._reader, self._ahead, self._is_auto = reader, ahead, options.preload == "auto"
+        self._is_due = options.threads != 0 if self._is_auto else options.preload
+        self._is_small = sum(stored.index.size for stored in reader.view.stores) <= _SMALL
+        self._steps = 0
+
+    def follow(self, plan: Plan, steps: int) -> None:
+        """Call before `steps` more are read. `"auto"` waits for a sign that the records are not in memory already."""
+        if not self._is_due:
+            return
+        self._steps += steps
+        if not self._is_auto or (self._ahead.has_used_disk and (self._is_small or self._steps > _SHORT_RUN)):
+            self._is_due = False
+            arguments = weakref.ref(self), self._reader, self._ahead, plan, self._is_auto, self._is_small
+            threading.Thread(target=_preload, args=arguments, name="shardfmt-preload", daemon=True).start()
+
+
+def _preload(
+    owner: "weakref.ref[Preload]", reader: Reader, ahead: ReadAhead, plan: Plan, is_auto: bool, is_small: bool
+) -> None:
+    with suppress(Error, OSError):  # The loader's own read will say what is wrong, at the right step.
+        sizes = _shards(reader, plan)
+        if is_auto and not (sizes and _is_worthwhile(reader, plan, sum(sizes.values()))):
+            return
+        ahead.is_preloading, buffer = is_small, bytearray(_PIECE)
+        try:
+            for path in sizes:
+                with FileIO(path) as file:
+                    while owner() and file.readinto(buffer):
+                        pass
+        finally:
+            ahead.is_preloading = False
+
+
+def _shards(reader: Reader, plan: Plan) -> dict[str, int]:
+    """The path and size of each local shard that this rank reads more than a trace of, earliest first."""
+    return {
+        stored.folder.path(stored.index.shards[shard].name): stored.index.shards[shard].size
+        for stored, inner in reader.origins(plan.sample(_RECORDS_TO_FIND_SHARDS))
+        for shard in (() if stored.is_remote else dict.fromkeys(stored.shards.homes(inner).tolist()))
+    }
+
+
+def _is_worthwhile(reader: Reader, plan: Plan, total: int) -> bool:
+    """Whether all ranks together need over half of these bytes, and they fit in half of the free memory."""
+    sample = list(reader.origins(plan.sample(_RECORDS_TO_MEASURE)))
+    size = sum(stored.size_of(inner, reader.names) for stored, inner in sample if not stored.is_remote)
+    needed = size / sum(len(inner) for _, inner in sample) * plan.records_in_shards
+    return needed > total / 2 and total <= free_memory() / 2

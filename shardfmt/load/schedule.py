@@ -46,7 +46,7 @@ class Schedule:
         """Call it for the steps of a plan in about their order."""
         if self._downloads:
             self._downloads.follow(plan, step)
-        self._preload.follow(plan, step)
+        self._preload.follow(plan, count)
         end = step + count
         if not self._ahead.wanted or end == plan.steps:
             return Job(plan, count, plan.records(step, count), None)

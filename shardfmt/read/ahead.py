@@ -42,6 +42,7 @@ class ReadAhead:
     def __init__(self, reader: Reader, whole: bool) -> None:
         self._reader, self._whole = reader, whole
         self._quiet = 0
+        self.has_used_disk = False
         self.is_preloading = False  # Whether all that will be read is about to be in memory anyway.
         self._recent: dict[str, None] = {}
         self._activity: dict[int, int] = {}  # Not a threading.local, which TensorFlow's threads lose after each call.
@@ -65,16 +66,21 @@ class ReadAhead:
             before, self._activity[thread] = self._activity.get(thread), now
             if before is not None:
                 self._quiet = self._quiet + 1 + records // _LONG_READ if now == before else 0
+                self.has_used_disk |= now != before
 
     def request(self, numbers: Numbers, upcoming: Numbers | None) -> None:
         """Have the disk start on the records that are about to be read, and then on those that follow."""
+        if (thread := threading.get_ident()) not in self._activity:
+            self._activity[thread] = disk_activity()
         with suppress(Error):  # The read itself will say what is wrong, at the right step.
             for some in (numbers,) if upcoming is None else (numbers, upcoming):
                 (self._request_shards if self._whole else self._reader.advise)(some)
 
     def _request_shards(self, numbers: Numbers) -> None:
         for stored, inner in self._reader.origins(numbers[-LANES:]):  # These have a record of each lane.
-            for shard in set(shards.homes(inner).tolist()) if (shards := stored.at_hand(inner)) else ():
+            if not (shards := stored.at_hand(inner)):
+                continue
+            for shard in set(shards.homes(inner).tolist()):
                 if (entry := stored.index.shards[shard]).name not in self._recent:
                     self._recent = dict.fromkeys([*self._recent, entry.name][-_RECENT_SHARDS:])
                     starts = np.arange(0, entry.size, _PIECE, dtype=np.int64)

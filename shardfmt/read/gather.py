@@ -4,7 +4,7 @@ The kernel makes two passes. The first takes the heads, which say where everythi
 large fields and heap values, if any are wanted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import thread_time
 from typing import Any, NamedTuple
 
@@ -89,13 +89,21 @@ class Gather:
 
     def advise(self, members: Sequence[Member]) -> None:
         """Have the disk start on the pages that `columns` will need. For heap values, this waits for the heads."""
-        table, rows = self._table, self._rows
-        spans = [(0, table.layout.head_size + WORD), *((m.offset, m.size) for m in members if m.checksum is not None)]
-        offsets, sizes = np.array(spans, np.int64).T
-        table.advise(rows.shards, rows.offsets[:, None] + offsets, np.tile(sizes, (len(rows.shards), 1)))
-        if slots := [(m.offset, 2 * WORD) for m in members if m.placement == "heap" and table.mapped]:
+        for offsets, sizes in self._ranges(members, with_heap=self._table.mapped):
+            self._table.advise(self._rows.shards, offsets, sizes)
+
+    def size(self, members: Sequence[Member]) -> int:
+        """The bytes that `columns` would read."""
+        return sum(int(sizes.sum()) for _, sizes in self._ranges(members, with_heap=True))
+
+    def _ranges(self, members: Sequence[Member], with_heap: bool) -> Iterator[tuple[Numbers, Numbers]]:
+        """Offsets and sizes, with a row for each record: first those in the records, then those in the heap."""
+        head = 0, self._table.layout.head_size + WORD
+        offsets, sizes = np.array([head, *((m.offset, m.size) for m in members if m.checksum is not None)], np.int64).T
+        yield self._rows.offsets[:, None] + offsets, np.tile(sizes, (len(self._numbers), 1))
+        if slots := [(m.offset, 2 * WORD) for m in members if m.placement == "heap" and with_heap]:
             found = np.stack([part.view(np.int64).reshape(-1, 2) for part in self._heads(slots)], axis=1)
-            table.advise(rows.shards, found[..., OFFSET], found[..., LENGTH])
+            yield found[..., OFFSET], found[..., LENGTH]
 
     def _heads(self, ranges: list[tuple[int, int]]) -> list[NDArray[np.uint8]]:
         """For each offset and length in the head, those bytes of every record."""

@@ -75,6 +75,10 @@ class Stored:
         if shards := self.at_hand(numbers):
             Gather(shards, numbers, verify=False).advise(self.members(names))
 
+    def size_of(self, numbers: Numbers, names: Sequence[str]) -> int:
+        """The bytes that `read` would need."""
+        return Gather(self.shards, numbers, verify=False).size(self.members(names))
+
     def at_hand(self, numbers: Numbers) -> Shards | None:
         """The shards to read these records from, if they are all on this machine."""
         return self.shards

@@ -58,10 +58,14 @@ def test_a_heap_and_a_table_past_4_gib_are_found(out, io):
     assert ds.take([19, 2])["text"] == ["né 19\0", "né 2\0"]
 
 
-def test_a_value_longer_than_one_read_gives_arrives_whole(out, monkeypatch):
-    value, pread = np.random.default_rng(0).bytes(10_000), files._pread
-    monkeypatch.setattr(files, "_pread", lambda file, size, offset: pread(file, min(size, 999), offset))
-    assert shardfmt.open(write(out, None, [{"x": value}]), io="pread")[0] == {"x": value}
+@linux
+def test_a_range_longer_than_one_system_call_gives_arrives_whole(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.write(b"first")
+        file.seek(2**31)
+        file.write(b"last")
+    data = files.PreadFile(file.name).read(0, 2**31 + 4)
+    assert (data[:5], data[2**31 :]) == (b"first", b"last")
 
 
 @each_io
