@@ -1,6 +1,9 @@
 """How fast `pack` reads each format, against other ways of reading it, and whether its memory stays flat.
 
-python -m benchmarks.packing [--scale 0.1] [--only csv]
+Then how fast `write_batch` writes each workload. Its baseline is `np.save` and `fsync` of each column, from the same
+input: a list of arrays or of `str` is first joined into one array of values and one of offsets.
+
+python -m benchmarks.packing [--scale 0.1] [--only csv write-ragged]
 """
 
 import argparse
@@ -20,7 +23,9 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import shardfmt
+from benchmarks import tables, writing
 from benchmarks.timing import interleave
+from benchmarks.workloads import ALL_WORKLOADS
 from shardfmt import images
 from shardfmt.convert.tfrecord import example_class, frame
 
@@ -118,14 +123,24 @@ def measure(name: str, folder: Path, scale: float) -> str:
 
 
 def main() -> None:
+    writes = {f"write-{name}": workload for name, workload in ALL_WORKLOADS.items()}
+    names = [*INPUTS, *writes]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiply the number of records")
-    parser.add_argument("--only", default="", help="run the inputs that have this in their name")
+    only = f"run what has any of these in its name: {', '.join(names)}"
+    parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help=only)
+    parser.add_argument("--rounds", type=int, default=7, help="of write_batch; each input is packed once")
     arguments = parser.parse_args()
-    print("input              records  pack s other s  ratio  goal  MiB tenth  MiB whole  growth")
-    for name in (name for name in INPUTS if arguments.only in name):
+    if not (chosen := [name for name in names if any(part in name for part in arguments.only)]):
+        parser.error(f"--only matches none of {', '.join(names)}")
+    if inputs := [name for name in chosen if name in INPUTS]:
+        print("input              records  pack s other s  ratio  goal  MiB tenth  MiB whole  growth")
+    for name in inputs:
         with tempfile.TemporaryDirectory() as folder:
             print(measure(name, Path(folder), arguments.scale), flush=True)
+    if workloads := [writes[name].scaled(arguments.scale) for name in chosen if name in writes]:
+        print()
+        tables.show(writing.measure(workload, arguments.rounds) for workload in workloads)
 
 
 if __name__ == "__main__":

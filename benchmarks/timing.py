@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 
 def drain(batches: Iterable[object]) -> None:
@@ -13,12 +14,23 @@ def drain(batches: Iterable[object]) -> None:
 def interleave(
     entrants: Mapping[str, Callable[[], object]], rounds: int, before: Callable[[], object] = lambda: None
 ) -> dict[str, float]:
-    """The median seconds of each entrant. They take turns, so that a busy moment costs all alike; round 0 warms up."""
-    seconds: dict[str, list[float]] = {name: [] for name in entrants}
+    """The median seconds of each entrant."""
+    return take_turns({name: partial(timed, run) for name, run in entrants.items()}, rounds, before)
+
+
+def take_turns(
+    trials: Mapping[str, Callable[[], float]], rounds: int, before: Callable[[], object] = lambda: None
+) -> dict[str, float]:
+    """The median result of each trial. They take turns, so that a busy moment costs all alike; round 0 warms up."""
+    results: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(rounds + 1):
-        for name, run in entrants.items():
+        for name, trial in trials.items():
             before()
-            start = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+            results[name].append(trial())
+    return {name: statistics.median(values[1:]) for name, values in results.items()}
+
+
+def timed(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +22,34 @@ class Workload:
     records: int
     batch_size: int
 
-    def arrays(self, scale: float = 1) -> dict[str, np.ndarray]:
-        """`x`, and `y`, which numbers the records so that a benchmark can check what it was given."""
+    @property
+    def types(self) -> dict[str, str]:
+        """What a writer is told, because it is not the type of the first record."""
+        return {"x": "int32[*]"} if self.name == "ragged" else {}
+
+    def scaled(self, scale: float) -> "Workload":
+        """With more or fewer records, but enough for several batches."""
+        records = max(100, int(self.records * scale))
+        return replace(self, records=records, batch_size=min(self.batch_size, records // 5))
+
+    def arrays(self, scale: float = 1) -> dict[str, Any]:
+        """The columns, and `y`, which numbers the records so that a benchmark can check what it was given.
+
+        A column whose values vary in size is a list.
+        """
         count = max(1, int(self.records * scale))
+        numbers = {"y": np.arange(count, dtype=np.int64)}
+        if self.name == "clicks":
+            return clicks(count) | numbers
+        if self.name == "ragged":
+            return {"x": documents(count)} | numbers
         images = FASHION_MNIST / "train-images-idx3-ubyte.gz"
         if self.name == "small" and images.exists():
             x = np.resize(np.concatenate(list(find_arrays(str(images))[0].pieces(60_000))), (count, *self.shape))
         else:
             most = 256 if self.dtype == "uint8" else 50_257
             x = np.random.default_rng(0).integers(0, most, (count, *self.shape), self.dtype)
-        return {"x": x, "y": np.arange(count, dtype=np.int64)}
+        return {"x": x} | numbers
 
 
 WORKLOADS = {
@@ -42,10 +60,9 @@ WORKLOADS = {
         Workload("frames", "uint8", (224, 224, 3), 3_000, 64),
     )
 }
-
-
 RAGGED = Workload("ragged", "int32", (), 200_000, 256)
 CLICKS = Workload("clicks", "float32", (), 200_000, 4096)
+ALL_WORKLOADS = WORKLOADS | {"ragged": RAGGED, "clicks": CLICKS}
 
 
 def documents(count: int) -> list[np.ndarray]:

@@ -3,7 +3,8 @@
 from html import escape
 
 from benchmarks.race.entrants import ALL
-from benchmarks.race.report import Results, entry, short
+from benchmarks.race.report import Results, entry
+from benchmarks.tables import short
 
 LABELS, FACTS, PANEL, VALUE, ROW, TOP = 204, 120, 160, 50, 21, 84
 # It brings its own background, for an image cannot tell the colour of the page that it is on.

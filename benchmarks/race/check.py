@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchmarks.delivery import check_order, need
 from benchmarks.race.data import SIDE, Columns
 from benchmarks.workloads import Workload
 
 TOLERANCE = 2.5  # Of 255, averaged over a picture. Decoders and filters differ by less, and no antialiasing by more.
 LEAST_RECORDS = 128
-
-
-class WrongDelivery(Exception):
-    pass
 
 
 def pair(batch: Any) -> tuple[Any, Any]:
@@ -29,31 +26,24 @@ def check(epoch: Iterable[Any], workload: Workload, source: Columns, global_shuf
     deadline = None
     for batch in epoch:
         deadline = deadline or time.perf_counter() + seconds
-        _need(all(hasattr(part, "shape") for part in pair(batch)), "a batch is not an array or a tensor")
+        need(all(hasattr(part, "shape") for part in pair(batch)), "a batch is not an array or a tensor")
         x, y = map(np.asarray, pair(batch))
-        _need(y.dtype == np.int64 and y.ndim == 1 and np.all((y >= 0) & (y < workload.records)), "y is wrong")
+        need(y.dtype == np.int64 and y.ndim == 1 and np.all((y >= 0) & (y < workload.records)), "y is wrong")
         if workload.name == "jpeg" and x.shape[1] == 3:
             x = x.transpose(0, 2, 3, 1)
-        _need((x.dtype, x.shape) == (workload.dtype, (len(y), *workload.shape)), f"x is {x.dtype}{list(x.shape)}")
+        need((x.dtype, x.shape) == (workload.dtype, (len(y), *workload.shape)), f"x is {x.dtype}{list(x.shape)}")
         if workload.name == "jpeg":
             worst = max(distance(picture, source["x"][row]) for picture, row in zip(x, y, strict=True))
-            _need(worst <= TOLERANCE, f"a picture has wrong values: it is off by {worst:.1f} on average")
+            need(worst <= TOLERANCE, f"a picture has wrong values: it is off by {worst:.1f} on average")
         else:
-            _need(np.array_equal(x, source["x"][y]), "x has wrong values")
+            need(np.array_equal(x, source["x"][y]), "x has wrong values")
         seen.append(y.copy())
         if time.perf_counter() > deadline and len(seen) * workload.batch_size >= LEAST_RECORDS + workload.batch_size:
             break
     else:
-        _need(sum(map(len, seen)) == workload.records, f"an epoch has {sum(map(len, seen)):,} records")
-    sizes, rows = [len(y) for y in seen], np.concatenate(seen)
-    # Each worker may end on a short batch.
-    _need(max(sizes) == np.median(sizes) == workload.batch_size, f"batches have {np.median(sizes):.0f} records")
-    _need(len(np.unique(rows)) == len(rows), "a record comes twice")
-    steps = np.diff(rows)
-    _need(0.25 < np.mean(steps > 0) < 0.75, "the order is not shuffled")
-    # In a uniform shuffle the median step is 0.29 of the data set.
-    _need(not global_shuffle or np.median(abs(steps)) > workload.records / 10, "the order is not shuffled globally")
-    return len(rows)
+        need(sum(map(len, seen)) == workload.records, f"an epoch has {sum(map(len, seen)):,} records")
+    check_order(seen, workload, global_shuffle)
+    return sum(map(len, seen))
 
 
 def distance(picture: np.ndarray, file: bytes) -> float:
@@ -64,8 +54,3 @@ def distance(picture: np.ndarray, file: bytes) -> float:
     squares = (image.crop((left, top, left + side, top + side)) for left, top in corners)
     wanted = (np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16) for square in squares)
     return min(float(abs(picture - values).mean()) for values in wanted)
-
-
-def _need(condition: object, fault: str) -> None:
-    if not condition:
-        raise WrongDelivery(fault)

@@ -12,10 +12,10 @@ from benchmarks.workloads import Workload, photographs
 
 SIDE = 224
 # A cold read of this one stops after a few batches, so that nearly every record misses, as in data larger than RAM.
-SPARSE, SPARSE_STEPS = "tokens-x8", 10
+SPARSE, SPARSE_STEPS = "tokens-4gb", 20
 WORKLOADS = workloads.WORKLOADS | {
     "jpeg": Workload("jpeg", "uint8", (SIDE, SIDE, 3), 5_000, 64),
-    SPARSE: replace(workloads.WORKLOADS["tokens"], name=SPARSE, records=8 * workloads.WORKLOADS["tokens"].records),
+    SPARSE: replace(workloads.WORKLOADS["tokens"], name=SPARSE, records=1_000_000),
 }
 
 Columns = dict[str, Any]  # `x` is an array, or a list of JPEG files. `y` numbers the records.

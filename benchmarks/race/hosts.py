@@ -116,5 +116,5 @@ def _fork(module: ModuleType, trial: Callable[..., Any], name: str, arguments: t
         return TrialFailed("The process died.")
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)  # With its workers.
+            os.killpg(child, signal.SIGKILL)  # With its workers, and any thread that still reads ahead.
         os.waitpid(child, 0)

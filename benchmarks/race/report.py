@@ -5,14 +5,9 @@ from typing import Any
 
 from benchmarks.race.data import SPARSE, SPARSE_STEPS
 from benchmarks.race.entrants import ALL, ARRAYS, ENTRANTS, NPY, OURS
+from benchmarks.tables import line, rounded_down, short
 
 Results = dict[str, Any]
-
-
-def short(number: float) -> str:
-    """Three digits, as in 1.23M, 45.6k or 789."""
-    number = float(f"{number:.3g}")
-    return f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number >= 1e3 else f"{number:g}"
 
 
 FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -39,18 +34,20 @@ def _each(*targets: float) -> dict[str, float]:
 # The figure, our entrants, theirs, and the target on each workload. On each side the best counts.
 # fmt: off
 TARGETS = [
-    ("floor", "warm", ["loader"], ["limit"], _each(0.2, 0.25, 0.45)),
-    ("floor", "warm", ["sharddataset"], ["memmap"], _each(4, 2.5, 1.4)),
-    ("floor", "warm", ["shardfmt-tf"], ["tfrecord"], _each(1.5, 1.8, 2) | {"jpeg": 1}),
+    ("floor", "warm", ["loader"], ["limit"], _each(0.6, 0.7, 0.9)),
+    ("floor", "warm", ["shardloader"], ["memmap-batched"], _each(1.5, 1.2, 1)),
+    ("floor", "warm", ["sharddataset"], ["memmap"], _each(6, 5, 1.5)),
+    ("floor", "warm", ["shardfmt-tf"], ["tfrecord"], _each(2.5, 3, 4) | {"jpeg": 1}),
     ("floor", "warm", ["shardloader"], ["arrayrecord", "memmap"], _each(4, 2.5, 1.5)),
     ("floor", "warm", ["shardloader"], ["imagefolder", "imagefolder-decode"], {"jpeg": 1.5}),
     ("floor", "warm", ["shardloader"], ["tfrecord"], {"jpeg": 1}),
-    ("floor", "pack", ["loader"], ["memmap"], _each(0.6, 0.6, 0.6)),
-    ("floor", "cold", ["shardloader"], ["memmap"], {SPARSE: 10}),
-    ("goal", "warm", ["loader"], ["limit"], _each(0.6, 0.6, 0.6)),
+    ("floor", "pack", ["loader"], ["memmap"], _each(0.8, 0.8, 0.8)),
+    ("floor", "cold", ["shardloader"], ["memmap"], {SPARSE: 15}),
+    ("goal", "warm", ["loader"], ["limit"], _each(1, 1, 1)),
+    ("goal", "warm", ["shardloader"], _ON_DISK, _each(1, 1, 1)),
     ("goal", "warm", ["shardloader"], _TORCH, {"small": 10}),
     ("goal", "warm", ["shardloader"], [name for name in _TORCH if name != "memmap-batched"], {"small": 10}),
-    ("goal", "warm", ["shardfmt-tf"], ["tfrecord"], _each(3, 3, 3)),
+    ("goal", "warm", ["shardfmt-tf"], ["tfrecord"], _each(5, 5, 5)),
     ("goal", "warm", ["shardloader"], ["imagefolder", "imagefolder-decode"], {"jpeg": 2}),
     ("goal", "warm", _OURS, _ON_DISK, dict.fromkeys(ALL, 1)),
 ]
@@ -84,7 +81,7 @@ def markdown(results: Results) -> str:
 
 
 def _table(title: str, head: list[str], rows: list[list[str]]) -> str:
-    lines = ["| " + " | ".join(row) + " |" for row in [head, ["---"] * len(head), *rows]]
+    lines = map(line, [head, ["---"] * len(head), *rows])
     return "\n".join([f"## {title}\n", *lines]) if rows else ""
 
 
@@ -123,11 +120,11 @@ def _ratios(results: Results) -> Iterable[list[str]]:
                     kind,
                     f"{figure}: {what}",
                     workload,
-                    f"{int(ratio * 100) / 100:.2f}",  # Rounded down, so that a miss never reads as the target.
+                    rounded_down(ratio),
                     f"{target}",
                     "yes" if ratio >= target else "no",
                 ]
-    if read := best(["shardloader"], SPARSE, "read"):
+    if read := best(["no-preload"], SPARSE, "read"):
         met = "yes" if 0 < read[0] <= MOST_READ else "no"
         yield [
             "floor",

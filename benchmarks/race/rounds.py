@@ -1,6 +1,5 @@
 """The race on one workload: pack, check, then time the entrants in turns."""
 
-import os
 import shutil
 import statistics
 import sys
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.page_cache import stream, sync
 from benchmarks.race import data, trials
 from benchmarks.race.entrants import Entrant
 from benchmarks.race.hosts import Hosts, TrialFailed
@@ -39,8 +39,7 @@ class Heat:
 
     def run(self) -> dict[str, Any]:
         size, seconds = data.save(self.workload, self.source), self.plan.seconds
-        for file in trials.files(self.source):
-            os.fsync(file)  # Or its write-back would slow the first packer.
+        sync(self.source)  # Or its write-back would slow the first packer.
         sparse, jpeg = self.workload.name == data.SPARSE, self.workload.name == "jpeg"
         self._stage("pack", self._pack, "pack" in self.plan.measures and not sparse)
         self._stage("check", self._check, seconds)
@@ -112,7 +111,7 @@ class Heat:
         for turn in range(self.plan.rounds):
             for entrant in entrants[:: -1 if turn % 2 else 1]:
                 if trial is trials.warm:
-                    trials.fill_cache(self._files(entrant))
+                    stream(self._files(entrant))
                 mine = runs[entrant.name]
                 for n, figures in mine.items():
                     figures.append(self._trial(entrant, trial, entrant.settings[n], *arguments))

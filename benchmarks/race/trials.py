@@ -1,5 +1,6 @@
 """The measurements. Each runs in a fresh process, and is given the entrant's function to pack or to read."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from benchmarks.page_cache import evict, files, sync
 from benchmarks.race import check, data
 from benchmarks.race.entrants import Epochs
 from benchmarks.workloads import Workload
@@ -17,27 +19,13 @@ Figures = dict[str, float]
 Reader = Callable[..., Epochs]
 
 
-def files(folder: Path) -> Iterator[int]:
-    """A descriptor for each file in turn."""
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            yield file.fileno()
-
-
-def fill_cache(folder: Path) -> None:
-    for file in files(folder):
-        while os.read(file, 2**20):
-            pass
-
-
 def pack(write: Callable[..., None], workload: Workload, folder: Path, source: Path) -> Figures:
     """From records in RAM to files that would survive a power cut."""
     columns = data.load(workload, source)
     folder.mkdir()
     start = time.perf_counter()
     write(workload, folder, columns)
-    for file in files(folder):
-        os.fsync(file)
+    sync(folder)
     rate = workload.records / (time.perf_counter() - start)
     return {"pack": rate, "size": sum(os.fstat(file).st_blocks * 512 for file in files(folder))}
 
@@ -73,14 +61,13 @@ def _steady(batches: Iterator[Any], seconds: float) -> float:
 
 def cold(read: Reader, workload: Workload, folder: Path, settings: dict, seconds: float, size: int) -> Figures:
     """The first epoch, or as much as fits the time, with no file of the entrant's in the page cache."""
-    for file in files(folder):
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    evict(folder)
     before, epochs = _bytes_read(), read(workload, folder, **settings)
     start = time.perf_counter()
     batches = iter(epochs())
     records = len(check.pair(next(batches))[1])  # The box opens here, or a slow start would leave it no batches.
     if workload.name == data.SPARSE:
-        records += _drain(islice(batches, data.SPARSE_STEPS - 1), 20 * seconds)[0]
+        records += _drain(islice(batches, data.SPARSE_STEPS - 1), math.inf)[0]
     else:
         records += _drain(batches, seconds)[0]
     rate = records / (time.perf_counter() - start)

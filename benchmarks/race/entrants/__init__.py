@@ -55,6 +55,8 @@ _ENTRANTS = (
     Entrant("loader", "shardfmt Loader", "NumPy", "ours:loader", OURS, "defaults", checksums=True),
     Entrant("shardloader", "shardfmt ShardLoader", "PyTorch", "ours_torch:loader", OURS, "defaults",
             workloads=(*ALL, SPARSE), checksums=True),
+    Entrant("no-preload", "shardfmt ShardLoader, preload=False", "PyTorch", "ours_torch:without_preload", OURS,
+            "defaults, but never reads a whole shard", workloads=(SPARSE,), checksums=True),
     Entrant("sharddataset", "shardfmt ShardDataset", "PyTorch", "ours_torch:dataset", OURS,
             "a stock DataLoader", settings=WORKERS, checksums=True),
     Entrant("shardfmt-tf", "shardfmt tf.dataset", "TensorFlow", "ours_tf:dataset", OURS, "defaults", checksums=True),

@@ -1,6 +1,7 @@
 """shardfmt in PyTorch."""
 
 from pathlib import Path
+from typing import Any
 
 from adapters.torch import ShardDataset, ShardLoader
 from benchmarks.race.entrants import Epochs
@@ -9,8 +10,12 @@ from benchmarks.race.entrants.stock_torch import by_sample
 from benchmarks.workloads import Workload
 
 
-def loader(workload: Workload, folder: Path) -> Epochs:
-    return ShardLoader(folder, batch_size=workload.batch_size, shuffle=True, **options(workload)).__iter__
+def loader(workload: Workload, folder: Path, **more: Any) -> Epochs:
+    return ShardLoader(folder, batch_size=workload.batch_size, shuffle=True, **options(workload), **more).__iter__
+
+
+def without_preload(workload: Workload, folder: Path) -> Epochs:
+    return loader(workload, folder, preload=False)
 
 
 def dataset(workload: Workload, folder: Path, workers: int) -> Epochs:
