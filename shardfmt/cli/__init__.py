@@ -15,8 +15,23 @@ _MODULES = (commit, export, gc, head, info, merge, pack, repair, show, tune, ver
 _COMMANDS = [getattr(module, module.__name__.rpartition(".")[2]) for module in _MODULES]
 
 
+def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        from shardfmt import kernel
+
+        click.echo(f"shardfmt {shardfmt.__version__}\nkernel: {kernel.DESCRIPTION}")
+        context.exit()
+
+
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(shardfmt.__version__, message="shardfmt %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and the kernel in use, and exit.",
+)
 def command() -> None:
     """Pack training data once; read it fast and checked from PyTorch, Keras or JAX.
 

@@ -43,6 +43,7 @@ def tune(
       shardfmt tune data/train
       shardfmt tune data/photos --batch-size 64 --image-size 224 --torch --plot
     """
+    from shardfmt import kernel
     from shardfmt.load import trials
 
     given: dict[str, Any] = {"fields": fields and fields.split(","), "image_size": image_size}
@@ -51,6 +52,7 @@ def tune(
     if not len(dataset):
         raise UsageError(f"{shown(data)}: the data set is empty, so there is nothing to measure.")
     figure = _figure() if plot else None
+    click.echo(f"kernel: {kernel.DESCRIPTION}")
     done = _table("Loader", trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
     if with_torch:
         done += _table("DataLoader", _torch_trials(dataset, options, batch_size, seconds))

@@ -3,6 +3,7 @@ import torch
 
 import adapters.torch
 import shardfmt
+from shardfmt import kernel
 from shardfmt.load.trials import Trial, bottleneck
 from tests.load.pictures import write_pictures
 from tests.support import cli
@@ -15,6 +16,7 @@ def test_tune_ends_with_a_line_of_code_that_runs(tmp_path, out, flags):
         "tune", write_pictures(out), "--seconds", 0.05, "--batch-size", 4, "--image-size", 8, *flags, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(f"kernel: {kernel.NAME}")
     assert "threads=1, prefetch=4" in done.stdout
     assert ("num_workers=1, prefetch_factor=2" in done.stdout) == (tmp_path / "tune.png").exists() == bool(flags)
     exec(done.stdout.splitlines()[-1], names := {"shardfmt": shardfmt, "torch": torch, "adapters": adapters})
