@@ -59,7 +59,8 @@ static Bytes take_bytes(Call *call, PyObject *object, int access) {
 static uint64_t *take_any_words(Call *call, PyObject *object, int access, size_t *count) {
     Bytes bytes = take_bytes(call, object, access);
     *count = bytes.size / 8;
-    return need(call, ((uintptr_t)bytes.data | bytes.size) % 8 == 0, "expected aligned words") ? (void *)bytes.data : NULL;
+    bool is_aligned = ((uintptr_t)bytes.data | bytes.size) % 8 == 0;
+    return need(call, is_aligned, "expected aligned words") ? (void *)bytes.data : NULL;
 }
 
 static uint64_t *take_words(Call *call, PyObject *object, int access, size_t count) {

@@ -28,8 +28,8 @@ static PyObject *give_mismatch(Call *call, Mismatch first) {
 
 FUNCTION(locate) {
     PyObject *numbers_in, *bounds_in, *tables_in, *salts_in, *out;
-    Py_ssize_t record_size;
-    if (!PyArg_ParseTuple(args, "OOOOnO", &numbers_in, &bounds_in, &tables_in, &salts_in, &record_size, &out)) return NULL;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "OOOOnO", &numbers_in, &bounds_in, &tables_in, &salts_in, &size, &out)) return NULL;
     Call call = {0};
     size_t count, shards;
     const uint64_t *numbers = take_any_words(&call, numbers_in, READ, &count);
@@ -38,7 +38,7 @@ FUNCTION(locate) {
     const uint64_t *salts = take_words(&call, salts_in, READ, shards);
     uint64_t *rows = take_words(&call, out, WRITE, 3 * count);
     RUN(call, count > MANY_ROWS,
-        locate(count, numbers, shards, bounds, tables, salts, (uint64_t)record_size, rows, rows + count, rows + 2 * count))
+        locate(count, numbers, shards, bounds, tables, salts, (uint64_t)size, rows, rows + count, rows + 2 * count))
     return give_none(&call);
 }
 
@@ -63,7 +63,8 @@ FUNCTION(gather_heads) {
         Bytes out = take_bytes(&call, out_in, WRITE);
         parts[p] = (Part){(size_t)offset, (size_t)length, out.data};
         need(&call, offset >= 0 && length >= 0 && length <= size - offset, "a part lies outside the head");
-        need(&call, !__builtin_mul_overflow(count, parts[p].size, &total) && total == out.size, "an array has the wrong length");
+        bool overflows = __builtin_mul_overflow(count, parts[p].size, &total);
+        need(&call, !overflows && total == out.size, "an array has the wrong length");
     }
     Mismatch mismatch = {0};
     RUN(call, true, gather_heads(count, &sources, offsets, ties, (size_t)size, part_count, parts, &mismatch))
@@ -91,7 +92,9 @@ FUNCTION(measure) {
 FUNCTION(gather_values) {
     PyObject *list, *homes, *columns_in;
     int verify;
-    if (!PyArg_ParseTuple(args, "O!OpO!", &PyList_Type, &list, &homes, &verify, &PyTuple_Type, &columns_in)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!OpO!", &PyList_Type, &list, &homes, &verify, &PyTuple_Type, &columns_in)) {
+        return NULL;
+    }
     Call call = {0};
     size_t count, column_count;
     Sources sources = take_sources(&call, list, homes, &count);
@@ -148,7 +151,8 @@ FUNCTION(pad) {
     const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &bounds);
     size_t count = bounds - 1, row_size = bounds > 1 ? out.size / count : 0;
     need(&call, bounds > 0 && row_size * count == out.size, "an array has the wrong length");
-    need(&call, is_power_of_two(filler.size) && filler.size <= 8 && row_size % filler.size == 0, "the filler does not fit");
+    bool fits = is_power_of_two(filler.size) && filler.size <= 8 && row_size % filler.size == 0;
+    need(&call, fits, "the filler does not fit");
     RUN(call, out.size > 4 * MANY_ROWS, pad(count, data, offsets, filler, row_size, out.data))
     return give_none(&call);
 }
@@ -247,7 +251,7 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit_native(void) {
     use_instructions(NULL);

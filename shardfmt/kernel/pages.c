@@ -8,7 +8,7 @@
 #include "loops.h"
 
 enum {
-    ADVICE_SIZE = 1 << 17,  /* Linux cuts one piece of advice down to the device's read-ahead, which is at least this. */
+    ADVICE_SIZE = 1 << 17,  /* Linux cuts each piece of advice to the device's read-ahead, which is at least this. */
     MOST_ADVISED = 1 << 26, /* Of one range. Its size may come from a slot that has not been checked yet. */
     MOST_READ = 1 << 30,    /* macOS refuses a read of 2 GiB. */
 };

@@ -129,7 +129,10 @@ def hash_ranges(source: Any, offsets: Words, sizes: Words, out: NDArray[np.uint6
 
 
 def build_heap(
-    count: int, columns: tuple[tuple[Any, Words, NDArray[np.bool_] | None, int, Words], ...], start: int, out: Bytes
+    count: int,
+    columns: tuple[tuple[Any, Words, NDArray[np.bool_] | None, int, NDArray[np.uint64]], ...],
+    start: int,
+    out: Bytes,
 ) -> int:
     """Lay the values of `count` records in `out`, record by record, and return how many bytes they take.
 
@@ -175,7 +178,8 @@ def read_ranges(descriptor: int, offsets: Words, sizes: Words, out: Bytes) -> bo
     places = _between(out, np.cumsum([0, *sizes.tolist()]))
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
         for offset, place in zip(offsets.tolist(), places, strict=True):
-            file.seek(offset)
+            if place:
+                file.seek(offset)
             while place:  # One call gives at most 2 GiB.
                 if not (got := file.readinto(place)):
                     return False
@@ -187,6 +191,7 @@ def _views(sources: list[Any], homes: list[int], offsets: list[int], sizes: list
     _need(not homes or (0 <= min(homes) <= max(homes) < len(sources) and min(offsets) >= 0))
     views = [sources[home][at : at + size] for home, at, size in zip(homes, offsets, sizes, strict=True)]
     _need(list(map(len, views)) == sizes)
+    _need(all(sizes) or all(at <= len(sources[home]) for home, at in zip(homes, offsets, strict=True)))
     return views
 
 
