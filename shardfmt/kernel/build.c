@@ -15,12 +15,13 @@ bool build_heap(size_t count, size_t column_count, const Column *columns, uint64
     size_t end = 0;
     for (size_t row = 0; row < count; row++) {
         for (const Column *column = columns; column < columns + column_count; column++) {
-            if (column->present && !column->present[row]) continue;
             uint64_t from = column->offsets[row], length = column->offsets[row + 1] - from;
-            size_t gap = -(start + end) & (column->alignment - 1);
             const uint8_t *in = inside(column->data, from, length);
+            if (!in) return false;
+            if (column->present && !column->present[row]) continue;
+            size_t gap = -(start + end) & (column->alignment - 1);
             uint8_t *place = inside(out, end + gap, length);
-            if (!in || !place) return false;
+            if (!place) return false;
             if (gap) memset(place - gap, 0, gap);
             uint64_t *slot = column->slots + row * column->stride;
             slot[OFFSET] = start + end + gap;
