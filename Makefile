@@ -2,9 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+SUFFIX := $(shell $(or $(wildcard $(BIN)/python),$(PYTHON)) -c 'import sysconfig as s; print(s.get_config_var("EXT_SUFFIX"))')
+KERNEL := shardfmt/kernel/native$(SUFFIX)
+COMPILE := SHARDFMT_KERNEL=c $(BIN)/python setup.py --quiet build_ext --force
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-wrapv
 
-demo: $(VENV)/ready
+DAMAGE_TESTS := tests/safety/test_damage.py tests/safety/test_damage_in_loaders.py tests/safety/test_absurd.py
+FORMAT_TESTS := tests/conformance tests/released tests/test_round_trips.py
+
+.PHONY: demo test sanitize lint bench clean
+
+demo test sanitize bench: export SHARDFMT_KERNEL = c
+
+demo: $(KERNEL)
+	$(BIN)/shardfmt --version
 	$(BIN)/python examples/digits.py data/digits
 	$(BIN)/shardfmt pack data/digits/train.npz -o data/digits/train --overwrite
 	$(BIN)/shardfmt pack data/digits/test.npz -o data/digits/test --overwrite
@@ -13,23 +25,41 @@ demo: $(VENV)/ready
 	$(BIN)/python examples/train_torch.py data/digits/train data/digits/test --epochs 30
 	$(BIN)/python examples/train_keras.py data/digits/train data/digits/test --epochs 30
 
-test: lint
+test: lint $(KERNEL)
 	$(BIN)/pytest
+	SHARDFMT_KERNEL=numpy $(BIN)/pytest tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS)
+
+# Needs GCC on Linux. It works on a copy, because a kernel built this way loads only after ASan's library.
+# Python never frees some of its memory, so leaks are not reported. A report goes to stderr, which pytest must not hide.
+sanitize: $(VENV)/ready
+	rm -rf build/sanitize
+	mkdir -p build/sanitize
+	cp -R shardfmt adapters spec tests pyproject.toml build/sanitize
+	CPPFLAGS="$(WARNINGS) $(SANITIZERS)" $(COMPILE) --build-lib build/sanitize --build-temp build/sanitize/objects
+	cd build/sanitize && PYTHONPATH="$$PWD" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		"$(abspath $(BIN))/pytest" --capture=sys tests/kernel/test_loops.py tests/kernel/test_hashes.py $(DAMAGE_TESTS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/ready $(VENV)-bench/ready
+bench: $(VENV)-bench/ready $(KERNEL)
 	$(VENV)-bench/bin/python -m benchmarks.race
+	$(VENV)-bench/bin/python -m benchmarks.kernel
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.remote
 
 clean:
-	rm -rf $(VENV) $(VENV)-bench dist .hypothesis .*_cache
+	rm -rf $(VENV) $(VENV)-bench build dist *.egg-info shardfmt/kernel/*.so .hypothesis .*_cache
+
+# Built elsewhere and renamed, so that a running program keeps the kernel that it loaded.
+$(KERNEL): $(wildcard shardfmt/kernel/*.[ch]) setup.py $(VENV)/ready
+	CPPFLAGS="$(WARNINGS)" $(COMPILE) --build-lib build/kernel --build-temp build/kernel/objects
+	mv build/kernel/$@ $@
 
 $(VENV)/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
