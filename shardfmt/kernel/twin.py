@@ -129,22 +129,22 @@ def hash_ranges(source: Any, offsets: Words, sizes: Words, out: NDArray[np.uint6
 
 
 def build_heap(
-    count: int,
-    columns: tuple[tuple[Any, Words, NDArray[np.bool_] | None, int, NDArray[np.uint64]], ...],
-    start: int,
-    out: Bytes,
+    count: int, columns: tuple[tuple[Any, Words, NDArray[np.bool_] | None, int, Words], ...], start: int, out: Bytes
 ) -> int:
     """Lay the values of `count` records in `out`, record by record, and return how many bytes they take.
 
     `out` will lie at offset `start` of its file. Each column is its values end to end, their offsets, which of them are
     present, their alignment, and their slots. The first four words of each present value's slot are filled.
     """
-    values = [_between(data, offsets) for data, offsets, *_ in columns]
+    cut = [
+        (_between(data, offsets), present, alignment, slots.view(np.uint64))
+        for data, offsets, present, alignment, slots in columns
+    ]
     pieces, end = [], start
     for row in range(count):
-        for column, (_, _, present, alignment, slots) in zip(values, columns, strict=True):
+        for values, present, alignment, slots in cut:
             if present is None or present[row]:
-                value, gap = column[row], -end % alignment
+                value, gap = values[row], -end % alignment
                 slots[row, :AXES] = end + gap, len(value), xxh3_64_intdigest(value), len(value)
                 pieces += [bytes(gap), value]
                 end += gap + len(value)

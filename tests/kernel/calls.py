@@ -115,7 +115,7 @@ def hash_ranges(rng, _):
 def build_heap(rng, _):
     count, columns = _count(rng), []
     for _ in range(rng.choice([0, 1, 2, 12])):
-        sizes, slots = _sizes(rng, count), np.full((count, rng.randint(4, 6)), 7, np.uint64)
+        sizes, slots = _sizes(rng, count), np.full((count, rng.randint(4, 6)), 7, np.int64)
         present = rng.choice([None, np.array([rng.random() < 0.7 for _ in sizes], bool)])
         columns.append((_noise(rng, sum(sizes)), _ends(sizes), present, rng.choice([1, 1, 2, 8, 64]), slots))
     room = sum(len(data) + count * (alignment - 1) for data, _, _, alignment, _ in columns)
