@@ -83,5 +83,6 @@ class ReadAhead:
             for shard in set(shards.homes(inner).tolist()):
                 if (entry := stored.index.shards[shard]).name not in self._recent:
                     self._recent = dict.fromkeys([*self._recent, entry.name][-_RECENT_SHARDS:])
-                    starts = np.arange(0, entry.size, _PIECE, dtype=np.int64)
-                    shards.open(shard).file.will_need(starts, np.minimum(entry.size - starts, _PIECE))
+                    file = shards.open(shard).file  # This checks the size that the index gives.
+                    starts = np.arange(0, file.size, _PIECE, dtype=np.int64)
+                    file.will_need(starts, np.minimum(file.size - starts, _PIECE))

@@ -12,6 +12,7 @@ from tests.support import shard_paths
 pytestmark = needs_page_cache
 
 RECORDS = 2048
+WHOLE = 0.9  # The system may drop a few pages again at any time.
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def look(data, steps=8, **options):
 @pytest.mark.parametrize("options", [{}, {"preload": True, "threads": 0}, {"rank": 1, "world_size": 4}])
 def test_a_pass_that_needs_most_of_the_shards_reads_them_whole(cold, options):
     look(cold, **options)
-    assert cached(cold).min() == 1
+    assert cached(cold).min() > WHOLE
 
 
 @pytest.mark.parametrize("options", [{"preload": False}, {"threads": 0}, {"fields": ["id"]}])
@@ -51,12 +52,12 @@ def test_a_thin_selection_is_preloaded_only_on_request(cold):
     look(shardfmt.open(cold)[::4])
     assert cached(cold).mean() < 0.3
     look(shardfmt.open(cold)[::4], preload=True)
-    assert cached(cold).min() == 1
+    assert cached(cold).min() > WHOLE
 
 
 def test_only_the_shards_of_a_view_are_preloaded(cold):
     look(shardfmt.open(cold)[: RECORDS // 4])
-    assert cached(cold)[:4].min() == 1
+    assert cached(cold)[:4].min() > WHOLE
     assert cached(cold)[5:].max() == 0
 
 
@@ -76,7 +77,7 @@ def test_a_first_look_at_a_large_data_set_does_not_read_all_of_it(cold, monkeypa
     look(cold)
     assert cached(cold).mean() < 0.3
     look(cold, steps=50, seed=1)
-    assert cached(cold).min() == 1
+    assert cached(cold).min() > WHOLE
 
 
 def test_preloading_stops_when_the_loader_is_dropped(cold, monkeypatch):

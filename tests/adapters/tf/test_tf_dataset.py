@@ -117,7 +117,7 @@ print(len(next(batches)))
 def test_read_ahead_stops_for_warm_data_though_each_call_comes_from_a_new_thread_state(out, monkeypatch):
     write_ids(out, 3000, shard_size="1MiB")
     requests = []
-    monkeypatch.setattr(ReadAhead, "request", lambda _, numbers: requests.append(numbers))
+    monkeypatch.setattr(ReadAhead, "request", lambda _, numbers, upcoming: requests.append(numbers))
     monkeypatch.setattr("shardfmt.read.ahead.disk_activity", lambda: 0)
     assert len(order(adapters.tf.dataset(out, batch_size=1, shuffle=True))) == 3000
     assert 0 < sum(map(len, requests)) < 3000
