@@ -140,7 +140,8 @@ def build_heap(
         (_between(data, offsets), present, alignment, slots.view(np.uint64))
         for data, offsets, present, alignment, slots in columns
     ]
-    pieces, end = [], start
+    pieces: list[bytes | memoryview] = []
+    end = start
     for row in range(count):
         for values, present, alignment, slots in cut:
             if present is None or present[row]:
