@@ -5,10 +5,12 @@ for ever. So at exit every call reports the end of its input, and the exit waits
 """
 
 import atexit
+import ctypes
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -36,6 +38,28 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_calls.running.clear)
 
 
+_libm = ctypes.PyDLL(None) if os.name == "posix" else ctypes.PyDLL("ucrtbase")
+
+
+def _float_modes() -> "ctypes.Array[ctypes.c_uint64]":
+    _libm.fegetenv(modes := (ctypes.c_uint64 * 8)())
+    return modes
+
+
+_USUAL_MODES = _float_modes()
+
+
+@contextmanager
+def _exact_floats() -> Iterator[None]:
+    """TensorFlow's threads round the smallest floats to zero, which would change JSON, casts and transforms."""
+    theirs = _float_modes()
+    _libm.fesetenv(_USUAL_MODES)
+    try:
+        yield
+    finally:
+        _libm.fesetenv(theirs)
+
+
 def call(function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]) -> Any:
     """`tf.numpy_function`, for a function whose result depends on its inputs alone."""
 
@@ -44,7 +68,8 @@ def call(function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: Sequ
         try:
             if _calls.draining:
                 raise StopIteration
-            return function(*arguments)
+            with _exact_floats():
+                return function(*arguments)
         except RuntimeError:
             if threading.main_thread().is_alive():
                 raise

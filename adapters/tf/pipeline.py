@@ -57,7 +57,10 @@ def dataset(path: Source, *, batch_size: int | None = None, **options: Any) -> t
 
 class _Pipeline:
     """Each call into Python, and each function that tf.data maps, costs a hand-over between threads that takes as
-    long as reading a small batch. So one call reads several small batches, and nothing is mapped over them."""
+    long as reading a small batch. So one call reads several small batches, and nothing is mapped over them.
+
+    A checkpoint of an iterator names every operation of the pipeline. Given options must always build the same ones.
+    """
 
     def __init__(self, path: Source, options: Options, single: bool) -> None:
         self._batcher = batcher = Batcher(path, options)
@@ -70,7 +73,10 @@ class _Pipeline:
         if not single and all(field.placement == "record" for field in types.values()):
             self._stack = steps_in(_BYTES_PER_CALL, fixed_size(types.values()) * options.batch_size)
         self._spread: Spread = in_turn
-        if threads := thread_count(batcher, options):
+        threads = thread_count(batcher, options)
+        if batcher.is_plain and options.threads is None:  # `prefetch` below reads on a thread of TensorFlow's.
+            threads = 1 if options.prefetch else 0
+        if threads:
             pool = ThreadPoolExecutor(threads, "shardfmt-records")
             weakref.finalize(self, pool.shutdown, wait=False)
             self._spread = spread_over(pool, threads)

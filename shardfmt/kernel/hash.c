@@ -3,12 +3,14 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#define FENCE _mm_sfence
 
 #define NAMED(x) x##_sse2
 #define TARGET
 #define WIDTH 16
 #define SWAP(v) _mm_shuffle_epi32((__m128i)(v), 0x4E)
 #define MULTIPLY(a, b) _mm_mul_epu32((__m128i)(a), (__m128i)(b))
+#define STREAM(at, v) _mm_stream_si128((__m128i *)(at), (__m128i)(v))
 #include "stripes.h"
 
 #define NAMED(x) x##_avx2
@@ -16,16 +18,19 @@
 #define WIDTH 32
 #define SWAP(v) _mm256_shuffle_epi32((__m256i)(v), 0x4E)
 #define MULTIPLY(a, b) _mm256_mul_epu32((__m256i)(a), (__m256i)(b))
+#define STREAM(at, v) _mm256_stream_si256((__m256i *)(at), (__m256i)(v))
 #include "stripes.h"
 
 #else
 #include <arm_neon.h>
+#define FENCE() (void)0
 
 #define NAMED(x) x##_neon
 #define TARGET
 #define WIDTH 16
 #define SWAP(v) vextq_u64((uint64x2_t)(v), (uint64x2_t)(v), 1)
 #define MULTIPLY(a, b) vmull_u32(vmovn_u64((uint64x2_t)(a)), vmovn_u64((uint64x2_t)(b)))
+#define STREAM(at, v) memcpy(at, &v, WIDTH) /* These processors detect long runs of stores themselves. */
 #include "stripes.h"
 #endif
 

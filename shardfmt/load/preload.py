@@ -1,11 +1,13 @@
-"""Reading whole shards into the page cache, in the background.
+"""Reading whole shards into the page cache.
 
 A disk streams ten times as many bytes as it gives at random, so a pass that needs most of its shards gains even if
 the trainer has to wait. The page cache is the machine's: a page that one process reads is not read by another.
 """
 
+import os
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 
@@ -15,9 +17,10 @@ from shardfmt.load.plan import Plan
 from shardfmt.read.ahead import ReadAhead
 from shardfmt.read.reader import Reader
 from shardfmt.storage.machine import free_memory
+from shardfmt.storage.memory import cache_range
 
-_PIECE = 2**23  # Bytes in one read. After each, the thread may wait 5 ms for the GIL.
-_SMALL = 2**28  # Bytes that are streamed so soon that reads of single records would only be in the way.
+_PIECE = 2**25  # Bytes in one read. After each, the thread may wait 5 ms for the GIL.
+_SMALL = 2**28  # Bytes that a shuffle waits for: reads of single records would only slow the streaming.
 _SHORT_RUN = 32  # Steps. A look at the first batches of a larger data set does not start reading all of it.
 _RECORDS_TO_FIND_SHARDS = 2**14
 _RECORDS_TO_MEASURE = 32
@@ -29,35 +32,42 @@ class Preload:
     def __init__(self, reader: Reader, ahead: ReadAhead, options: Options) -> None:
         self._reader, self._ahead, self._is_auto = reader, ahead, options.preload == "auto"
         self._is_due = options.threads != 0 if self._is_auto else options.preload
-        self._is_small = sum(stored.index.size for stored in reader.view.stores) <= _SMALL
+        self._waits = options.shuffle is True and sum(stored.index.size for stored in reader.view.stores) <= _SMALL
         self._steps = 0
 
     def follow(self, plan: Plan, steps: int) -> None:
         """Call before `steps` more are read. `"auto"` waits for a sign that the records are not in memory already."""
         if not self._is_due:
             return
+        if self._waits and not self._steps:
+            self._ahead.try_out(plan.sample(1)[:1])
         self._steps += steps
-        if not self._is_auto or (self._ahead.has_used_disk and (self._is_small or self._steps > _SHORT_RUN)):
-            self._is_due = False
-            arguments = weakref.ref(self), self._reader, self._ahead, plan, self._is_auto, self._is_small
+        if self._is_auto and not (self._ahead.has_used_disk and (self._waits or self._steps > _SHORT_RUN)):
+            return
+        self._is_due, arguments = False, (self._reader, plan, self._is_auto, weakref.ref(self))
+        if not self._waits:
             threading.Thread(target=_preload, args=arguments, name="shardfmt-preload", daemon=True).start()
+        elif _preload(*arguments):
+            self._ahead.assume_warm()
 
 
-def _preload(
-    owner: "weakref.ref[Preload]", reader: Reader, ahead: ReadAhead, plan: Plan, is_auto: bool, is_small: bool
-) -> None:
+def _preload(reader: Reader, plan: Plan, is_auto: bool, is_wanted: Callable[[], object]) -> bool:
+    """Gives whether all the shards were read."""
     with suppress(Error, OSError):  # The loader's own read will say what is wrong, at the right step.
         sizes = _shards(reader, plan)
-        if is_auto and not (sizes and _is_worthwhile(reader, plan, sum(sizes.values()))):
-            return
-        ahead.is_preloading, buffer = is_small, bytearray(_PIECE)
-        try:
-            for path in sizes:
-                with FileIO(path) as file:
-                    while owner() and file.readinto(buffer):
-                        pass
-        finally:
-            ahead.is_preloading = False
+        if not sizes or (is_auto and not _is_worthwhile(reader, plan, sum(sizes.values()))):
+            return False
+        for path in sizes:
+            with FileIO(path) as file:
+                size = os.fstat(file.fileno()).st_size
+                for start in range(0, size, _PIECE):
+                    if not is_wanted():
+                        return False
+                    if not cache_range(file.fileno(), start, min(_PIECE, size - start)):
+                        file.seek(start)
+                        file.read(_PIECE)
+        return True
+    return False
 
 
 def _shards(reader: Reader, plan: Plan) -> dict[str, int]:

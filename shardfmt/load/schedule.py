@@ -12,7 +12,7 @@ from shardfmt.load.preload import Preload
 from shardfmt.load.records import Records
 from shardfmt.storage.shards import Numbers
 
-_JOB_SIZE = 2**22  # Bytes. Handing a job to a thread costs about as much as gathering a tenth of this.
+_JOB_SIZE = 2**23  # Bytes. Handing a job to a thread costs about as much as gathering a tenth of this.
 _MOST_STEPS_PER_JOB = 32
 _STEPS_PER_STEP_AHEAD = 8  # Advice starts one step ahead and gains slowly, so a short run reads little in vain.
 _MOST_STEPS_AHEAD = 32
@@ -35,7 +35,8 @@ class Schedule:
         self._downloads = Downloads(reader, options) if reader.view.is_remote else None
         self._preload = Preload(reader, records.ahead, options)
         self._advised: tuple[Plan | None, int] = (None, 0)  # Up to which step of which plan.
-        self._step_size = _JOB_SIZE  # The most bytes that a batch is known to take.
+        self._step_size = _JOB_SIZE  # The bytes that are read for a batch.
+        self._made_size = 0  # The bytes of a recent batch, which casts and padding may have made larger.
         if is_plain and options.prefetch != 0:
             self._step_size = fixed_size(records.types.values()) * options.batch_size
             if any(field.placement == "heap" for field in records.types.values()):
@@ -60,15 +61,16 @@ class Schedule:
         """From `step` to the end. Steps are put together only while their records come from memory."""
         most = 1
         while step < plan.steps:
-            count = min(most, steps_in(_JOB_SIZE, self._step_size), plan.steps - 2 - step)  # The last two can be short.
-            if count < 2 or not self._ahead.in_memory or (self._downloads and self._downloads.busy):
+            fitting = steps_in(_JOB_SIZE, max(self._step_size, self._made_size))
+            count = min(most, fitting, plan.steps - 2 - step)  # The last two can be short.
+            if count < 2 or not self._ahead.warm or (self._downloads and self._downloads.busy):
                 count = 1
             yield self.job(plan, step, count)
             step, most = step + count, 4 * count
 
     def note_size(self, size: int) -> None:
         """Learn that a batch took this many bytes."""
-        self._step_size = max(self._step_size, size)
+        self._made_size = (3 * (self._made_size or size) + size) // 4
 
 
 def fixed_size(types: Iterable[Field]) -> int:

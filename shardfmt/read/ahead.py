@@ -43,7 +43,6 @@ class ReadAhead:
         self._reader, self._whole = reader, whole
         self._quiet = 0
         self.has_used_disk = False
-        self.is_preloading = False  # Whether all that will be read is about to be in memory anyway.
         self._recent: dict[str, None] = {}
         self._activity: dict[int, int] = {}  # Not a threading.local, which TensorFlow's threads lose after each call.
 
@@ -52,12 +51,19 @@ class ReadAhead:
         return self._quiet >= _QUIET_READS
 
     @property
-    def in_memory(self) -> bool:
-        return self.warm or self.is_preloading
-
-    @property
     def wanted(self) -> bool:
-        return not self.is_preloading and (self._whole or not self.warm)
+        return self._whole or not self.warm
+
+    def assume_warm(self) -> None:
+        """Until a read shows otherwise."""
+        self._quiet = _QUIET_READS
+
+    def try_out(self, numbers: Numbers) -> None:
+        """Set `has_used_disk` if these records are not in memory."""
+        before = disk_activity()
+        with suppress(Error):
+            self._reader.advise(numbers)
+        self.has_used_disk |= disk_activity() != before
 
     def observe(self, records: int, seconds: float) -> None:
         """Note a read that took this long. Asking the system would itself slow the quickest reads by a twentieth."""

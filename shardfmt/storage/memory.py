@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_MADV_POPULATE_READ = 22  # Linux 5.14 and later. Python's mmap module does not name it.
+_MADV_HUGEPAGE, _MADV_POPULATE_READ = 14, 22  # Linux, the second from 5.14 on. Python does not always name them.
 _SYNC_FILE_RANGE_WRITE = 2  # It does not wait, and so leaves any error for fsync to report.
 
 
@@ -64,6 +64,20 @@ def is_backed(mapping: memoryview) -> bool | None:
     if _quick_libc.madvise(last - last % mmap.PAGESIZE, 1, _MADV_POPULATE_READ) == 0:
         return True
     return False if ctypes.get_errno() == errno.EFAULT else None
+
+
+def cache_range(descriptor: int, offset: int, size: int) -> bool:
+    """Read a range into the page cache, with no copy and as huge pages. Gives `False` if the system cannot."""
+    if _libc is None or sys.platform != "linux":
+        return False
+    if (address := _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)) == -1:
+        return False
+    try:
+        for advice in (_MADV_HUGEPAGE, mmap.MADV_SEQUENTIAL):
+            _libc.madvise(address, size, advice)
+        return not _libc.madvise(address, size, _MADV_POPULATE_READ)
+    finally:
+        _libc.munmap(address, size)
 
 
 def start_writeback(descriptor: int, offset: int, size: int) -> None:

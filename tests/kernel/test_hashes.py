@@ -63,6 +63,13 @@ def test_values_of_every_length_are_checked_and_copied_with_no_byte_beside_them(
     assert out.tobytes() == b"".join(value + bytes([UNTOUCHED]) * 3 for value in values)
 
 
+def test_large_values_that_bypass_the_caches_are_checked_and_copied(kernel, ranges):
+    for offset, value, digest in list(zip(*ranges, strict=True))[-4:]:
+        out, slots = blank(len(value) + 3), words([[offset, len(value), digest]])
+        assert kernel.gather_values([aligned(DATA)], words([0]), True, ((slots, words([0, len(value)]), out),)) is None
+        assert out.tobytes() == value + bytes([UNTOUCHED]) * 3
+
+
 def test_heads_of_every_length_are_checked_and_copied(kernel, ranges):
     for offset, head, digest in zip(*ranges, strict=True):
         size, tie = len(head), 2**64 - 1 - len(head)

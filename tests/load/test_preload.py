@@ -81,6 +81,7 @@ def test_a_first_look_at_a_large_data_set_does_not_read_all_of_it(cold, monkeypa
 
 
 def test_preloading_stops_when_the_loader_is_dropped(cold, monkeypatch):
+    monkeypatch.setattr(preload, "_SMALL", 2**20)
     dropped, shards = threading.Event(), preload._shards
     monkeypatch.setattr(preload, "_shards", lambda *given: dropped.wait() and shards(*given))
     next(iter(shardfmt.Loader(cold, batch_size=2, shuffle=True, preload=True, threads=0)))
@@ -88,6 +89,12 @@ def test_preloading_stops_when_the_loader_is_dropped(cold, monkeypatch):
     dropped.set()
     thread.join()
     assert cached(cold).mean() < 0.3
+
+
+def test_plain_reads_serve_where_the_system_cannot_fill_a_map(cold, monkeypatch):
+    monkeypatch.setattr(preload, "cache_range", lambda *_: False)
+    look(cold)
+    assert cached(cold).min() > WHOLE
 
 
 def test_a_missing_shard_is_reported_by_the_step_that_needs_it(cold):

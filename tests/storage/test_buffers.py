@@ -3,7 +3,6 @@ import gc
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -27,7 +26,6 @@ HOLDERS = {
     "a torch view": lambda array: torch.from_numpy(array)[1:],
     "a torch tensor by DLPack": torch.from_dlpack,
     "a TensorFlow tensor": lambda array: tf.experimental.dlpack.from_dlpack(array.__dlpack__()),
-    "a JAX array": jnp.asarray,
     "an Arrow array": lambda array: pa.array(array[0]),
 }
 

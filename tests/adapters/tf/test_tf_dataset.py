@@ -6,6 +6,7 @@ import tensorflow as tf
 import adapters.tf
 import shardfmt
 from shardfmt.read.ahead import ReadAhead
+from shardfmt.storage import buffers
 from tests.support import flip, python, shard_paths, write_ids
 
 # Keras's own use of NumPy.
@@ -95,6 +96,20 @@ def test_a_restored_iterator_goes_on_where_it_was_saved(ids, tmp_path, batch_siz
     checkpoint().restore(saved).assert_consumed()
     assert before + order(iterator) == epoch_order(ids, 1)
     assert order(dataset) == epoch_order(ids, 2)
+
+
+def test_the_smallest_floats_are_not_rounded_to_zero(out):
+    shardfmt.pack({"json": [{"x": 1e-308}], "x": [1e-40]}, out)
+    (batch,) = adapters.tf.dataset(out, batch_size=1, cast={"x": "float32"}).as_numpy_iterator()
+    assert (batch["json"][0], batch["x"].tobytes()) == (b'{"x":1e-308}', np.float32(1e-40).tobytes())
+
+
+def test_a_large_batch_is_not_copied(out, monkeypatch):
+    shardfmt.pack({"x": np.ones((4, 5 * 2**20), np.uint8)}, out)
+    made, empty = [], buffers.empty
+    monkeypatch.setattr(buffers, "empty", lambda size: made.append(empty(size)) or made[-1])
+    delivered = [np.asarray(memoryview(x)) for x in adapters.tf.dataset(out, batch_size=2, fields="x")]
+    assert [any(np.shares_memory(x, buffer) for buffer in made) for x in delivered] == [True, True]
 
 
 def test_damage_stops_the_pipeline_with_our_message(out):
