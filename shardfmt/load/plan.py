@@ -11,7 +11,7 @@ from shardfmt.order import LANES, BlockShuffle, Permutation, derive_key
 from shardfmt.read.views import View
 from shardfmt.storage.shards import Numbers
 
-_WINDOW = 16_384  # Positions mapped at a time: for one batch alone, each would cost ten times as much.
+_WINDOW = 65_536  # Positions mapped at a time: for one batch alone, each would cost ten times as much.
 
 
 class Share:

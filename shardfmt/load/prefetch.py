@@ -54,9 +54,15 @@ def made_ahead(
     spread, pending = spread_over(rows, threads), deque[tuple[J, deque[T], Future[None]]]()
     try:
         while os.getpid() == process:
-            for job in islice(jobs, prefetch + 1 - len(pending)):
-                made = deque[T]()
-                pending.append((job, made, batches.submit(made.extend, make(job, spread))))
+            new = list(islice(jobs, prefetch + 1 - len(pending)))
+            try:
+                while new:
+                    made = deque[T]()
+                    pending.append((new[0], made, batches.submit(made.extend, make(new[0], spread))))
+                    del new[0]
+            except RuntimeError:  # The main thread has ended, and pools take no more work.
+                jobs, threads = chain(new, jobs), 0
+                break
             if not pending:
                 return
             _, made, future = pending.popleft()

@@ -7,12 +7,9 @@ from typing import TYPE_CHECKING, BinaryIO
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-# Linux caches an aligned write of this size as one huge page, which makes shuffled reads of it quicker.
-BLOCK = 2**21
-
 
 def create(path: str) -> BinaryIO:
-    return open(path, "xb", buffering=BLOCK)
+    return open(path, "xb")
 
 
 def sync(file: BinaryIO) -> None:
@@ -40,7 +37,7 @@ def link_or_copy(source: str, target: str) -> bool:
         sync_path(target)  # Whoever put the source there may not have.
         return True
     with open(source, "rb") as original, create(target) as copy:
-        shutil.copyfileobj(original, copy, BLOCK)
+        shutil.copyfileobj(original, copy)
         sync(copy)
     return False
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest, xxh3_128
+from xxhash import xxh3_64_intdigest
 
 from shardfmt import kernel
 from shardfmt.format import heap
@@ -18,8 +18,7 @@ from shardfmt.format.index import Entry
 from shardfmt.format.layout import RAW_LENGTH, WORD, Layout, Member
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
 from shardfmt.storage import buffers
-from shardfmt.storage.disk import BLOCK
-from shardfmt.storage.memory import start_writeback
+from shardfmt.storage.blocks import BlockWriter
 from shardfmt.storage.stage import Stage
 from shardfmt.write.columns import HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
@@ -33,33 +32,25 @@ class ShardFile:
     def __init__(self, stage: Stage, layout: Layout) -> None:
         self._stage, self._layout = stage, layout
         self._file = stage.create()
-        self._hasher = xxh3_128()
+        self._blocks = BlockWriter(self._file)
         self._waiting = tempfile.SpooledTemporaryFile(8 * _BUFFER_SIZE)  # noqa: SIM115
         weakref.finalize(self, self._waiting.close)
         self._records = self._salt = self._table = 0
-        self.written = 0
-        self._write(HEADER)
+        self._blocks.write(HEADER)
 
-    def _write(self, data: bytes | memoryview) -> None:
-        self._hasher.update(data)
-        while len(data) >= (room := BLOCK - self.written % BLOCK):  # The file's buffer then leaves in whole blocks.
-            data = memoryview(data)
-            self._file.write(data[:room])
-            self._file.flush()
-            data, self.written = data[room:], self.written + room
-            start_writeback(self._file.fileno(), self.written - BLOCK, BLOCK)
-        self._file.write(data)
-        self.written += len(data)
+    @property
+    def written(self) -> int:
+        return self._blocks.size
 
     def _align(self, alignment: int) -> int:
-        if gap := -self.written % alignment:
-            self._write(bytes(gap))
-        return self.written
+        if gap := -self._blocks.size % alignment:
+            self._blocks.write(bytes(gap))
+        return self._blocks.size
 
     def add_value(self, data: bytes | memoryview, alignment: int) -> int:
         """Add to the heap, and return the offset."""
         offset = self._align(alignment)
-        self._write(data)
+        self._blocks.write(data)
         return offset
 
     def add_slot(self, data: bytes | memoryview, alignment: int) -> tuple[int, int, int]:
@@ -85,15 +76,15 @@ class ShardFile:
 
     def _write_table(self, data: bytes | memoryview) -> None:
         self._table = self._table or self._align(TABLE_ALIGNMENT)
-        self._write(data)
+        self._blocks.write(data)
 
     def finish(self) -> Entry:
         self._waiting.seek(0)
         while data := self._waiting.read(_BUFFER_SIZE):
             self._write_table(data)
-        tail, checksum = Footer(self._layout, self._records, self._table, self._salt, self._hasher.hexdigest()).encode()
-        self._write(tail)
-        name = f"{self._hasher.hexdigest()}.shard"
+        tail, checksum = Footer(self._layout, self._records, self._table, self._salt, self._blocks.flush()).encode()
+        self._blocks.write(tail)
+        name = f"{self._blocks.flush()}.shard"
         self._stage.keep(self._file, name)
         return Entry(name, self._records, self.written, checksum)
 

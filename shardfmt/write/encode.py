@@ -47,6 +47,8 @@ def infer_column(name: str, values: Any, where: str) -> Field:
             f"{where}: record 0, field {quote(name)}: {misfit}. "
             f'Convert it, or declare it, as in types={{{quote(name)}: "float32[*]?"}}.'
         ) from None
+    if set(map(type, values)) in ({str}, {bytes}):
+        return field
     encoder = Encoder(name, field, declared=False)
     for value in values:
         try:

@@ -77,3 +77,22 @@ if child := os.fork():
 print([int(batch["id"][0]) for batch in batches])
 """
     assert python(code, write_pictures(out)) == "[2, 4, 6, 8, 10]\n" * 2
+
+
+def test_a_thread_goes_on_reading_and_writing_after_the_main_thread_has_ended(ids, tmp_path):
+    code = """
+import sys, threading, numpy as np, shardfmt
+def train():
+    batches = iter(loader := shardfmt.Loader(sys.argv[1], batch_size=1, fields="id"))
+    seen = [next(batches)]
+    started.set()
+    threading.main_thread().join()
+    seen += [*batches, *loader]
+    with shardfmt.Writer(sys.argv[2]) as writer:
+        writer.write({"x": bytes(2**23)})
+    print(np.concatenate(seen).tolist())
+started = threading.Event()
+threading.Thread(target=train).start()
+started.wait()
+"""
+    assert python(code, ids, tmp_path / "out") == f"{list(range(len(shardfmt.open(ids)))) * 2}\n"
