@@ -25,7 +25,8 @@ from .calls import call
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
-_BYTES_PER_CALL = 2**24
+_BYTES_PER_CALL = 2**23
+_LARGE_BATCH = 2**23  # Bytes. Larger batches are read one to a call, and so are never copied.
 
 _plain = tf.autograph.experimental.do_not_convert
 
@@ -71,7 +72,8 @@ class _Pipeline:
         self.steps = self._plan(options.epoch).steps
         self._stack = _RECORDS_PER_READ if single else 1
         if not single and all(field.placement == "record" for field in types.values()):
-            self._stack = steps_in(_BYTES_PER_CALL, fixed_size(types.values()) * options.batch_size)
+            size = fixed_size(types.values()) * options.batch_size
+            self._stack = 1 if size > _LARGE_BATCH else max(2, steps_in(_BYTES_PER_CALL, size))
         self._spread: Spread = in_turn
         threads = thread_count(batcher, options)
         if batcher.is_plain and options.threads is None:  # `prefetch` below reads on a thread of TensorFlow's.

@@ -56,14 +56,18 @@ def gather_heads(
     """
     count, span, first = len(homes), size + 8, None
     step = max(1, _TILE // span)
-    views = _views(sources, homes.tolist(), offsets.tolist(), [span] * count)
+    homes, offsets = homes.view(np.int64), offsets.view(np.int64)
+    _need(not count or (0 <= homes.min() <= homes.max() < len(sources) and 0 <= offsets.min() <= offsets.max() < 2**62))
     for start in range(0, count, step):
         rows = slice(start, start + step)
-        heads = np.frombuffer(b"".join(views[rows]), np.uint8).reshape(-1, span)
+        places = zip(homes[rows].tolist(), offsets[rows].tolist(), strict=True)
+        joined = b"".join([sources[home][at : at + span] for home, at in places])
+        _need(len(joined) == span * len(homes[rows]))
+        heads = np.frombuffer(joined, np.uint8).reshape(-1, span)
         for offset, length, out in parts:
             out.reshape(count, length)[rows] = heads[:, offset : offset + length]
         if ties is not None and first is None:
-            found = _hashes([view[:size] for view in views[rows]]) + ties[rows].view(np.uint64)
+            found = _hashes([joined[at : at + size] for at in range(0, len(joined), span)]) + ties[rows].view(np.uint64)
             first = _mismatch(0, start, found, heads[:, size:].copy().view("<u8")[:, 0])
     return first
 

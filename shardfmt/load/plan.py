@@ -11,7 +11,7 @@ from shardfmt.order import LANES, BlockShuffle, Permutation, derive_key
 from shardfmt.read.views import View
 from shardfmt.storage.shards import Numbers
 
-_WINDOW = 65_536  # Positions mapped at a time: for one batch alone, each would cost ten times as much.
+_FIRST_WINDOW, _WINDOW = 2**13, 2**16  # Positions mapped at a time. For one batch alone, each would cost far more.
 
 
 class Share:
@@ -37,7 +37,8 @@ class Share:
         end = min(end, self.count)
         first, window = self._window
         if begin < first or end > first + len(window):
-            turns = np.arange(begin, min(max(end, begin + _WINDOW), self.count), dtype=np.int64)
+            length = max(end - begin, _WINDOW if begin else _FIRST_WINDOW)
+            turns = np.arange(begin, min(begin + length, self.count), dtype=np.int64)
             self._window = first, window = begin, self._at(turns)
         return window[begin - first : end - first]
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from shardfmt import kernel
 from shardfmt.load.batch import Batcher
 from shardfmt.load.options import Options
 from shardfmt.load.stages.stage import Spread, in_turn
@@ -25,6 +26,8 @@ def thread_count(batcher: Batcher, options: Options) -> int:
         return options.threads
     ranks_here = os.environ.get("LOCAL_WORLD_SIZE", "")
     share = cores() // (int(ranks_here) or 1 if ranks_here.isdigit() else 1)
+    if batcher.is_plain and kernel.NAME != "c":  # The twin holds the GIL.
+        return 1
     return max(1, min(share, _MOST_PLAIN_THREADS if batcher.is_plain else _MOST_THREADS))
 
 
