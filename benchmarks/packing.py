@@ -26,8 +26,8 @@ import shardfmt
 from benchmarks import tables, writing
 from benchmarks.timing import interleave
 from benchmarks.workloads import ALL_WORKLOADS
-from shardfmt import images
-from shardfmt.convert.tfrecord import example_class, frame
+from shardfmt.convert.tfrecord_format import example_class, frame
+from shardfmt.media.image import check_image
 
 # VmHWM is the high-water mark of this address space. ru_maxrss would start from the parent's.
 PEAK = """
@@ -84,7 +84,7 @@ def write_tfrecords(path: Path) -> None:
     with tf.io.TFRecordWriter(f"{path}.tfrecord") as writer:
         for label, folder in enumerate(sorted(path.iterdir())):
             for file in sorted(folder.iterdir()):
-                images.check(data := file.read_bytes())
+                check_image(data := file.read_bytes())
                 features = {"image": {"bytes_list": {"value": [data]}}, "label": {"int64_list": {"value": [label]}}}
                 writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
 

@@ -14,7 +14,7 @@ import shardfmt
 from benchmarks.timing import drain, interleave
 from benchmarks.workloads import WORKLOADS
 from shardfmt.read.verify import faults, open_indexed
-from shardfmt.storage.folder import Folder
+from shardfmt.storage.factory import folder_at
 
 MANY, FEW = 10_000, 4
 ROUNDS = 7
@@ -54,7 +54,7 @@ def read_files(path: Path) -> None:
 
 
 def verify(path: Path) -> None:
-    stored, found = open_indexed(Folder(path))
+    stored, found = open_indexed(folder_at(path))
     if stored is None or found or list(faults(stored)):
         raise SystemExit(f"{path} is damaged.")
 

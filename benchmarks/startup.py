@@ -11,7 +11,7 @@ import numpy as np
 
 import shardfmt
 from benchmarks.timing import drain
-from shardfmt.load.trials import private_memory
+from shardfmt.cli.tune_trials import private_memory
 
 
 def start(path: str) -> str:

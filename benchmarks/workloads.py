@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfmt.convert.arrays import find_arrays
+from shardfmt.convert.sources.arrays import find_arrays
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 

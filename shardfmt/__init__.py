@@ -51,13 +51,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from shardfmt.convert.assemble import commit
-    from shardfmt.convert.export import export
-    from shardfmt.convert.pack import pack
+    from shardfmt.convert.export.run import export
+    from shardfmt.convert.pack.run import pack
     from shardfmt.format.field import Field
     from shardfmt.load.loader import Loader
     from shardfmt.read.dataset import Dataset, concat, open
-    from shardfmt.write.parts import PartWriter, Receipt
+    from shardfmt.write.parts.commit import commit
+    from shardfmt.write.parts.receipt import Receipt
+    from shardfmt.write.parts.writer import PartWriter
     from shardfmt.write.writer import Writer
 else:
     # Imported at first use, so that `shardfmt --help` does not wait for NumPy, nor a reader for the writers.
@@ -65,14 +66,14 @@ else:
         "Dataset": "read.dataset",
         "Field": "format.field",
         "Loader": "load.loader",
-        "PartWriter": "write.parts",
-        "Receipt": "write.parts",
+        "PartWriter": "write.parts.writer",
+        "Receipt": "write.parts.receipt",
         "Writer": "write.writer",
-        "commit": "convert.assemble",
+        "commit": "write.parts.commit",
         "concat": "read.dataset",
-        "export": "convert.export",
+        "export": "convert.export.run",
         "open": "read.dataset",
-        "pack": "convert.pack",
+        "pack": "convert.pack.run",
     }
 
     def __getattr__(name: str) -> object:

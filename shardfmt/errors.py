@@ -6,12 +6,18 @@ worker's exception that way.
 
 import json
 import numbers
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+E = TypeVar("E", bound="Error")
 
 
 class Error(Exception):
     """The base of every error that shardfmt raises."""
+
+    file = ""  # The path or name of the file that is damaged or missing, where that is known.
 
 
 class UsageError(Error, ValueError):
@@ -68,9 +74,18 @@ class DependencyError(Error, ImportError):
     """An optional package is needed."""
 
 
+def about(file: str, error: E) -> E:
+    error.file = file
+    return error
+
+
+def printable(text: str) -> str:
+    """`text` with every character that could upset a terminal escaped."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def quote(name: object) -> str:
-    """Quote a name for a message, with every character that could upset a terminal escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in json.dumps(str(name), ensure_ascii=False))
+    return printable(json.dumps(str(name), ensure_ascii=False))
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
@@ -98,7 +113,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 
 @contextmanager
-def storage_errors(path: str) -> Iterator[None]:
+def storage_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn the operating system's refusals inside the block into our errors, naming `path` where they name none."""
     try:
         yield
@@ -106,4 +121,4 @@ def storage_errors(path: str) -> Iterator[None]:
         raise
     except OSError as error:
         kind = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
-        raise kind(f"{error.filename or path}: {error.strerror or error}.") from error
+        raise about(str(path), kind(f"{error.filename or path}: {error.strerror or error}.")) from error

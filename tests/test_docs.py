@@ -16,7 +16,7 @@ from tests.support import ROOT
 
 PAGES = [path.relative_to(ROOT).as_posix() for name in ("README.md", "docs/*.md") for path in sorted(ROOT.glob(name))]
 SPEC = [path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("spec/**/*.md"))]
-NEEDS_A_STORE = "docs/object-stores.md"  # tests/remote runs this page, and tests/adapters/ray the blocks for Ray.
+NEEDS_A_STORE = "docs/object-stores.md"  # tests/storage/remote runs it, and tests/adapters/ray its blocks for Ray.
 WITH_CODE = [
     page
     for page in PAGES

@@ -1,13 +1,15 @@
-"""Imports point one way, down the layers of docs/architecture.md."""
+"""Imports point one way, down the layers of docs/architecture.md, and each name means one thing."""
 
 import ast
+from collections import Counter
+from graphlib import TopologicalSorter
 
 from tests.support import ROOT
 
 LAYERS = [
     "errors",
-    "order images kernel",
-    "format",
+    "options order kernel",
+    "format media",
     "storage",
     "read",
     "write load",
@@ -18,23 +20,63 @@ LAYERS = [
     "__main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+PATHS = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in [*ROOT.glob("shardfmt/**/*.py"), *ROOT.glob("adapters/**/*.py")]
+}
+TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in PATHS.items()}
 
 
-def layer(parts):
-    return "adapters" if parts[0] == "adapters" else parts[1] if len(parts) > 1 else "__init__"
+def imported(module):
+    """The full name of each thing of ours that a module imports, even inside a function."""
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = list(PATHS[module].relative_to(ROOT).parts[:-1]) if getattr(node, "level", 0) else []
+            start += filter(None, [getattr(node, "module", None)])
+            names = (".".join([*start, alias.name]) for alias in node.names)
+            yield from (name for name in names if name.startswith(("shardfmt", "adapters")))
 
 
-def test_imports_point_one_way():
-    wrong, checked = [], 0
-    for path in [*ROOT.glob("shardfmt/**/*.py"), *ROOT.glob("adapters/**/*.py")]:
-        own = layer(path.relative_to(ROOT).with_suffix("").parts)
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for parts in ((prefix + alias.name).split(".") for alias in node.names):
-                    if parts[0] in ("shardfmt", "adapters") and (other := layer(parts)) != own:
-                        checked += 1
-                        if HEIGHT.get(other, HEIGHT["__init__"]) >= HEIGHT[own]:
-                            wrong.append(f"{path.name} imports {'.'.join(parts)}")
-    assert checked > 100
+GRAPH = {module: {name if name in PATHS else name.rpartition(".")[0] for name in imported(module)} for module in PATHS}
+
+
+def layer(module):
+    return "adapters" if module.startswith("adapters") else f"{module}.__init__".split(".")[1]
+
+
+def test_imports_point_down():
+    pairs = {(layer(module), layer(other)) for module, others in GRAPH.items() for other in others}
+    assert len(pairs) > 20
+    assert not [(upper, lower) for upper, lower in pairs if upper != lower and HEIGHT[lower] >= HEIGHT[upper]]
+
+
+def test_there_is_no_circle_of_imports():
+    assert set(TopologicalSorter(GRAPH).static_order()) == set(PATHS)
+
+
+def test_no_module_uses_the_private_names_of_another():
+    wrong = [name for module in PATHS for name in imported(module) if name.rpartition(".")[2].startswith("_")]
+    defined = {
+        module: {getattr(node, "name", None) or node.attr for node in ast.walk(tree) if is_definition(node)}
+        for module, tree in TREES.items()
+    }
+    ours = {name for names in defined.values() for name in names if name.startswith("_") and not name.endswith("__")}
+    for module, tree in TREES.items():
+        used = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and node.attr in ours)
+        wrong += [ast.unparse(n) for n in used if n.attr not in defined[module] and ast.unparse(n.value) != "self"]
     assert not wrong
+
+
+def is_definition(node):
+    is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    return is_assigned or isinstance(node, ast.FunctionDef | ast.ClassDef)
+
+
+def test_no_two_classes_or_types_share_a_name():
+    names = Counter()
+    for node in (node for tree in TREES.values() for node in tree.body):
+        if isinstance(node, ast.ClassDef):
+            names[node.name.lstrip("_")] += 1
+        elif isinstance(node, ast.Assign) and (name := ast.unparse(node.targets[0])).istitle() and len(name) > 1:
+            names[name] += 1
+    assert not [name for name, count in names.items() if count > 1]

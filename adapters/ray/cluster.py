@@ -10,11 +10,15 @@ from typing import Any
 import ray
 
 import shardfmt
-from shardfmt.convert.options import log, parse_mode
 from shardfmt.convert.progress import progress_bar
+from shardfmt.convert.settings import log
 from shardfmt.errors import whole
-from shardfmt.storage.folder import Folder, Path
-from shardfmt.write.commit import starting_point
+from shardfmt.options import in_command, is_in_command, option
+from shardfmt.storage.factory import folder_at
+from shardfmt.storage.location import Path
+from shardfmt.write.commit import parse_mode, starting_point
+
+Note = tuple[int, str, bool]  # The level, the message, and whether it is about a skipped record.
 
 
 def pack(
@@ -32,18 +36,21 @@ def pack(
     This joins the cluster that `ray.init()` would, unless Ray is running already.
     """
     if refused := [name for name in ("part", "job", "resume", "dry_run") if options.pop(name, None)]:
-        raise shardfmt.UsageError(f"{refused[0]} does not go with packing on Ray.")
+        raise shardfmt.UsageError(f"{option(refused[0])} cannot be used when packing on Ray.")
     mode = parse_mode(append, overwrite)
     storage_options = options.get("storage_options")
-    starting_point(Folder(out, storage_options), mode)  # Refuse now, and not after all the work.
+    starting_point(folder_at(out, storage_options), mode)  # Refuse now, and not after all the work.
     if not ray.is_initialized():
         ray.init()
     count = max(1, int(ray.cluster_resources().get("CPU", 1))) if parts is None else whole("parts", parts, 1)
     options |= {"job": uuid.uuid4().hex, "append": append}
     task, shared = ray.remote(_pack_part), ray.put(source)
-    running = [task.remote(os.getcwd(), shared, out, options | {"part": (part, count)}) for part in range(count)]
+    running = [
+        task.remote(os.getcwd(), shared, out, options | {"part": (part, count)}, is_in_command())
+        for part in range(count)
+    ]
     receipts: dict[str, list[shardfmt.Receipt]] = {}
-    said: set[tuple[int, str]] = set()
+    said: set[Note] = set()
     try:
         with progress_bar(progress, unit=" parts", total=count) as bar:
             while running:
@@ -53,8 +60,8 @@ def pack(
                     raise result
                 for split, receipt in result.items() if isinstance(result, dict) else [("", result)]:
                     receipts.setdefault(split, []).append(receipt)
-                for level, message in (note for note in notes if note not in said):
-                    log.log(level, "%s", message)
+                for level, message, is_skip in (note for note in notes if note not in said):
+                    log.log(level, "%s", message, extra={"is_skip": is_skip})
                 said.update(notes)
                 bar.update()
     finally:
@@ -69,7 +76,7 @@ def pack(
     return made.get("", made)
 
 
-def _pack_part(folder: str, source: Any, out: Path, options: dict[str, Any]) -> tuple[Any, list[tuple[int, str]]]:
+def _pack_part(folder: str, source: Any, out: Path, options: dict[str, Any], as_flags: bool) -> tuple[Any, list[Note]]:
     """The receipt or the error, and the notes. Ray would bury a raised error's message in a traceback."""
     notes, level, home = BufferingHandler(sys.maxsize), log.level, os.getcwd()
     log.addHandler(notes)
@@ -77,11 +84,12 @@ def _pack_part(folder: str, source: Any, out: Path, options: dict[str, Any]) -> 
     try:
         if os.path.isdir(folder):  # Relative paths mean what they did to the caller.
             os.chdir(folder)
-        result = shardfmt.pack(source, out, **options)
+        with in_command(as_flags):
+            result = shardfmt.pack(source, out, **options)
     except shardfmt.Error as error:
         result = error
     finally:
         os.chdir(home)
         log.removeHandler(notes)
         log.setLevel(level)
-    return result, [(record.levelno, record.getMessage()) for record in notes.buffer]
+    return result, [(record.levelno, record.getMessage(), getattr(record, "is_skip", False)) for record in notes.buffer]

@@ -11,14 +11,13 @@ from ray.data.block import Block, BlockAccessor
 from ray.data.datasource import WriteResult
 
 import shardfmt
-from shardfmt.convert.assemble import check_mode
-from shardfmt.convert.options import log
-from shardfmt.convert.to_parquet import arrow_column
-from shardfmt.storage.folder import Folder, Path
+from shardfmt.convert.export.parquet import arrow_column
+from shardfmt.convert.settings import log
+from shardfmt.storage.factory import folder_at
+from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE
-from shardfmt.storage.url import StorageOptions
-from shardfmt.write.commit import starting_point
-from shardfmt.write.parts import Parts
+from shardfmt.write.commit import check_mode, starting_point
+from shardfmt.write.parts.folder import Parts
 from shardfmt.write.writer import Types, parse_types
 
 
@@ -43,7 +42,7 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
         storage_options: StorageOptions | None = None,
     ) -> None:
         check_mode(mode)
-        self._target, self._mode, self._min_rows = Folder(path, storage_options), mode, min_rows_per_write
+        self._target, self._mode, self._min_rows = folder_at(path, storage_options), mode, min_rows_per_write
         self._path = path if self._target.is_remote else self._target.root
         self._storage_options = storage_options
         starting_point(self._target, mode)  # Refuse now, and not after all the work.

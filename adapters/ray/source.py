@@ -11,10 +11,10 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
 import shardfmt
-from shardfmt.convert.source import size_of
-from shardfmt.convert.to_parquet import arrow_column
-from shardfmt.read.dataset import Source
-from shardfmt.storage.url import StorageOptions
+from shardfmt.convert.export.parquet import arrow_column
+from shardfmt.convert.sources.source import size_of
+from shardfmt.read.dataset import PathOrDataset
+from shardfmt.storage.location import StorageOptions
 
 _BLOCK_SIZE = 2**25
 _SAMPLE = 16
@@ -28,7 +28,7 @@ class ShardDatasource(Datasource):
 
     def __init__(
         self,
-        path: Source,
+        path: PathOrDataset,
         *,
         fields: Sequence[str] | None = None,
         verify: bool = True,

@@ -9,17 +9,19 @@ from itertools import islice
 from typing import Any
 
 import tensorflow as tf
+from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.batch import Batcher
 from shardfmt.load.cursor import check_identity, identity
-from shardfmt.load.options import Options
+from shardfmt.load.options import LoaderOptions, LoaderSettings
 from shardfmt.load.plan import Plan
 from shardfmt.load.prefetch import spread_over, thread_count
 from shardfmt.load.probe import batch_types
 from shardfmt.load.schedule import fixed_size, steps_in
 from shardfmt.load.stages.stage import Spread, in_turn
-from shardfmt.read.dataset import Source
+from shardfmt.options import documents
+from shardfmt.read.dataset import PathOrDataset
 
 from .calls import call
 from .tensors import Carrier
@@ -31,7 +33,8 @@ _LARGE_BATCH = 2**23  # Bytes. Larger batches are read one to a call, and so are
 _plain = tf.autograph.experimental.do_not_convert
 
 
-def dataset(path: Source, *, batch_size: int | None = None, **options: Any) -> tf.data.Dataset:
+@documents(LoaderOptions)
+def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Unpack[LoaderOptions]) -> tf.data.Dataset:
     """The batches of `shardfmt.Loader`, with the same options, as tensors; without `batch_size`, single records.
 
     A field whose size varies is batched as a `tf.RaggedTensor`. A complete pass moves the data set on to the next
@@ -41,7 +44,7 @@ def dataset(path: Source, *, batch_size: int | None = None, **options: Any) -> t
     single = batch_size is None
     if single and options.get("pad"):
         raise UsageError("pad is for batches: pass batch_size.")
-    given = Options.given(options | {"batch_size": 1 if single else batch_size})
+    given = LoaderSettings(1 if batch_size is None else batch_size, options)
     pipeline = _Pipeline(path, given, single)
     # The signature travels with the epoch, so that a checkpoint of an iterator holds it.
     passes = tf.data.Dataset.range(1).map(_plain(lambda _: (pipeline.epoch.read_value(), pipeline.signature)))
@@ -63,7 +66,7 @@ class _Pipeline:
     A checkpoint of an iterator names every operation of the pipeline. Given options must always build the same ones.
     """
 
-    def __init__(self, path: Source, options: Options, single: bool) -> None:
+    def __init__(self, path: PathOrDataset, options: LoaderSettings, single: bool) -> None:
         self._batcher = batcher = Batcher(path, options)
         self._single, self._options = single, options
         self._plan: Callable[[int], Plan] = functools.lru_cache(4)(lambda epoch: Plan(batcher.view, options, epoch))

@@ -8,7 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardfmt.convert.tfrecord import SCHEMA_NAME, SHAPE, list_kind
+from shardfmt.convert.description import SCHEMA_NAME
+from shardfmt.convert.tfrecord_format import SHAPE, list_kind
 from shardfmt.errors import NotFoundError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field

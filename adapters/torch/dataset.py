@@ -6,30 +6,33 @@ from typing import Any, SupportsIndex
 
 import torch
 from torch.utils.data import Dataset
+from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.form import Form
-from shardfmt.load.options import RecordOptions
+from shardfmt.load.options import RecordOptions, RecordSettings
 from shardfmt.load.records import Records
 from shardfmt.load.stages.stage import Batch, Work
 from shardfmt.load.stages.transform import blame
-from shardfmt.read.dataset import Source
+from shardfmt.options import documents
+from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.ragged import listed
 
 from .collate import RAGGED, Collated, Sample, collate, default_collate_is_next
 from .tensors import to_tensors
 
 
+@documents(RecordOptions)
 class ShardDataset(Dataset[Any]):
     """A data set for a stock `DataLoader`, which gets whole batches from it. It knows nothing of ranks.
 
-    It takes the record options. `transform` is `f(record)` or `{"image": f}`, and is given tensors, with pictures
+    `transform` is `f(record)` or `{"image": f}`, and is given tensors, with pictures
     as CHW. Random crops draw from torch's generator. Samples and batches hold fresh, writable tensors; a field whose
     values vary in size is batched as a list. `dataset` is the `shardfmt.Dataset` beneath, with the class names.
     """
 
-    def __init__(self, path: Source, **options: Any) -> None:
-        given = RecordOptions.given(options)
+    def __init__(self, path: PathOrDataset, **options: Unpack[RecordOptions]) -> None:
+        given = RecordSettings(options)
         self._records, self._transform = Records(path, given), given.transform
         self._form = Form(self._records, given, self._records.owners)
         self.dataset = self._records.dataset

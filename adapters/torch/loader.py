@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.loader import Loader
-from shardfmt.load.options import OrderOptions
+from shardfmt.load.options import LoaderOptions, OrderSettings
 from shardfmt.load.stages.stage import Batch
-from shardfmt.read.dataset import Source
+from shardfmt.options import documents
+from shardfmt.read.dataset import PathOrDataset
 
 from .device import copied_ahead, pinned
 from .ranks import placed, without_unset_ranks
 from .tensors import map_tensors, to_tensors, with_lists
 
 
+@documents(LoaderOptions)
 class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, and shard it again.
     """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with pictures as CHW.
 
@@ -26,11 +29,16 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
     batch_sampler = None  # Lightning looks for this, and for `sampler.set_epoch`.
 
     def __init__(
-        self, path: Source, *, batch_size: int, device: torch.device | str | int | None = None, **options: Any
+        self,
+        path: PathOrDataset,
+        *,
+        batch_size: int,
+        device: torch.device | str | int | None = None,
+        **options: Unpack[LoaderOptions],
     ) -> None:
-        options = without_unset_ranks(options)
-        super().__init__(path, batch_size=batch_size, **options)
-        self._ranks_given = "world_size" in options
+        given = without_unset_ranks(options)
+        super().__init__(path, batch_size=batch_size, **given)
+        self._ranks_given = "world_size" in given
         self._device = self._target = torch.device("cpu" if device is None else device)
         self._on_cpu = self._device.type == "cpu"
         if self._device.type == "cuda" and not torch.cuda.is_available():
@@ -45,7 +53,7 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
             self._target = torch.device("cuda", torch.cuda.current_device())
         return super().__iter__()
 
-    def _order(self) -> OrderOptions:
+    def _order(self) -> OrderSettings:
         return placed(self._options, self._ranks_given)
 
     def _prepare(self, batch: Batch) -> Batch:

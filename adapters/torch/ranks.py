@@ -1,13 +1,13 @@
 """This process's place among the ranks."""
 
-import dataclasses
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 from torch import distributed
 
 from shardfmt.errors import UsageError
-from shardfmt.load.options import OrderOptions
+from shardfmt.load.options import OrderSettings
 
 
 def without_unset_ranks(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,8 +18,10 @@ def without_unset_ranks(options: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def placed(options: OrderOptions, given: bool) -> OrderOptions:
+def placed(options: OrderSettings, given: bool) -> OrderSettings:
     """`options` with the ranks of torch.distributed, unless they were `given`. Its group may start after a loader."""
     if given or not (distributed.is_available() and distributed.is_initialized()):
         return options
-    return dataclasses.replace(options, rank=distributed.get_rank(), world_size=distributed.get_world_size())
+    options = copy.copy(options)
+    options.rank, options.world_size = distributed.get_rank(), distributed.get_world_size()
+    return options

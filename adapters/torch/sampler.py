@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import DistributedSampler
+from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.cursor import Cursor
-from shardfmt.load.options import OrderOptions
+from shardfmt.load.options import OrderOptions, OrderSettings
 from shardfmt.load.plan import Plan, Share
-from shardfmt.read.dataset import Source, open, reader_of
+from shardfmt.options import documents
+from shardfmt.read.dataset import PathOrDataset, open, reader_of
 
 from .dataset import ShardDataset
 from .ranks import placed, without_unset_ranks
@@ -18,18 +20,21 @@ from .ranks import placed, without_unset_ranks
 _RUN = 1024
 
 
+@documents(OrderOptions)
 class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind of sampler again.
     """The order of `shardfmt.Loader`, shared out among the ranks with no repeats, and resumable.
 
-    It takes `shuffle`, `seed`, `epoch`, `drop_last`, `rank` and `world_size`, and yields indices. With `batch_size`
+    It yields indices. With `batch_size`
     it yields the loader's very batches instead, and goes to a DataLoader as its `batch_sampler`. A DataLoader with
     workers draws ahead, so save the state through torchdata's `StatefulDataLoader`, which allows for that.
     """
 
-    def __init__(self, dataset: ShardDataset | Source, *, batch_size: int | None = None, **options: Any) -> None:
-        options = without_unset_ranks(options)
-        self._options = OrderOptions.given(options | {"batch_size": 1 if batch_size is None else batch_size})
-        self._batched, self._ranks_given = batch_size is not None, "world_size" in options
+    def __init__(
+        self, dataset: ShardDataset | PathOrDataset, *, batch_size: int | None = None, **options: Unpack[OrderOptions]
+    ) -> None:
+        given = without_unset_ranks(options)
+        self._options = OrderSettings(1 if batch_size is None else batch_size, given)
+        self._batched, self._ranks_given = batch_size is not None, "world_size" in given
         self._view = reader_of(open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[])).view
         self._cursor, self._chosen_epoch = Cursor(self._view, self._options), -1
         self.shuffle, self.seed, self.drop_last = (

@@ -10,9 +10,12 @@ import click
 
 import shardfmt
 from shardfmt.cli import commit, export, gc, head, info, merge, pack, repair, show, tune, verify
+from shardfmt.options import in_command
 
-_MODULES = (commit, export, gc, head, info, merge, pack, repair, show, tune, verify)
-_COMMANDS = [getattr(module, module.__name__.rpartition(".")[2]) for module in _MODULES]
+_COMMANDS = [
+    *(commit.commit, export.export, gc.gc, head.head, info.info, merge.merge),
+    *(pack.pack, repair.repair, show.show, tune.tune, verify.verify),
+]
 
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -41,6 +44,7 @@ def command() -> None:
       shardfmt info data/train
       shardfmt verify data/train
     """
+    click.get_current_context().with_resource(in_command())
 
 
 def main() -> None:

@@ -23,8 +23,8 @@ def commit(data: str, job: str, append: bool, overwrite: bool) -> None:
       shardfmt commit data/logs
     """
     from shardfmt.cli.summary import summary
-    from shardfmt.convert.assemble import waiting
-    from shardfmt.convert.options import parse_mode
+    from shardfmt.write.commit import parse_mode
+    from shardfmt.write.parts.commit import waiting
 
     mode = parse_mode(append, overwrite)
     if receipts := waiting(data, job, mode):

@@ -4,8 +4,8 @@ import click
 
 from shardfmt.cli.terminal import counted
 from shardfmt.errors import listing
+from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
-from shardfmt.storage.url import shown
 
 
 @click.command()
@@ -30,7 +30,7 @@ def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
       shardfmt gc data/train
     """
     from shardfmt.write.gc import collect
-    from shardfmt.write.parts import Parts
+    from shardfmt.write.parts.folder import Parts
 
     shards, stages, size = collect(data, dry_run=dry_run, older_than=older_than, parts=parts)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"

@@ -6,7 +6,7 @@ from shardfmt.cli.terminal import counted
 from shardfmt.cli.verify import deep_option, report
 from shardfmt.convert.progress import progress_bar
 from shardfmt.errors import UsageError
-from shardfmt.storage.url import shown
+from shardfmt.storage.location import shown
 
 
 @click.command()
@@ -26,18 +26,18 @@ def repair(data: str, out: str | None, deep: bool) -> int:
       shardfmt repair data/train -o data/train-sound
     """
     from shardfmt.read.verify import faults, list_records
-    from shardfmt.storage.folder import Folder
+    from shardfmt.storage.factory import folder_at
     from shardfmt.write.repair import copy_sound, mend_index, recover
 
-    folder = Folder(data)
-    if out is not None and Folder(out).is_same(folder):
+    folder = folder_at(data)
+    if out is not None and folder_at(out).is_same(folder):
         raise UsageError(f"{shown(out)}: the copy cannot take the place of the data set. Choose another folder.")
     stored, remarks = mend_index(folder) if out is None else recover(folder)
     for remark in remarks:
         click.echo(remark)
     with progress_bar(True, total=stored.index.size, unit="B") as bar:
         found = list(faults(stored, bar.update, deep)) if out is None else []
-        lost = [] if out is None else copy_sound(stored, Folder(out), bar.update, deep)
+        lost = [] if out is None else copy_sound(stored, folder_at(out), bar.update, deep)
     if found:
         report(found)
         click.echo(f'Copy the damaged shards again, or run "shardfmt repair {folder.name} -o FOLDER".', err=True)

@@ -8,10 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import shardfmt
-from shardfmt import images
-from shardfmt.cli.terminal import printable
-from shardfmt.errors import CorruptError, UsageError, listing, quote
-from shardfmt.storage.url import shown
+from shardfmt.errors import CorruptError, UsageError, listing, printable, quote
+from shardfmt.media.image import decode_image
+from shardfmt.storage.location import shown
 
 _MARGIN, _LINE = 6, 16
 # Pillow's own font has only Latin letters.
@@ -74,7 +73,7 @@ def _caption(dataset: shardfmt.Dataset, name: str, value: Any) -> str:
 
 
 def _picture(value: Any, size: int) -> Any:
-    pixels = value if isinstance(value, np.ndarray) else images.decode(value)
+    pixels = value if isinstance(value, np.ndarray) else decode_image(value)
     if not pixels.size:
         return Image.new("RGB", (1, 1), "white")
     if pixels.ndim == 3:

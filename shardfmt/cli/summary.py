@@ -9,14 +9,14 @@ from shardfmt.cli.terminal import counted
 from shardfmt.errors import listing, quote
 from shardfmt.format import index
 from shardfmt.format.layout import Member
-from shardfmt.storage.folder import Folder
+from shardfmt.storage.factory import folder_at
+from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
-from shardfmt.storage.url import shown
 
 
 def describe(path: str, with_stats: bool = False) -> dict[str, Any]:
     """What the index says. A field of a type that this release does not know has the type `None`."""
-    folder = Folder(path)
+    folder = folder_at(path)
     found = index.Index.decode(folder.require_index(), folder.where(index.NAME))
     fields: dict[str, Any] = {}
     for span in found.layout.spans:

@@ -3,11 +3,6 @@
 import click
 
 
-def printable(text: str) -> str:
-    """`text` with control characters escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def field_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
     """The value of `--fields`: names with commas between them, or the flag once for each."""
     return (values[0].split(",") if len(values) == 1 else list(values)) or None

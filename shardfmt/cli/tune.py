@@ -10,11 +10,11 @@ import click
 import shardfmt
 from shardfmt.cli.adapter import adapter
 from shardfmt.errors import UsageError, needs_extra
+from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
-from shardfmt.storage.url import shown
 
 if TYPE_CHECKING:
-    from shardfmt.load.trials import Trial
+    from shardfmt.cli.tune_trials import Trial
 
 
 @click.command()
@@ -44,7 +44,7 @@ def tune(
       shardfmt tune data/photos --batch-size 64 --image-size 224 --torch --plot
     """
     from shardfmt import kernel
-    from shardfmt.load import trials
+    from shardfmt.cli import tune_trials
 
     given: dict[str, Any] = {"fields": fields and fields.split(","), "image_size": image_size}
     options = {name: value for name, value in given.items() if value}
@@ -53,10 +53,10 @@ def tune(
         raise UsageError(f"{shown(data)}: the data set is empty, so there is nothing to measure.")
     figure = _figure() if plot else None
     click.echo(f"kernel: {kernel.DESCRIPTION}")
-    done = _table("Loader", trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
+    done = _table("Loader", tune_trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
     if with_torch:
         done += _table("DataLoader", _torch_trials(dataset, options, batch_size, seconds))
-    winner = trials.best(done)
+    winner = tune_trials.best(done)
     if figure:
         _draw(figure, done, winner, str(plot))
     arguments = repr(data) + "".join(f", {name}={value!r}" for name, value in options.items())
@@ -66,7 +66,7 @@ def tune(
         line = f"torch.utils.data.DataLoader(adapters.torch.ShardDataset({arguments}), {rest}{persistent})"
     else:
         line = f"{'adapters.torch.ShardLoader' if with_torch else 'shardfmt.Loader'}({arguments}, {rest})"
-    click.echo(f"The bottleneck is {trials.bottleneck(done[0])}\nUse:\nloader = {line}")
+    click.echo(f"The bottleneck is {tune_trials.bottleneck(done[0])}\nUse:\nloader = {line}")
 
 
 def _table(title: str, running: Iterable[Trial]) -> list[Trial]:
@@ -85,11 +85,11 @@ def _torch_trials(
     records = adapter("torch").ShardDataset(dataset, **options)
     from torch.utils.data import DataLoader
 
-    from shardfmt.load import trials
+    from shardfmt.cli import tune_trials
 
-    for settings in trials.sweep("num_workers", "prefetch_factor"):
+    for settings in tune_trials.sweep("num_workers", "prefetch_factor"):
         workers: dict[str, Any] = {**settings, "persistent_workers": settings["num_workers"] > 0}
-        yield trials.run(
+        yield tune_trials.run(
             DataLoader(records, batch_size, shuffle=True, **workers), settings, len(dataset), batch_size, seconds
         )
 

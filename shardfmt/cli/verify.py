@@ -7,7 +7,7 @@ import click
 
 from shardfmt.cli.terminal import counted
 from shardfmt.convert.progress import progress_bar
-from shardfmt.storage.url import shown
+from shardfmt.storage.location import shown
 
 if TYPE_CHECKING:
     from shardfmt.read.verify import Fault
@@ -30,9 +30,9 @@ def verify(data: str, deep: bool, as_json: bool) -> int:
       shardfmt verify data/train --json
     """
     from shardfmt.read.verify import faults, merged, open_indexed
-    from shardfmt.storage.folder import Folder
+    from shardfmt.storage.factory import folder_at
 
-    stored, found = open_indexed(Folder(data))
+    stored, found = open_indexed(folder_at(data))
     facts: dict[str, Any] = {"records": None, "shards": None}
     if stored is not None:
         facts = {"records": len(stored), "shards": len(stored.index.shards)}

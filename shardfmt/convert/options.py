@@ -1,95 +1,67 @@
-"""The options of `pack`, checked once, and where its notes go."""
+"""The options of `pack`, defined once for Python and for the command line. Importing this file loads no reader."""
 
-import codecs
-import logging
-import re
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
-from shardfmt.convert.formats import FORMATS
-from shardfmt.errors import InputError, UsageError, listing
-from shardfmt.format.field import Field
+from shardfmt.options import Option
+from shardfmt.storage.size import SHARD_SIZE
 
-log = logging.getLogger("shardfmt")
+if TYPE_CHECKING:
+    from shardfmt.format.field import Field
+    from shardfmt.read.dataset import PathOrDataset
 
+Format = Literal["arrays", "arrow", "csv", "images", "jsonl", "parquet", "text", "tfrecord", "tokens", "webdataset"]
+Part = int | str | tuple[int, int]
 
-@dataclass
-class Options:
-    """How to read an input; `pack` documents each. Field names are the input's, from before `rename`."""
-
-    types: dict[str, Field]
-    classes: dict[str, Sequence[str]]
-    fields: Sequence[str] | None
-    rename: Mapping[str, str]
-    format: str | None
-    root: str | None
-    resize: int | None
-    pixels: tuple[int, int] | None
-    raw: bool
-    blocks: int | None
-    dtype: str | None
-    eos: int | None
-    encoding: str | None
-    delimiter: str | None
-    decimal: str | None
-    header: int | None
-    quotes: bool
-    missing: Sequence[str]
-    on_error: str
-    classes_from: dict[str, Sequence[str]] = field(default_factory=dict)
-    _said: set[str] = field(default_factory=set, repr=False)
-
-    def __post_init__(self) -> None:
-        for name, choices in {"format": FORMATS, "decimal": (".", ","), "on_error": ("raise", "skip")}.items():
-            if (value := getattr(self, name)) is not None and value not in choices:
-                raise UsageError(f"{name} is one of {listing(choices)}, found {value!r}.")
-        for name, least in {"resize": 1, "blocks": 1, "header": 0}.items():
-            if (value := getattr(self, name)) is not None and (not isinstance(value, int) or value < least):
-                raise UsageError(f"{name} is a whole number from {least} up, found {value!r}.")
-        if self.resize and self.pixels:
-            raise UsageError("Choose one of --resize and --pixels.")
-        if not self.blocks and (self.dtype or self.eos is not None or self.format == "tokens"):
-            raise UsageError("--dtype, --eos and --format tokens go with --blocks N.")
-        self.delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
-        if self.delimiter is not None and not (len(self.delimiter) == 1 and self.delimiter.isascii()):
-            raise UsageError(f'delimiter is one ASCII character or "tab", found {self.delimiter!r}.')
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
-            raise UsageError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or gbk.") from None
-
-    def note(self, message: str, level: int = logging.WARNING, about: str | None = None) -> None:
-        """Tell the user once, though an input may be read several times; with `about`, once for each subject."""
-        if (about or message) not in self._said:
-            self._said.add(about or message)
-            log.log(level, "%s", message)
-
-    def refuse(self, message: str, kind: type[Exception] = InputError) -> None:
-        """Raise for one bad record, or list it as skipped."""
-        if self.on_error == "raise":
-            raise kind(f"{message} To leave such records out, pass --on-error skip.") from None
-        self.note(f"skipped {message}")
+EXPORT_FORMATS = ("tfrecord", "parquet", "npz")
 
 
-def parse_mode(append: bool, overwrite: bool) -> str:
-    if append and overwrite:
-        raise UsageError("Choose one of append and overwrite.")
-    return "append" if append else "overwrite" if overwrite else "create"
+class InputOptions(TypedDict, total=False):
+    """These decide which records are written. A resumed run, and every part of a job, must have the same."""
+
+    types: Annotated["Mapping[str, str | Field] | None", Option(None, "Declare a field's type.", "NAME=TYPE")]
+    fields: Annotated[Sequence[str] | None, Option(None, "Keep only these fields.", "A,B")]
+    rename: Annotated[Mapping[str, str] | None, Option(None, "Rename a field.", "OLD=NEW")]
+    classes: Annotated[Mapping[str, Sequence[str]] | None, Option(None, "The class names of label fields, in order.")]
+    classes_from: Annotated["PathOrDataset | None", Option(None, "Number classes as this data set does.", "DATASET")]
+    format: Annotated[Format | None, Option(None, "The format of the input, if it cannot be detected.", "NAME")]
+    root: Annotated[
+        str | os.PathLike[str] | None,
+        Option(None, "The folder of the files that a table lists. By default, the table's own folder.", "FOLDER"),
+    ]
+    resize: Annotated[int | None, Option(None, "Shrink images to this shorter side, and encode them again.", "N")]
+    pixels: Annotated[str | Sequence[int] | None, Option(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")]
+    raw: Annotated[bool, Option(False, "Pack each record of a TFRecord file as bytes.", "")]
+    blocks: Annotated[int | None, Option(None, "Cut tokens into blocks of this length.", "N")]
+    dtype: Annotated[str | None, Option(None, "The type of the tokens, such as uint16.", "TYPE")]
+    eos: Annotated[int | None, Option(None, "Put this token after each document.", "N")]
+    encoding: Annotated[str | None, Option(None, "The encoding of text files, such as gbk or cp1252.", "NAME")]
+    delimiter: Annotated[str | None, Option(None, 'What separates cells: a character, or "tab".', "CHAR")]
+    decimal: Annotated[str | None, Option(None, 'The decimal mark: "." or ",".', "MARK")]
+    header: Annotated[int | None, Option(None, "The line that names the columns, or 0 if none does.", "N")]
+    quotes: Annotated[bool, Option(True, "Quotes enclose CSV cells. Switch this off if they are plain text.", "")]
+    missing: Annotated[Sequence[str], Option((), "Read this text as a missing value.", "TEXT")]
+    on_error: Annotated[
+        Literal["raise", "skip"], Option("raise", "Stop at a bad record, or skip it and list it.", "ACTION")
+    ]
 
 
-def parse_part(part: int | str | Sequence[int]) -> tuple[int, int | None]:
-    """The part's number, and how many parts share the input, if it is to be shared."""
-    text = "/".join(map(str, part)) if isinstance(part, list | tuple) else str(part)
-    match = re.fullmatch(r"(\d+)(?:/(\d+))?", text, re.ASCII)
-    if not match or (int(match[1]) >= int(match[2]) if match[2] else isinstance(part, str)):
-        raise UsageError(f"part is K/N, where K counts from 0 to N-1, such as 0/8; found {part!r}.")
-    return int(match[1]), int(match[2]) if match[2] else None
+class PackOptions(InputOptions, total=False):
+    """Those that do not change the type of the result."""
+
+    metadata: Annotated[Mapping[str, Any] | None, Option(None, "A JSON-like dict to store in the index.")]
+    shard_size: Annotated[int | str, Option(SHARD_SIZE, "The size of a shard file.", "SIZE")]
+    compress: Annotated[bool, Option(False, "Compress str, bytes and json fields with zstd.", "")]
+    workers: Annotated[int | None, Option(None, "Threads that read and check images.", "N")]
+    append: Annotated[bool, Option(False, "Add to the data set that is already there.", "")]
+    overwrite: Annotated[bool, Option(False, "Replace the data set that is already there.", "")]
+    resume: Annotated[bool, Option(False, "Continue from where the same run was stopped.", "")]
+    job: Annotated[str | None, Option(None, "A name that keeps these parts apart from those of other jobs.", "NAME")]
+    progress: Annotated[bool, Option(False, "Show a progress bar, if standard error is a terminal.")]
+    storage_options: Annotated[Mapping[str, Any] | None, Option(None, "Options for the driver of every URL.")]
 
 
-def parse_pixels(pixels: str | Sequence[int] | None) -> tuple[int, int] | None:
-    if pixels is None:
-        return None
-    text = "x".join(map(str, pixels)) if isinstance(pixels, list | tuple) else str(pixels)
-    if not (match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
-        raise UsageError(f"pixels is a height and a width, such as 224x224; found {pixels!r}.")
-    return int(match[1]), int(match[2])
+class AllPackOptions(PackOptions, total=False):
+    part: Annotated[Part | None, Option(None, "Pack share K of N, counted from 0, for a later commit.", "K/N")]
+    dry_run: Annotated[bool, Option(False, "Find the schema, and write nothing.", "")]

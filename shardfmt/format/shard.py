@@ -18,7 +18,7 @@ MAX_FOOTER_SIZE = 2**26
 
 _TRAILER = struct.Struct("<QQ8s")  # The footer's length, the footer's checksum, the magic again.
 
-Read = Callable[[int, int], memoryview]  # Gives the bytes at an offset and of a size.
+ReadBytes = Callable[[int, int], memoryview]  # Gives the bytes at an offset and of a size.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Footer:
         return body + _TRAILER.pack(len(body), checksum, MAGIC), checksum
 
 
-def read_footer(read: Read, size: int, likely: Layout | None = None) -> tuple[Footer, int]:
+def read_footer(read: ReadBytes, size: int, likely: Layout | None = None) -> tuple[Footer, int]:
     """The footer of a shard of `size` bytes, and its checksum. Raises `Malformed`.
 
     A schema that is stored just as `likely` is stored is not parsed again.
@@ -69,7 +69,7 @@ def read_footer(read: Read, size: int, likely: Layout | None = None) -> tuple[Fo
     return footer, checksum
 
 
-def check_footer(read: Read, size: int, entry: Entry, layout: Layout) -> Footer:
+def check_footer(read: ReadBytes, size: int, entry: Entry, layout: Layout) -> Footer:
     """The footer of a shard, held against what the index says of it. Raises `Malformed`."""
     if size != entry.size:
         raise Malformed(f"size is {size:,} bytes, expected {entry.size:,}")

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 from shardfmt.errors import CorruptError, Error
 from shardfmt.load.form import Form
-from shardfmt.load.options import Options
+from shardfmt.load.options import LoaderSettings
 from shardfmt.load.records import Records
 from shardfmt.load.replace import StandIns
 from shardfmt.load.schedule import Job, Schedule
 from shardfmt.load.stages.pad import LENGTH, Pad
 from shardfmt.load.stages.stage import Batch, Spread, Work, in_turn, run
 from shardfmt.load.stages.transform import Transform
-from shardfmt.order import derive_key
+from shardfmt.order.keys import derive_key
 from shardfmt.read.columns import companion
-from shardfmt.read.dataset import Source
+from shardfmt.read.dataset import PathOrDataset
 from shardfmt.storage.shards import Numbers
 
 
 class Batcher:
     """Takes the records of a `Job` through the row of stages. Threads may share it."""
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: PathOrDataset, options: LoaderSettings) -> None:
         self._options = options
         self.records = records = Records(source, options, whole_shards=options.shuffle == "blocks")
         self.view, self.stand_ins = records.reader.view, StandIns(records, options.seed)

@@ -5,8 +5,8 @@ from typing import Any
 
 from shardfmt import order
 from shardfmt.errors import UsageError, whole
-from shardfmt.load.options import OrderOptions
-from shardfmt.read.views import View
+from shardfmt.load.options import OrderSettings
+from shardfmt.read.views.view import View
 
 _CAUSES = {
     "version": "It was saved by another release of shardfmt.",
@@ -17,7 +17,7 @@ _CAUSES = {
 }
 
 
-def identity(view: View, options: OrderOptions) -> dict[str, Any]:
+def identity(view: View, options: OrderSettings) -> dict[str, Any]:
     """What fixes the order of every epoch."""
     facts = (order.VERSION, len(view), view.fingerprint, options.shuffle, options.seed)
     return dict(zip(_CAUSES, facts, strict=True))
@@ -35,7 +35,7 @@ def check_identity(saved: Mapping[str, Any], found: Mapping[str, Any], where: st
 class Cursor:
     """An epoch, and how many of its positions were delivered. A pass starts at 0, unless a state was just loaded."""
 
-    def __init__(self, view: View, options: OrderOptions) -> None:
+    def __init__(self, view: View, options: OrderSettings) -> None:
         self._view, self._options = view, options
         self.epoch, self.position, self.loaded = options.epoch, 0, False
 

@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 
-from shardfmt.load.options import OrderOptions
+from shardfmt.load.options import OrderSettings
 from shardfmt.load.plan import Plan
-from shardfmt.order import LANES
+from shardfmt.order.blocks import LANES
 from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
 
@@ -16,7 +16,7 @@ _AHEAD = 16  # Shards, in stored order: more than are downloaded at once, so tha
 class Downloads:
     """Threads may share it."""
 
-    def __init__(self, reader: Reader, options: OrderOptions) -> None:
+    def __init__(self, reader: Reader, options: OrderSettings) -> None:
         self._reader, self._options, self._shuffle = reader, options, options.shuffle
         self._plan: Plan | None = None
         self._due = 0  # The position at which what is expected next changes.

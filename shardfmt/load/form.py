@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shardfmt.errors import UsageError, listing, quote
-from shardfmt.load.options import RecordOptions, as_list
+from shardfmt.load.options import RecordSettings, as_list
 from shardfmt.load.records import Records
 from shardfmt.read.columns import PRESENT
 
@@ -12,7 +12,7 @@ from shardfmt.read.columns import PRESENT
 class Form:
     """Arranges named values as `fields` and `target` ask. A companion goes where its field goes."""
 
-    def __init__(self, records: Records, options: RecordOptions, owners: Mapping[str, str]) -> None:
+    def __init__(self, records: Records, options: RecordSettings, owners: Mapping[str, str]) -> None:
         self._fields, self._target, self._owners = options.fields, options.target, owners
         self._targets = as_list(options.target)
         for name in self._targets:

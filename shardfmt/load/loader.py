@@ -6,30 +6,32 @@ from itertools import islice
 from time import perf_counter
 from typing import Any
 
+from typing_extensions import Unpack
+
 from shardfmt import kernel
 from shardfmt.load.batch import Batcher
 from shardfmt.load.cursor import Cursor
-from shardfmt.load.options import Options, OrderOptions
+from shardfmt.load.options import LoaderOptions, LoaderSettings, OrderSettings
 from shardfmt.load.plan import Plan
 from shardfmt.load.prefetch import made_ahead, thread_count
 from shardfmt.load.schedule import Job
 from shardfmt.load.stages.stage import Batch, Spread
-from shardfmt.read.dataset import Source
+from shardfmt.options import documents
+from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.ragged import listed
 
 _PREFETCH = 2
 
 
+@documents(LoaderOptions)
 class Loader:
-    """Batches of NumPy arrays, for JAX or for no framework. Each is fresh, and the caller's to keep.
+    """Batches of NumPy arrays, for JAX or for no framework. Each batch is new memory, which the caller may keep.
 
-    Record options: `fields`, `target`, `cast`, `fill`, `decode`, `image_size`, `resize`, `channels`, `exif`,
-    `transform`, `verify`. Batch options: `shuffle`, `seed`, `epoch`, `drop_last`, `rank`, `world_size`, `pad`,
-    `on_corrupt`, `threads`, `prefetch`, `preload`. A complete pass moves the loader on to the next epoch.
+    A `transform` is `f(record, rng)` and returns a dict. After a complete pass, the loader moves on to the next epoch.
     """
 
-    def __init__(self, path: Source, *, batch_size: int, **options: Any) -> None:
-        self._options = Options.given({"batch_size": batch_size, **options})
+    def __init__(self, path: PathOrDataset, *, batch_size: int, **options: Unpack[LoaderOptions]) -> None:
+        self._options = LoaderSettings(batch_size, options)
         self._batcher = Batcher(path, self._options)
         self._cursor = Cursor(self._batcher.view, self._options)
         self._threads = thread_count(self._batcher, self._options)
@@ -85,7 +87,7 @@ class Loader:
 
     # What an adapter overrides.
 
-    def _order(self) -> OrderOptions:
+    def _order(self) -> OrderSettings:
         return self._options
 
     def _prepare(self, batch: Batch) -> Batch:

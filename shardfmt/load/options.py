@@ -1,122 +1,112 @@
-"""The options of every loader, defined once. `docs/reference.md` says what each means."""
+"""The options of every loader, defined once, and their checks."""
 
-import dataclasses
-import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypedDict
 
-from shardfmt.errors import UsageError, whole
-from shardfmt.images import RESIZES
+from shardfmt.errors import whole
+from shardfmt.options import Option, Settings, choices_of
 
-T = TypeVar("T", bound="_Checked")
-
-
-class _Checked:
-    def __post_init__(self) -> None:
-        pass
-
-    @classmethod
-    def given(cls: type[T], options: Mapping[str, Any]) -> T:
-        known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-        for name in options.keys() - known:
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(known)}."
-            raise UsageError(f"There is no option {name} here. {hint}")
-        return cls(**options)
-
-    def _whole(self, option: str, least: int, most: int = 2**63 - 1) -> None:
-        object.__setattr__(self, option, whole(option, getattr(self, option), least, most))
-
-    def _need(self, option: str, condition: object, expected: str) -> None:
-        if not condition:
-            raise UsageError(f"{option} is {expected}, found {getattr(self, option)!r}.")
+Names = str | Sequence[str] | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class RecordOptions(_Checked):
+class RecordOptions(TypedDict, total=False):
     """What is read of each record, and the form that it takes."""
 
-    fields: str | Sequence[str] | None = None
-    target: str | Sequence[str] | None = None
-    cast: Mapping[str, Any] | None = None
-    fill: Any = None
-    decode: bool = True
-    image_size: int | tuple[int, int] | None = None
-    resize: str = "crop"
-    channels: int = 3
-    exif: bool = True
-    transform: Any = None
-    verify: bool | None = None  # None: as the data set was opened, which for a path is True.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for option in ("fields", "target"):
-            names = getattr(self, option)
-            listed = isinstance(names, Sequence) and names
-            self._need(option, names is None or isinstance(names, str) or listed, "a field's name or a list of names")
-        self._need("cast", isinstance(self.cast or {}, Mapping), 'a dict such as {"tokens": "int64"}')
-        self._need("resize", self.resize in RESIZES, " or ".join(map(repr, RESIZES)))
-        self._need("channels", self.channels in (1, 3), "1 or 3")
-        self._need("image_size", self.resize == "crop" or self.size, f"needed for resize={self.resize!r}")
-        self._need(
-            "image_size",
-            not self.size or (self.decode and len(self.size) == 2),
-            "a side or (height, width), and needs decode=True",
-        )
-
-    @property
-    def size(self) -> Any:
-        """`image_size` as height and width, or `None`."""
-        if self.image_size is None:
-            return None
-        sides = self.image_size if isinstance(self.image_size, Sequence) else [self.image_size] * 2
-        return tuple(whole("image_size", side, 1, 2**15) for side in sides)
+    fields: Annotated[Names, Option(None, "The fields to read. One name as a string gives its bare array.")]
+    target: Annotated[Names, Option(None, "Deliver (features, target), with these fields as the target.")]
+    cast: Annotated[Mapping[str, Any] | None, Option(None, 'New dtypes, such as {"tokens": "int64"}.')]
+    fill: Annotated[Any, Option(None, "The value that replaces missing values, or a dict of them by field.")]
+    decode: Annotated[bool, Option(True, "Decode image fields. False gives the bytes of their files.")]
+    image_size: Annotated[int | Sequence[int] | None, Option(None, "Resize images to a side, or to (height, width).")]
+    resize: Annotated[
+        Literal["crop", "random_crop", "pad", "stretch"],
+        Option("crop", 'How images get that size: "crop", "random_crop", "pad" or "stretch".'),
+    ]
+    channels: Annotated[int, Option(3, "3 for RGB images, or 1 for grey ones.")]
+    exif: Annotated[bool, Option(True, "Rotate images as their EXIF data says.")]
+    transform: Annotated[Any, Option(None, "A function that changes each record.")]
+    verify: Annotated[bool | None, Option(None, "Check checksums. None means True, or an open data set's setting.")]
 
 
-@dataclass(frozen=True, kw_only=True)
-class OrderOptions(_Checked):
+class OrderOptions(TypedDict, total=False):
     """Which records each step of each rank delivers."""
 
-    batch_size: int
-    shuffle: bool | Literal["blocks"] = False
-    seed: int = 0
-    epoch: int = 0
-    drop_last: bool = False
-    rank: int = 0
-    world_size: int = 1
+    shuffle: Annotated[
+        bool | Literal["blocks"], Option(False, 'True is a global shuffle; "blocks" reads 8 shards at a time.')
+    ]
+    seed: Annotated[int, Option(0, "The seed of the shuffle and of random transforms.")]
+    epoch: Annotated[int, Option(0, "The epoch of the first pass.")]
+    drop_last: Annotated[bool, Option(False, "Leave out the last records of an epoch if they do not fill a step.")]
+    rank: Annotated[int | None, Option(0, "The number of this process among those that share the records.")]
+    world_size: Annotated[int | None, Option(1, "How many processes share the records.")]
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+
+class LoaderOptions(RecordOptions, OrderOptions, total=False):
+    """All that a loader of batches takes."""
+
+    pad: Annotated[Mapping[str, Any] | None, Option(None, '{"tokens": 0} pads with 0; (0, 512) also sets a length.')]
+    on_corrupt: Annotated[
+        Literal["raise", "replace"], Option("raise", '"replace" delivers another record in place of a damaged one.')
+    ]
+    threads: Annotated[int | None, Option(None, "Threads that make batches. None chooses by the number of cores.")]
+    prefetch: Annotated[int | None, Option(None, "How many reads run ahead of the trainer.")]
+    preload: Annotated[
+        bool | Literal["auto"], Option("auto", 'Read whole shards into the page cache. "auto": if that saves time.')
+    ]
+
+
+class RecordSettings(Settings):
+    """`size` is `image_size` as a height and a width."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._take(RecordOptions, given)
+        self._check_records()
+
+    def _check_records(self) -> None:
+        for name in ("fields", "target"):
+            names = getattr(self, name)
+            listed = isinstance(names, Sequence) and names
+            self._need(name, names is None or isinstance(names, str) or listed, "a field's name or a list of names")
+        self._need_booleans("decode", "exif", "verify")
+        self._need("cast", isinstance(self.cast or {}, Mapping), 'a dict such as {"tokens": "int64"}')
+        resizes = choices_of(RecordOptions, "resize")
+        self._need("resize", self.resize in resizes, " or ".join(map(repr, resizes)))
+        self._need("channels", self.channels in (1, 3), "1 or 3")
+        sides = self.image_size if isinstance(self.image_size, Sequence) else [self.image_size] * 2
+        self.size: Any = None if self.image_size is None else tuple(whole("image_size", n, 1, 2**15) for n in sides)
+        self._need("image_size", self.resize == "crop" or self.size, f"given for resize={self.resize!r}")
+        fits = not self.size or (self.decode and len(self.size) == 2)
+        self._need("image_size", fits, "a side or (height, width), and needs decode=True")
+
+
+class OrderSettings(Settings):
+    def __init__(self, batch_size: int, given: Mapping[str, Any]) -> None:
+        self._take(OrderOptions, given)
+        self._check_order(batch_size)
+
+    def _check_order(self, batch_size: int) -> None:
         self._need("shuffle", self.shuffle in (False, True, "blocks"), 'False, True or "blocks"')
-        object.__setattr__(self, "shuffle", "blocks" if self.shuffle == "blocks" else bool(self.shuffle))
-        self._whole("batch_size", 1)
-        self._whole("seed", 0, 2**64 - 1)
-        self._whole("epoch", 0)
-        self._whole("world_size", 1)
-        self._whole("rank", 0, self.world_size - 1)
+        self._need_booleans("drop_last")
+        self.shuffle: bool | str = "blocks" if self.shuffle == "blocks" else bool(self.shuffle)
+        self.batch_size = whole("batch_size", batch_size, 1)
+        self.seed: int = whole("seed", self.seed, 0, 2**64 - 1)
+        self.epoch: int = whole("epoch", self.epoch, 0)
+        self.world_size: int = whole("world_size", self.world_size, 1)
+        self.rank: int = whole("rank", self.rank, 0, self.world_size - 1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options(RecordOptions, OrderOptions):
-    """All that a loader takes."""
-
-    pad: Mapping[str, Any] | None = None
-    on_corrupt: str = "raise"
-    threads: int | None = None
-    prefetch: int | None = None
-    preload: bool | Literal["auto"] = "auto"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
+class LoaderSettings(RecordSettings, OrderSettings):
+    def __init__(self, batch_size: int, given: Mapping[str, Any]) -> None:
+        self._take(LoaderOptions, given)
+        self._check_order(batch_size)
+        self._check_records()
         self._need("pad", isinstance(self.pad or {}, Mapping), 'a dict such as {"tokens": 0} or {"tokens": (0, 512)}')
         self._need("on_corrupt", self.on_corrupt in ("raise", "replace"), '"raise" or "replace"')
         self._need("transform", self.transform is None or callable(self.transform), "a function f(record, rng)")
         self._need("preload", self.preload in (False, True, "auto"), 'True, False or "auto"')
-        for option in ("threads", "prefetch"):
-            if getattr(self, option) is not None:
-                self._whole(option, 0, 1024)
+        self.threads: int | None = None if self.threads is None else whole("threads", self.threads, 0, 1024)
+        self.prefetch: int | None = None if self.prefetch is None else whole("prefetch", self.prefetch, 0, 1024)
 
 
-def as_list(names: str | Sequence[str] | None) -> list[str]:
+def as_list(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())

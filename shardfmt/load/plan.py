@@ -6,9 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from shardfmt.errors import UsageError
-from shardfmt.load.options import OrderOptions
-from shardfmt.order import LANES, BlockShuffle, Permutation, derive_key
-from shardfmt.read.views import View
+from shardfmt.load.options import OrderSettings
+from shardfmt.order.blocks import LANES, BlockShuffle
+from shardfmt.order.keys import derive_key
+from shardfmt.order.permutation import Permutation
+from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
 _FIRST_WINDOW, _WINDOW = 2**13, 2**16  # Positions mapped at a time. For one batch alone, each would cost far more.
@@ -17,7 +19,7 @@ _FIRST_WINDOW, _WINDOW = 2**13, 2**16  # Positions mapped at a time. For one bat
 class Share:
     """The records that one rank gets from position `start` of an epoch: every `world_size`th. Threads may share it."""
 
-    def __init__(self, view: View, options: OrderOptions, epoch: int, start: int = 0) -> None:
+    def __init__(self, view: View, options: OrderSettings, epoch: int, start: int = 0) -> None:
         self.epoch, self.start, self.size, self._ranks = epoch, start, len(view), options.world_size
         self._order: Callable[[Numbers], Numbers] | None = None
         self._view, self._seat = view, options.rank
@@ -73,7 +75,7 @@ class Share:
 class Plan(Share):
     """A share cut into steps. Every rank has the same number, and none is empty."""
 
-    def __init__(self, view: View, options: OrderOptions, epoch: int, start: int = 0) -> None:
+    def __init__(self, view: View, options: OrderSettings, epoch: int, start: int = 0) -> None:
         super().__init__(view, options, epoch, start)
         self._batch_size = size = options.batch_size
         left, full = self.size - start, size * self._ranks

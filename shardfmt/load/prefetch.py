@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shardfmt import kernel
 from shardfmt.load.batch import Batcher
-from shardfmt.load.options import Options
+from shardfmt.load.options import LoaderSettings
 from shardfmt.load.stages.stage import Spread, in_turn
 from shardfmt.storage.machine import cores
 
@@ -20,7 +20,7 @@ _MOST_THREADS = 16
 _MOST_PLAIN_THREADS = 4  # More would add memory, and wait for the trainer's thread or the memory bus.
 
 
-def thread_count(batcher: Batcher, options: Options) -> int:
+def thread_count(batcher: Batcher, options: LoaderSettings) -> int:
     """By default, this process's share of the cores."""
     if options.threads is not None:
         return options.threads

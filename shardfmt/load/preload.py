@@ -12,7 +12,7 @@ from contextlib import suppress
 from io import FileIO
 
 from shardfmt.errors import Error
-from shardfmt.load.options import Options
+from shardfmt.load.options import LoaderSettings
 from shardfmt.load.plan import Plan
 from shardfmt.read.ahead import ReadAhead
 from shardfmt.read.reader import Reader
@@ -29,7 +29,7 @@ _RECORDS_TO_MEASURE = 32
 class Preload:
     """Runs once for a loader, and stops when the loader is dropped. Threads may share it."""
 
-    def __init__(self, reader: Reader, ahead: ReadAhead, options: Options) -> None:
+    def __init__(self, reader: Reader, ahead: ReadAhead, options: LoaderSettings) -> None:
         self._reader, self._ahead, self._is_auto = reader, ahead, options.preload == "auto"
         self._is_due = options.threads != 0 if self._is_auto else options.preload
         self._waits = options.shuffle is True and sum(stored.index.size for stored in reader.view.stores) <= _SMALL

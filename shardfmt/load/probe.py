@@ -7,13 +7,13 @@ import numpy as np
 from shardfmt.errors import UsageError
 from shardfmt.format.field import Field
 from shardfmt.load.batch import Batcher
-from shardfmt.load.options import Options
+from shardfmt.load.options import LoaderSettings
 from shardfmt.load.stages.pad import LENGTH
 
 _PROBES = 32
 
 
-def batch_types(batcher: Batcher, options: Options) -> dict[str, Field]:
+def batch_types(batcher: Batcher, options: LoaderSettings) -> dict[str, Field]:
     """The type of one record's share of each entry. What a transform makes is found by trying it on a few records."""
     types = dict(batcher.records.types)
     if options.transform is not None:

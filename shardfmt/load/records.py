@@ -5,21 +5,21 @@ from collections.abc import Mapping
 
 from shardfmt.errors import UsageError
 from shardfmt.format.field import Field
-from shardfmt.load.options import RecordOptions, as_list
+from shardfmt.load.options import RecordSettings, as_list
 from shardfmt.load.stages.cast import Cast
 from shardfmt.load.stages.decode import DECODERS, Decode
 from shardfmt.load.stages.fill import Fill
 from shardfmt.load.stages.read import Read
-from shardfmt.load.stages.stage import Batch, Stage, Types, Work, run
+from shardfmt.load.stages.stage import Batch, BatchStage, Schema, Work, run
 from shardfmt.load.stats import Stats
 from shardfmt.read.ahead import ReadAhead
-from shardfmt.read.dataset import Dataset, Source, open, reader_of
+from shardfmt.read.dataset import Dataset, PathOrDataset, open, reader_of
 
 
 class Records:
     """Threads may share it, and it pickles small."""
 
-    def __init__(self, source: Source, options: RecordOptions, whole_shards: bool = False) -> None:
+    def __init__(self, source: PathOrDataset, options: RecordSettings, whole_shards: bool = False) -> None:
         names = None if options.fields is None else as_list(options.fields) + as_list(options.target)
         verify = options.verify
         if verify is None:
@@ -35,9 +35,9 @@ class Records:
             fills = {name: fills for name, field in reader.schema.items() if field.nullable and fills is not None}
         for name in (*fills, *casts):
             reader.field(name)
-        self.types: Types = {}
+        self.types: Schema = {}
         self.owners: dict[str, str] = {}  # The field that each companion goes with.
-        self._stages: list[Stage] = [Read(reader, self.ahead, self.stats)]
+        self._stages: list[BatchStage] = [Read(reader, self.ahead, self.stats)]
         for name, field in reader.schema.items():
             if name in self.decoded:
                 self._stages.append(decode := Decode(name, reader, options, self.stats))

@@ -7,7 +7,7 @@ import numpy as np
 from shardfmt.errors import CorruptError
 from shardfmt.load.records import Records
 from shardfmt.load.stages.stage import Work
-from shardfmt.order import derive_key
+from shardfmt.order.keys import derive_key
 from shardfmt.storage.shards import Numbers
 
 _FEWEST_REPLACEMENTS = 16  # The cap on replaced records is this, or one in a hundred if that is more.

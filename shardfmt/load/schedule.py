@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardfmt.format.field import Field
 from shardfmt.load.downloads import Downloads
-from shardfmt.load.options import Options
+from shardfmt.load.options import LoaderSettings
 from shardfmt.load.plan import Plan
 from shardfmt.load.preload import Preload
 from shardfmt.load.records import Records
@@ -30,7 +30,7 @@ class Job(NamedTuple):
 class Schedule:
     """Threads may share it. A race costs only some needless advice."""
 
-    def __init__(self, records: Records, options: Options, is_plain: bool) -> None:
+    def __init__(self, records: Records, options: LoaderSettings, is_plain: bool) -> None:
         self._ahead, self._batch_size, reader = records.ahead, options.batch_size, records.reader
         self._downloads = Downloads(reader, options) if reader.view.is_remote else None
         self._preload = Preload(reader, records.ahead, options)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from shardfmt.errors import Error
-from shardfmt.order import LANES
+from shardfmt.order.blocks import LANES
 from shardfmt.read.reader import Reader
 from shardfmt.storage.shards import Numbers
 

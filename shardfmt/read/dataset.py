@@ -17,11 +17,14 @@ from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
-from shardfmt.read.views import Joined, Selected, Split, View, whole_column
-from shardfmt.storage.cache import Cache
-from shardfmt.storage.folder import Folder, Path
-from shardfmt.storage.remote import RemoteFolder
-from shardfmt.storage.url import StorageOptions
+from shardfmt.read.views.joined import Joined
+from shardfmt.read.views.selected import Selected
+from shardfmt.read.views.split import Split
+from shardfmt.read.views.view import View, whole_column
+from shardfmt.storage.factory import folder_at
+from shardfmt.storage.location import Path, StorageOptions
+from shardfmt.storage.remote.cache import Cache
+from shardfmt.storage.remote.folder import RemoteFolder
 
 _IO = ("auto", "mmap", "pread")
 _TRUSTED_LENGTH = 2**22  # An array of this many record numbers is cheap, even if the index is wrong.
@@ -158,7 +161,7 @@ class Dataset:
                 self._source.record(number, (), False)
 
 
-Source = Path | Dataset
+PathOrDataset = Path | Dataset
 
 
 def reader_of(dataset: Dataset) -> Reader:
@@ -167,7 +170,7 @@ def reader_of(dataset: Dataset) -> Reader:
 
 
 def open(
-    path: Source,
+    path: PathOrDataset,
     *,
     fields: str | Sequence[str] | None = None,
     verify: bool = True,
@@ -196,7 +199,7 @@ def open(
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
         schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
         return Dataset(path._source, schema, path._classes, path._metadata, verify)
-    folder = Folder(path, storage_options)
+    folder = folder_at(path, storage_options)
     stored: Stored
     if isinstance(folder, RemoteFolder):
         stored = RemoteStored(folder, folder.require_index(), io, Cache(folder, cache_dir, cache_size))
@@ -206,7 +209,7 @@ def open(
     return Dataset(stored, schema, stored.index.classes, stored.index.metadata, verify)
 
 
-def concat(sources: Sequence[Source]) -> Dataset:
+def concat(sources: Sequence[PathOrDataset]) -> Dataset:
     """A view of several data sets, one after another. They need the same fields, and class lists that agree."""
     parts = (
         [source if isinstance(source, Dataset) else open(source) for source in sources]

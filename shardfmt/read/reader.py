@@ -11,7 +11,7 @@ from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.read.columns import Columns
 from shardfmt.read.stored import Stored
-from shardfmt.read.views import View
+from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
 

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 from shardfmt.errors import CorruptError, NotFoundError
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import Member
-from shardfmt.order import LANES
+from shardfmt.order.blocks import LANES
 from shardfmt.read.columns import Columns, interleave
 from shardfmt.read.gather import Gather
 from shardfmt.read.stored import Stored
-from shardfmt.storage.cache import Cache
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.pools import in_order, pool
+from shardfmt.storage.remote.cache import Cache
+from shardfmt.storage.remote.pools import in_order, pool
 from shardfmt.storage.shards import Shards
 from shardfmt.storage.size import format_size
 
@@ -187,7 +187,7 @@ class RemoteStored(Stored):
             try:
                 return attempt()
             except (CorruptError, NotFoundError) as error:
-                named = {shard for shard in self._suspects() if self.index.shards[shard].name in str(error)}
+                named = {shard for shard in self._suspects() if error.file.endswith(self.index.shards[shard].name)}
                 self._damaged |= named & fetched
                 if not named or named & self._damaged:
                     raise

@@ -25,7 +25,7 @@ class Storage(Protocol):
         """Each data set that has some of these records, and their numbers in it."""
 
 
-class _Row:
+class _InSequence:
     """Data sets, one after another."""
 
     def __init__(self, stores: Sequence[Stored]) -> None:
@@ -37,7 +37,7 @@ class _Row:
             yield self._stores[home], numbers[rows] - self._bounds[home]
 
 
-class _Alike(_Row):
+class _Alike(_InSequence):
     """Local data sets with one layout. A batch is one gather, however many of them it touches."""
 
     def __init__(self, stores: Sequence[Stored]) -> None:
@@ -51,7 +51,7 @@ class _Alike(_Row):
         Gather(self._shards, numbers, verify=False).advise(self._stores[0].members(names))
 
 
-class _Mixed(_Row):
+class _Mixed(_InSequence):
     """Data sets that are read in groups, whose columns are then interleaved."""
 
     def __init__(self, stores: Sequence[Stored], groups: Sequence[list[int]]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 from shardfmt import kernel
-from shardfmt.errors import CorruptError, storage_errors
+from shardfmt.errors import CorruptError, about, storage_errors
 from shardfmt.storage import buffers
 from shardfmt.storage.memory import is_backed, map_file
 
@@ -101,7 +101,8 @@ class PreadFile:
         out = buffers.empty(total)
         with storage_errors(self._path), FileIO(self._path) as file:
             if not kernel.read_ranges(file.fileno(), offsets, sizes, out):
-                raise CorruptError(f"{self._path}: the file was cut short while it was open. Copy the shard again.")
+                problem = "the file was cut short while it was open. Copy the shard again."
+                raise about(self._path, CorruptError(f"{self._path}: {problem}"))
         return out.data
 
 

@@ -5,40 +5,26 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from shardfmt.errors import CorruptError, NotFoundError, UsageError, storage_errors
+from shardfmt.errors import CorruptError, NotFoundError, about, storage_errors
 from shardfmt.format import index
 from shardfmt.storage import disk
 from shardfmt.storage.files import File, MappedFile, PreadFile
 from shardfmt.storage.limits import may_map
-from shardfmt.storage.url import StorageOptions, is_url
-
-Path = str | os.PathLike[str]
+from shardfmt.storage.location import Location
 
 LOCK_NAME = ".lock"
 
-_FILE_URL = "file://"
+FILE_URL = "file://"
 
 
 class Folder:
-    """The files of one data set. It stays on its folder if the process changes directory.
-
-    For a URL, this gives a `RemoteFolder`, as `pathlib.Path` gives the class that fits.
-    """
+    """The files of one data set. It stays on its folder if the process changes directory."""
 
     is_remote = False
 
-    def __new__(cls, path: Path = "", storage_options: StorageOptions | None = None) -> "Folder":
-        if is_url(path) and not str(path).startswith(_FILE_URL):
-            from shardfmt.storage.remote import RemoteFolder
-
-            return super().__new__(RemoteFolder)
-        return super().__new__(cls)
-
-    def __init__(self, path: Path, storage_options: StorageOptions | None = None) -> None:
-        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-            raise UsageError(f"Expected the path of a data set, found {path!r:.80}.")
-        self.name = os.fspath(path)  # As the user wrote it, for messages.
-        self.root = os.path.abspath(os.path.expanduser(self.name.removeprefix(_FILE_URL)))
+    def __init__(self, path: str) -> None:
+        self.name = path  # As the user wrote it, for messages.
+        self.root = os.path.abspath(os.path.expanduser(path.removeprefix(FILE_URL)))
 
     def where(self, name: str) -> str:
         """How a message names a file of this folder."""
@@ -46,6 +32,9 @@ class Folder:
 
     def path(self, name: str) -> str:
         return os.path.join(self.root, name)
+
+    def locate(self, name: str) -> Location:
+        return Location(self.path(name))
 
     def workspace(self) -> "Folder":
         """The local folder that its writers make their stages in."""
@@ -109,7 +98,7 @@ class Folder:
             try:
                 found = os.stat(path)
             except FileNotFoundError as error:
-                raise self.missing(name) from error
+                raise about(name, self.missing(name)) from error
             _require_plain(found, self.where(name))
             if io == "mmap":
                 return MappedFile(path)

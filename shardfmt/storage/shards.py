@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt import kernel
-from shardfmt.errors import CorruptError
+from shardfmt.errors import CorruptError, about
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Layout
@@ -104,10 +104,8 @@ class ShardTable(ABC):
 
     def damage(self, shard: int, problem: str) -> CorruptError:
         owner, shard = self.origin(shard)
-        return CorruptError(
-            f"{owner.where(shard)}: {problem}. "
-            f'Copy the shard again, or run "shardfmt verify {owner.folder.name}" to list all damage.'
-        )
+        advice = f'Copy the shard again, or run "shardfmt verify {owner.folder.name}" to list all damage.'
+        return about(owner.where(shard), CorruptError(f"{owner.where(shard)}: {problem}. {advice}"))
 
     @property
     def maps(self) -> list[memoryview]:

@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -17,23 +17,13 @@ _OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.-]*msgpack")
 
 
 class Stage:
-    """Its owner holds a lock on it, which is how others tell a writer at work from what a dead one left.
-
-    For a folder in an object store, this gives an `UploadStage`.
-    """
-
-    def __new__(cls, folder: Folder, name: str, wait: bool) -> "Stage":
-        if folder.is_remote:
-            from shardfmt.storage.upload import UploadStage
-
-            return super().__new__(UploadStage)
-        return super().__new__(cls)
+    """Its owner holds a lock on it, which is how others tell a writer at work from what a dead one left."""
 
     def __init__(self, folder: Folder, name: str, wait: bool) -> None:
         self.target = folder
         self._own = Folder(folder.workspace().path(name))
         self._lock = disk.lock(self._own.path(LOCK_NAME), wait)
-        self._new_folders: list[str] = []
+        self.new_folders: list[str] = []
         self._unfinished: set[BinaryIO] = set()
 
     @property
@@ -41,38 +31,10 @@ class Stage:
         """Where the staged shards can be read, as those of any folder are."""
         return self._own
 
-    @classmethod
-    def make(cls, folder: Folder) -> "Stage":
-        workspace = folder.workspace()
-        new_folders, parent = [], workspace.root
-        while not os.path.exists(parent):
-            new_folders.append(parent)
-            parent = os.path.dirname(parent)
-        while True:
-            os.makedirs(workspace.path(name := f".stage-{uuid.uuid4().hex}"))
-            with suppress(FileNotFoundError):  # Until it is locked it looks abandoned, and may be cleared away.
-                stage = cls(folder, name, wait=True)
-                stage._new_folders = new_folders
-                return stage
-
-    @classmethod
-    def abandoned(cls, folder: Folder) -> Iterator["Stage"]:
-        """Take over each stage whose writer is gone. The caller must `release`, `leave` or `remove` it."""
-        for name in _stage_names(folder):
-            try:
-                stage = cls(folder, name, wait=False)
-            except OSError:  # In use, gone, or another user's.
-                continue
-            yield stage
-
-    @staticmethod
-    def count_in(folder: Folder) -> int:
-        return len(_stage_names(folder))
-
     @staticmethod
     def notes_of_all(folder: Folder, name: str) -> list[bytes]:
         """The note of this name from each stage that has one, whether it is in use or not."""
-        found = (Folder(folder.workspace().path(stage)).read_index(f"note-{name}") for stage in _stage_names(folder))
+        found = (Folder(folder.workspace().path(stage)).read_index(f"note-{name}") for stage in stage_names(folder))
         return [note for note in found if note is not None]
 
     def __enter__(self) -> "Stage":
@@ -123,7 +85,7 @@ class Stage:
 
     def anchor(self) -> None:
         """Make the stage itself, and the folders that were made for it, outlast a loss of power."""
-        for folder in (self._own.root, *self._new_folders):
+        for folder in (self._own.root, *self.new_folders):
             disk.sync_path(os.path.dirname(folder))
 
     def move_out(self, names: Iterable[str]) -> None:
@@ -172,7 +134,7 @@ class Stage:
         self._delete([*sorted(self._own_files(), key=lambda name: (not name.startswith("note-"), name)), LOCK_NAME])
         self._lock.release()
         with suppress(OSError):
-            for folder in (self._own.root, *self._new_folders):
+            for folder in (self._own.root, *self.new_folders):
                 os.rmdir(folder)
 
     def _own_files(self) -> list[str]:
@@ -189,5 +151,5 @@ class Stage:
                 os.unlink(self._own.path(name))
 
 
-def _stage_names(folder: Folder) -> list[str]:
+def stage_names(folder: Folder) -> list[str]:
     return [name for name in folder.workspace().subfolders() if _STAGE_NAME.fullmatch(name)]

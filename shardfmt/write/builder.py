@@ -1,92 +1,24 @@
 """Turning encoded records into staged shard files."""
 
 import bisect
-import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from shardfmt import kernel
 from shardfmt.format import heap
-from shardfmt.format.checksum import row_hashes
 from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import RAW_LENGTH, WORD, Layout, Member
-from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
 from shardfmt.storage import buffers
-from shardfmt.storage.blocks import BlockWriter
 from shardfmt.storage.stage import Stage
-from shardfmt.write.columns import HeapColumn, HeapValue
+from shardfmt.write.heap_column import HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
+from shardfmt.write.shard_file import ShardFile
 
 _BUFFER_SIZE = 2**20
-
-
-class ShardFile:
-    """One shard as it is written. If it has a heap, the table that follows waits in a temporary file."""
-
-    def __init__(self, stage: Stage, layout: Layout) -> None:
-        self._stage, self._layout = stage, layout
-        self._file = stage.create()
-        self._blocks = BlockWriter(self._file)
-        self._waiting = tempfile.SpooledTemporaryFile(8 * _BUFFER_SIZE)  # noqa: SIM115
-        weakref.finalize(self, self._waiting.close)
-        self._records = self._salt = self._table = 0
-        self._blocks.write(HEADER)
-
-    @property
-    def written(self) -> int:
-        return self._blocks.size
-
-    def _align(self, alignment: int) -> int:
-        if gap := -self._blocks.size % alignment:
-            self._blocks.write(bytes(gap))
-        return self._blocks.size
-
-    def add_value(self, data: bytes | memoryview, alignment: int) -> int:
-        """Add to the heap, and return the offset."""
-        offset = self._align(alignment)
-        self._blocks.write(data)
-        return offset
-
-    def add_slot(self, data: bytes | memoryview, alignment: int) -> tuple[int, int, int]:
-        """Add to the heap, and return the start of the value's slot: its offset, length and checksum."""
-        return self.add_value(data, alignment), len(data), xxh3_64_intdigest(data)
-
-    def add_rows(self, rows: NDArray[np.uint8]) -> None:
-        """Fill in the checksums of whole records, and add them to the table."""
-        layout, words = self._layout, rows.view("<u8")
-        for span in layout.spans:
-            if span.checksum is not None:
-                words[:, span.checksum // WORD] = row_hashes(rows, span.offset, span.size)
-        heads = row_hashes(rows, 0, layout.head_size)
-        if not self._records:
-            self._salt = int(heads[0])
-        positions = np.arange(self._records, self._records + len(rows), dtype=np.uint64)
-        words[:, layout.head_size // WORD] = heads + np.uint64(self._salt) + positions
-        self._records += len(rows)
-        if layout.has_heap:
-            self._waiting.write(rows.reshape(-1).data)
-        else:
-            self._write_table(rows.reshape(-1).data)
-
-    def _write_table(self, data: bytes | memoryview) -> None:
-        self._table = self._table or self._align(TABLE_ALIGNMENT)
-        self._blocks.write(data)
-
-    def finish(self) -> Entry:
-        self._waiting.seek(0)
-        while data := self._waiting.read(_BUFFER_SIZE):
-            self._write_table(data)
-        tail, checksum = Footer(self._layout, self._records, self._table, self._salt, self._blocks.flush()).encode()
-        self._blocks.write(tail)
-        name = f"{self._blocks.flush()}.shard"
-        self._stage.keep(self._file, name)
-        return Entry(name, self._records, self.written, checksum)
 
 
 class Builder:

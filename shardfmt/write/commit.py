@@ -3,15 +3,28 @@
 import dataclasses
 from collections.abc import Callable
 
-from shardfmt.errors import ConflictError, ExistsError, quote
+from shardfmt.errors import (
+    ConflictError,
+    ExistsError,
+    UsageError,
+    quote,
+)
 from shardfmt.format import index
 from shardfmt.format.index import Index
-from shardfmt.storage import retry
+from shardfmt.options import option
+from shardfmt.storage.factory import make_stage
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.remote import retry
 from shardfmt.storage.stage import Stage
 from shardfmt.write.labels import highest_label, label_fields, renumbered
 
 _TRIES = 50
+
+
+def parse_mode(append: bool, overwrite: bool) -> str:
+    if append and overwrite:
+        raise UsageError(f"Choose one of {option('append', True)} and {option('overwrite', True)}.")
+    return "append" if append else "overwrite" if overwrite else "create"
 
 
 def starting_point(folder: Folder, mode: str) -> bytes | None:
@@ -89,7 +102,7 @@ def settle(folder: Folder) -> None:
     """Finish a commit that was cut short: make the index durable, and the backup equal. The caller holds the lock."""
     folder.sync()
     if (data := folder.require_index()) != folder.read_index(index.BACKUP_NAME):
-        with Stage.make(folder) as stage:
+        with make_stage(folder) as stage:
             stage.put(index.BACKUP_NAME, data)
             stage.move_out([index.BACKUP_NAME])
 
@@ -116,3 +129,8 @@ def _check_appendable(stage: Stage, start: bytes | None, current: Index, written
                 f"{folder.name}: field {quote(name)} {problem}. Nothing was written. "
                 "Give every writer the whole list in classes=."
             )
+
+
+def check_mode(mode: str) -> None:
+    if mode not in ("create", "append", "overwrite"):
+        raise UsageError(f'mode is "create", "append" or "overwrite", found {mode!r}.')

@@ -9,10 +9,12 @@ from shardfmt.format import index
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.index import Index
 from shardfmt.format.shard import read_footer
-from shardfmt.storage.folder import Folder, Path
-from shardfmt.storage.stage import Stage
+from shardfmt.storage.factory import abandoned_stages, folder_at
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.location import Path
+from shardfmt.storage.stage import stage_names
 from shardfmt.write.commit import settle
-from shardfmt.write.parts import Parts
+from shardfmt.write.parts.folder import Parts
 
 _REMOTE_HOURS = 24.0
 
@@ -25,7 +27,7 @@ class Garbage(NamedTuple):
 
 def freeable(path: Path) -> int:
     """The bytes of unlisted shards that `collect` would free now."""
-    folder = Folder(path)
+    folder = folder_at(path)
     return _size(_unlisted(folder, Index.decode(folder.require_index(), folder.where(index.NAME))))
 
 
@@ -39,8 +41,8 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
 
     With `parts`, the parts that wait for a commit go too, but for those of a job that is seen to be at work.
     """
-    folder = Folder(path)
-    if not (Stage.count_in(folder) or Parts.all_in(path)) or folder.has(index.BACKUP_NAME):
+    folder = folder_at(path)
+    if not (len(stage_names(folder)) or Parts.all_in(path)) or folder.has(index.BACKUP_NAME):
         folder.require_index()  # Before the lock, which would make the folder.
     with storage_errors(folder.name), folder.lock():
         unlisted = {}
@@ -67,7 +69,7 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
 def _abandoned(folder: Folder, remove: bool) -> list[int]:
     """The size of each stage whose writer is gone."""
     sizes = []
-    for stage in Stage.abandoned(folder):
+    for stage in abandoned_stages(folder):
         sizes.append(stage.size())
         if remove:
             stage.remove()
@@ -81,7 +83,7 @@ def _idle_size(job: Parts, hours: float | None) -> int | None:
     size = 0
     for folder in map(job.folder, job.places()):
         shards, stages = folder.list_shards(), _abandoned(folder, remove=False)
-        if len(stages) < Stage.count_in(folder) or not all(_is_old(folder, stat, hours) for stat in shards.values()):
+        if len(stages) < len(stage_names(folder)) or not all(_is_old(folder, stat, hours) for stat in shards.values()):
             return None
         size += _size(shards) + sum(stages)
     return size

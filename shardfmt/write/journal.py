@@ -16,9 +16,10 @@ from shardfmt.errors import ConflictError, CorruptError, Error
 from shardfmt.format import canonical, index
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
+from shardfmt.storage.factory import abandoned_stages
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.stage import Stage
-from shardfmt.write.values import Classes
+from shardfmt.write.field_encoder import Classes
 
 _VERSION = 1
 _DIGEST_SIZE = 16
@@ -79,7 +80,7 @@ class Journal:
     def take_over(self) -> Stage | None:
         """Find this job's stage and read its notes. Gives `None` if no job has left anything."""
         others: list[str] = []
-        for stage in Stage.abandoned(self._folder):
+        for stage in abandoned_stages(self._folder):
             try:
                 note = _opened(stage.read_note("job"))
                 if note and not (changed := self._changes(note)):
@@ -144,7 +145,7 @@ class Journal:
 def clear_abandoned(folder: Folder, job: str | None = None, every_job: bool = False) -> None:
     """Free what dead writers left, except for work that a job other than `job` could resume."""
     with suppress(Error, OSError):  # This only saves space.
-        for stage in Stage.abandoned(folder):
+        for stage in abandoned_stages(folder):
             note = None if every_job else _opened(stage.read_note("job"))
             if note and note["job"] != _digest(job):
                 stage.leave()

@@ -1,6 +1,8 @@
 """Joining the class lists of two sets of shards, so that every label keeps its meaning."""
 
 import dataclasses
+import re
+from typing import Any
 
 import numpy as np
 
@@ -52,3 +54,9 @@ def _relabel(staged: Stored, shard: int, stage: Stage, changes: Renumbering) -> 
 
     records = staged.index.shards[shard].records
     return rewrite(staged.shards.open(shard), staged.index.layout, records, stage, refuse, labels=changes)
+
+
+def natural(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts 2 before 10, and is the same on every system."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

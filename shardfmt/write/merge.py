@@ -9,9 +9,9 @@ from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Member, Span
 from shardfmt.read.stored import Stored
+from shardfmt.storage.factory import folder_at, make_stage
 from shardfmt.storage.files import content_hash
-from shardfmt.storage.folder import Folder, Path
-from shardfmt.storage.stage import Stage
+from shardfmt.storage.location import Path
 from shardfmt.write.commit import commit, starting_point
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.labels import highest_label, label_fields
@@ -26,14 +26,14 @@ def merge(sources: Sequence[Path], out: Path, *, mode: str = "create") -> int:
     """
     if not sources:
         raise UsageError("A merge needs at least one data set.")
-    parts = [Stored(folder, folder.require_index(), "pread") for folder in map(Folder, sources)]
-    target = Folder(out)
+    parts = [Stored(folder, folder.require_index(), "pread") for folder in map(folder_at, sources)]
+    target = folder_at(out)
     start = starting_point(target, mode)
     if mode == "append" and start is not None:
         _joined([Stored(target, start, "pread"), *parts])
     joined, copied, staged = _joined(parts), 0, set[str]()
     clear_abandoned(target)
-    with storage_errors(target.name), Stage.make(target) as stage:
+    with storage_errors(target.name), make_stage(target) as stage:
         for part in parts:
             for shard, entry in enumerate(part.index.shards):
                 part.shards.open(shard)  # Holds its size and footer against the index.

@@ -12,6 +12,7 @@ from shardfmt.format.index import Entry
 from shardfmt.read.salvage import index_from_shards, without_footer
 from shardfmt.read.stored import Stored
 from shardfmt.read.verify import Progress, merged, open_indexed, runs, shard_faults
+from shardfmt.storage.factory import make_stage
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.stage import Stage
 from shardfmt.write.commit import commit, starting_point
@@ -59,7 +60,7 @@ def mend_index(folder: Folder) -> Recovered:
         for name in (index.NAME, index.BACKUP_NAME):
             if (old := folder.read_index(name)) != stored.index_bytes:
                 remarks.append(f"Wrote {folder.where(name)}.")
-                with Stage.make(folder) as stage:
+                with make_stage(folder) as stage:
                     if old is not None:
                         stage.adopt(folder, name, kept := f"index.replaced-{xxh3_64_hexdigest(old)}.msgpack")
                         stage.move_out([kept])
@@ -75,7 +76,7 @@ def copy_sound(stored: Stored, out: Folder, progress: Progress = int, deep: bool
     start = starting_point(out, "create")
     clear_abandoned(out)
     entries, lost = [], []
-    with storage_errors(out.name), Stage.make(out) as stage:
+    with storage_errors(out.name), make_stage(out) as stage:
         for shard in range(len(stored.index.shards)):
             entry, left_out = _copy_shard(stored, shard, stage, progress, deep)
             entries += [entry] if entry else []

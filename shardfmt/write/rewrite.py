@@ -12,7 +12,7 @@ from shardfmt.format.layout import CHECKSUM, LENGTH, OFFSET, WORD, Layout, Membe
 from shardfmt.read import scan
 from shardfmt.storage.shards import OpenShard
 from shardfmt.storage.stage import Stage
-from shardfmt.write.builder import ShardFile
+from shardfmt.write.shard_file import ShardFile
 
 Renumbering = Mapping[str, NDArray[np.int64]]  # For some label fields, the new number of each old one.
 

@@ -10,15 +10,14 @@ from shardfmt.format import canonical, index
 from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
-from shardfmt.storage.folder import Folder, Path
+from shardfmt.storage.factory import folder_at, make_stage
+from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE, parse_size
-from shardfmt.storage.stage import Stage
-from shardfmt.storage.url import StorageOptions
 from shardfmt.write.builder import Builder
-from shardfmt.write.commit import commit, settle, starting_point
-from shardfmt.write.encode import RecordEncoder, as_columns, infer_column
+from shardfmt.write.commit import check_mode, commit, settle, starting_point
+from shardfmt.write.field_encoder import Classes, Encoder, plain
 from shardfmt.write.journal import Journal, clear_abandoned
-from shardfmt.write.values import Classes, Encoder, plain
+from shardfmt.write.record_encoder import RecordEncoder, as_columns, infer_column
 
 Types = Mapping[str, str | Field]
 
@@ -55,13 +54,12 @@ class Writer:
         resume: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        if mode not in ("create", "append", "overwrite"):
-            raise UsageError(f'mode is "create", "append" or "overwrite", found {mode!r}.')
+        check_mode(mode)
         if schema is not None and types:
             raise UsageError("Give schema, which declares every field, or types, which declares some; not both.")
         if not isinstance(job, str) and (resume or job is not None):
             raise UsageError(f"job is text that stands for the input, and resume needs it; found {job!r:.80}.")
-        self._folder, self._mode, self._compress = Folder(path, storage_options), mode, compress
+        self._folder, self._mode, self._compress = folder_at(path, storage_options), mode, compress
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
         self._classes = parse_classes(classes)
@@ -75,7 +73,7 @@ class Writer:
             if stage is None:
                 journal.start = starting_point(self._folder, mode)
                 clear_abandoned(self._folder, job)
-            self._stage = stage or Stage.make(self._folder)
+            self._stage = stage or make_stage(self._folder)
         try:
             self._prepare(whole=bool(schema))
         except BaseException as error:

@@ -4,8 +4,8 @@ import torch
 import adapters.torch
 import shardfmt
 from shardfmt import kernel
-from shardfmt.load.trials import Trial, bottleneck
-from tests.load.pictures import write_pictures
+from shardfmt.cli.tune_trials import Trial, bottleneck
+from tests.load.images import write_pictures
 from tests.support import cli
 
 

@@ -11,5 +11,5 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """So that a few hundred records are many chunks."""
-    for module in ("source", "delimited", "arrow", "objects", "tokens"):
-        monkeypatch.setattr(f"shardfmt.convert.{module}.CHUNK_SIZE", 400)
+    for module in ("source", "csv", "arrow", "python", "tokens"):
+        monkeypatch.setattr(f"shardfmt.convert.sources.{module}.CHUNK_SIZE", 400)

@@ -3,7 +3,8 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from shardfmt.order import Permutation, derive_key
+from shardfmt.order.keys import derive_key
+from shardfmt.order.permutation import Permutation
 from tests.support import bits, flip, shard_paths, write, write_ids
 
 

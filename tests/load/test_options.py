@@ -3,7 +3,7 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from tests.load.pictures import picture, png, write_pictures
+from tests.load.images import picture, png, write_pictures
 from tests.support import bits, flip, shard_paths, write, write_ids
 
 

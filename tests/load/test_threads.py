@@ -4,7 +4,7 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from tests.load.pictures import write_pictures
+from tests.load.images import write_pictures
 from tests.support import bits, python
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import shardfmt
+from shardfmt.convert.settings import PackSettings
 from tests.released import cases
 from tests.support import cli, files, write
 
@@ -55,6 +56,25 @@ def test_parts_that_wait_are_committed(out):
     assert cli("commit", out).returncode == 0
     data = shardfmt.open(out)
     assert [(data.classes("pet")[row["pet"]], row["weight"]) for row in data] == [("dog", 3), ("cat", 0.5)]
+
+
+def test_a_waiting_job_takes_a_part_from_this_release(out, monkeypatch):
+    shutil.copytree(FILES / "parts", out)
+    monkeypatch.chdir(out.parent)
+    for part, pet in enumerate(["dog", "bird"]):
+        Path(f"{part}.csv").write_text(f"pet,weight\n{pet},1\n")
+    shardfmt.pack(["0.csv", "1.csv"], out, types={"pet": "label"}, part=(1, 2))
+    assert cli("commit", out).returncode == 0
+    assert shardfmt.open(out).classes("pet") == ["bird", "dog"]
+
+
+def test_the_options_of_pack_keep_the_text_that_unfinished_runs_stored_a_hash_of():
+    given = {"fields": ["é"], "rename": {"a": "é"}, "classes": {"a": ["x"]}, "root": "s3://k:s@b/r", "pixels": "2x3"}
+    assert PackSettings(given | {"delimiter": "tab", "missing": "?", "workers": 3}).identity == (
+        "Options(types={}, classes={'a': ('x',)}, fields=['a'], rename={'a': '\\xe9'}, format=None, root='s3://b/r', "
+        "resize=None, pixels=(2, 3), raw=False, blocks=None, dtype=None, eos=None, encoding=None, delimiter='\\t', "
+        "decimal=None, header=None, quotes=True, missing=['?'], on_error='raise', classes_from={})"
+    )
 
 
 def test_an_unfinished_write_is_resumed(out):

@@ -15,7 +15,7 @@ import pytest
 
 import shardfmt
 from shardfmt.read.verify import faults, open_indexed
-from shardfmt.storage.folder import Folder
+from shardfmt.storage.factory import folder_at
 from shardfmt.write.gc import collect
 from shardfmt.write.merge import merge
 from shardfmt.write.repair import mend_index
@@ -34,7 +34,7 @@ def state(path):
     """The records with their class names, or `None` if there is no data set. Nothing may be damaged."""
     if not (path / "index.msgpack").exists():
         return None
-    stored, found = open_indexed(Folder(path))
+    stored, found = open_indexed(folder_at(path))
     assert found + list(faults(stored)) == []
     ds = shardfmt.open(path)
     return [record | {"kind": ds.classes("kind")[record["kind"]]} for record in ds]
@@ -152,12 +152,12 @@ def test_a_crash_in_gc_or_repair_loses_nothing(tmp_path):
     for path in crashes(root, lambda: collect(root / "data")):
         assert state(path) == NEW
         (path / "index.msgpack").unlink()
-        mend_index(Folder(path))
+        mend_index(folder_at(path))
         assert state(path) in (OLD, NEW)
         shutil.rmtree(path.parent)
     (root / "data/index.msgpack").write_bytes(b"junk")
-    for path in crashes(root, lambda: mend_index(Folder(root / "data"))):
-        mend_index(Folder(path))
+    for path in crashes(root, lambda: mend_index(folder_at(root / "data"))):
+        mend_index(folder_at(path))
         assert state(path) == NEW
         assert b"junk" in files(path).values()
 

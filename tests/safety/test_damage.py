@@ -9,7 +9,7 @@ import pytest
 import shardfmt
 from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.read.verify import faults, merged, open_indexed
-from shardfmt.storage.folder import Folder
+from shardfmt.storage.factory import folder_at
 from tests import forge
 from tests.damage import DAMAGE, IDS, write_target
 from tests.support import MIXED, bits, cli, flip, mixed_record, shard_paths, write, write_mixed
@@ -25,7 +25,7 @@ def write_every_type(path):
 
 
 def reported(path):
-    stored, found = open_indexed(Folder(path))
+    stored, found = open_indexed(folder_at(path))
     return found + ([] if stored is None else list(faults(stored)))
 
 
@@ -146,7 +146,7 @@ def test_verify_checks_a_field_of_unknown_type(out, kind, offset):
 @pytest.mark.parametrize("case", ["slot-outside", "slot-shape", "slot-items", "slot-raw-length", "not-utf8"])
 def test_a_deep_verify_finds_what_a_faulty_writer_made(request, out, case):
     shutil.copytree(request.config.rootpath / "spec/conformance/invalid" / case, out)
-    stored, _ = open_indexed(Folder(out))
+    stored, _ = open_indexed(folder_at(out))
     assert [fault.records for fault in faults(stored, deep=True)] == [range(1)]
 
 

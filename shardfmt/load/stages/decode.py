@@ -5,13 +5,13 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from shardfmt import images
 from shardfmt.errors import CorruptError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.options import RecordOptions
+from shardfmt.load.options import RecordSettings
 from shardfmt.load.stages.stage import Batch, Work
 from shardfmt.load.stats import Stats
-from shardfmt.order import derive_key
+from shardfmt.media.image import decode_image
+from shardfmt.order.keys import derive_key
 from shardfmt.read.columns import Column
 from shardfmt.read.reader import Reader
 from shardfmt.storage import buffers
@@ -20,7 +20,7 @@ from shardfmt.storage import buffers
 class ImageDecoder:
     """`field` is the type that it gives. If that has one shape, it writes to `out`."""
 
-    def __init__(self, options: RecordOptions, nullable: bool) -> None:
+    def __init__(self, options: RecordSettings, nullable: bool) -> None:
         self._options, self._size = options, options.size
         self.field = Field("uint8", (*(self._size or (None, None)), options.channels), nullable)
 
@@ -28,7 +28,7 @@ class ImageDecoder:
         options = self._options
         # Each image field of a record draws alike, so that an image and its mask get the same crop.
         draw = random.Random(derive_key("crop", key())).random if options.resize == "random_crop" else float
-        return images.decode(
+        return decode_image(
             data,
             size=self._size,
             resize=options.resize,
@@ -45,7 +45,7 @@ DECODERS = {"image": ImageDecoder}  # By meaning.
 class Decode:
     """For one field. A missing value becomes zeros in a stack, and `None` in a list."""
 
-    def __init__(self, name: str, reader: Reader, options: RecordOptions, stats: Stats) -> None:
+    def __init__(self, name: str, reader: Reader, options: RecordSettings, stats: Stats) -> None:
         self._name, self._reader, self._stats = name, reader, stats
         stored = reader.schema[name]
         self._decoder = DECODERS[str(stored.meaning)](options, stored.nullable)

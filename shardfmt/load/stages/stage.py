@@ -12,7 +12,7 @@ from shardfmt.format.field import Field
 from shardfmt.storage.shards import Numbers
 
 Batch = dict[str, Any]  # For each name, a stacked array, a `Ragged` or a list.
-Types = dict[str, Field]  # For each name in a batch, the type of one record's share.
+Schema = dict[str, Field]  # For each name in a batch, the type of one record's share.
 Spread = Callable[[Callable[[int], Any], int], Iterable[Any]]  # Calls a function for each row, perhaps on threads.
 
 
@@ -31,10 +31,12 @@ class Work:
     present: dict[str, NDArray[np.bool_]] = dataclasses.field(default_factory=dict)  # For each nullable field.
 
 
-Stage = Callable[[Batch, Work], Batch]  # It may change the batch that it is given. Threads share it, and it pickles.
+BatchStage = Callable[
+    [Batch, Work], Batch
+]  # It may change the batch that it is given. Threads share it, and it pickles.
 
 
-def run(stages: Iterable[Stage], batch: Batch, work: Work) -> Batch:
+def run(stages: Iterable[BatchStage], batch: Batch, work: Work) -> Batch:
     for stage in stages:
         batch = stage(batch, work)
     return batch

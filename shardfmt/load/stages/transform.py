@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfmt.errors import UsageError, listing
 from shardfmt.format.foreign import to_numpy
-from shardfmt.load.stages.stage import Batch, Types, Work
+from shardfmt.load.stages.stage import Batch, Schema, Work
 from shardfmt.load.stats import Stats
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
@@ -18,7 +18,7 @@ class Transform:
     """The fields in `padded` stay lists, for the next stage."""
 
     def __init__(
-        self, function: Callable[..., Any], types: Types, padded: Collection[str], reader: Reader, stats: Stats
+        self, function: Callable[..., Any], types: Schema, padded: Collection[str], reader: Reader, stats: Stats
     ) -> None:
         self._function, self._types, self._padded, self._reader, self._stats = function, types, padded, reader, stats
 

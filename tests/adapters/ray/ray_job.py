@@ -17,7 +17,7 @@ import shardfmt
 from adapters.ray import ShardDatasink, ShardDatasource
 from shardfmt.cli import command
 from tests import pages
-from tests.remote.servers import environment, s3_server
+from tests.storage.remote.servers import environment, s3_server
 
 HERE = Path.cwd()
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 import adapters.tf
 import shardfmt
 from tests.adapters.tf.test_tf_dataset import Recorder, epoch_order
-from tests.load.pictures import picture, write_pictures
+from tests.load.images import picture, write_pictures
 from tests.loopback import free_port
 from tests.support import bits, write_ids
 

@@ -7,7 +7,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardfmt
 from adapters.torch import ShardDataset, ShardLoader, ShardSampler
-from tests.load.pictures import picture, write_pictures
+from tests.load.images import picture, write_pictures
 from tests.support import python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*set_vital")  # torchdata's own use of torch.

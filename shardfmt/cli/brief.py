@@ -1,0 +1,42 @@
+"""One value of a record, on one line."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import shardfmt
+from shardfmt.errors import printable, quote
+from shardfmt.format.field import format_shape
+from shardfmt.storage.size import format_size
+
+_MOST_ITEMS = 8
+_MOST_CHARACTERS = 200
+
+
+def brief(value: Any, field: shardfmt.Field, classes: Sequence[str]) -> str:
+    if value is None and field.nullable:
+        return "(missing)"
+    if field.dtype == "json":
+        return printable(_cut(json.dumps(value, ensure_ascii=False)))
+    if not field.shape:
+        return _item(value, field, classes)
+    items = value.ravel() if isinstance(value, np.ndarray) else value
+    shown = [_item(item, field, classes) for item in items[:_MOST_ITEMS]] + ["..."] * (len(items) > _MOST_ITEMS)
+    shape = value.shape if isinstance(value, np.ndarray) else (len(value),)
+    return f"[{', '.join(shown)}]" + f"  shape {format_shape(shape)}" * (len(shape) > 1 or len(items) > _MOST_ITEMS)
+
+
+def _item(value: Any, field: shardfmt.Field, classes: Sequence[str]) -> str:
+    if classes:
+        return f"{value} {quote(classes[value])}"
+    if field.meaning == "image":
+        return f"an image file of {format_size(len(value))}"
+    if field.dtype == "bytes":
+        return repr(bytes(value[:32])) + f"... ({format_size(len(value))})" * (len(value) > 32)
+    return quote(_cut(value)) if field.dtype == "str" else str(value)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."

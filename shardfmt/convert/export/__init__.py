@@ -1,0 +1,1 @@
+"""`export`: from a data set to a format that other tools read."""

@@ -1,0 +1,66 @@
+"""Writing a data set as one Parquet file, with its schema in the file's metadata."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardfmt.convert.description import METADATA_KEY, description
+from shardfmt.convert.sources.source import in_groups, size_of
+from shardfmt.errors import UnsupportedError, quote
+from shardfmt.format.field import Field
+from shardfmt.read.dataset import Dataset
+
+_ROW_GROUP_SIZE = 2**26
+# The nearest that Parquet has, of those that lose nothing.
+_WIDENED = {
+    "bfloat16": "float32",
+    **{f"datetime64[{unit}]": "datetime64[D]" for unit in "YMW"},
+    **{f"datetime64[{unit}]": "datetime64[ms]" for unit in "hms"},
+}
+
+
+def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool) -> None:
+    for name, field in dataset.schema.items():
+        if field.dtype.endswith(("[ps]", "[fs]", "[as]")):
+            raise UnsupportedError(f"Field {quote(name)} is {field}, finer than Parquet's times. Export to tfrecord.")
+
+    def table(group: list[dict[str, Any]]) -> Any:
+        columns = {
+            name: arrow_column([record[name] for record in group], field) for name, field in dataset.schema.items()
+        }
+        return pa.table(columns)
+
+    schema = table([]).schema.with_metadata({METADATA_KEY: json.dumps(description(dataset))})
+    with pq.ParquetWriter(out, schema, compression="zstd" if compress else "snappy", write_page_checksum=True) as file:
+        waiting, size = [], 0
+        for group in in_groups((record, size_of(record)) for record in records):
+            waiting.append(table(group))
+            if (size := size + waiting[-1].nbytes) >= _ROW_GROUP_SIZE:
+                file.write_table(pa.concat_tables(waiting))
+                waiting, size = [], 0
+        if waiting:
+            file.write_table(pa.concat_tables(waiting))
+
+
+def arrow_column(values: list[Any], field: Field) -> Any:
+    """Each axis of an array becomes a level of lists."""
+    if not field.is_array:
+        if field.dtype == "json":
+            values = [None if v is None and field.nullable else json.dumps(v, ensure_ascii=False) for v in values]
+        kind = pa.binary() if field.dtype == "bytes" else pa.string()
+        return pa.array(values, pa.list_(kind) if field.shape else kind)
+    arrays = [np.asarray(value) for value in values if value is not None]
+    elements = np.concatenate([np.empty(0, field.numpy_dtype), *(array.ravel() for array in arrays)])
+    column = pa.array(elements.astype(_WIDENED.get(field.dtype, field.dtype)))
+    for axis in reversed(range(len(field.shape))):
+        lengths = np.repeat([a.shape[axis] for a in arrays], np.array([math.prod(a.shape[:axis]) for a in arrays], int))
+        column = pa.ListArray.from_arrays(np.cumsum([0, *lengths]).astype(np.int32), column)
+    if len(arrays) == len(values):
+        return column
+    gaps = np.array([value is None for value in values])
+    return column.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps))

@@ -1,0 +1,1 @@
+"""`pack`: from a source to a data set."""

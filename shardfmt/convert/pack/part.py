@@ -1,0 +1,89 @@
+"""Packing one part of a job: all of an input, or one of N shares. In order, the shares are the whole input."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from shardfmt.convert.pack.packer import Packer
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.detect import sources
+from shardfmt.convert.sources.source import Chunk, InputColumn, Source
+from shardfmt.errors import UsageError
+from shardfmt.format.field import Field
+from shardfmt.storage.location import Location
+from shardfmt.write.infer import Guess
+from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts.receipt import Receipt
+from shardfmt.write.parts.writer import Attempt
+
+
+def write_part(source: Source, out: Location, part: int, of: int | None, options: PackSettings) -> Receipt:
+    """`of` is the number of shares, if the source is to be shared."""
+    name = options.job or ""
+    if of is None and not name:
+        raise UsageError("A part with an input of its own needs job, a name that all the parts share.")
+    parts, terms = Parts(out, name), _terms(source, of, options)
+    attempts: list[Attempt] = []
+
+    def attempt(job: str | None, **settings: Any) -> Attempt:
+        attempts.append(Attempt(parts, part, terms=terms, resume_as=job and f"{job} {part}/{of}", **settings))
+        return attempts[-1]
+
+    if of is not None:
+        parts.announce(terms)
+        source = _share(source, part, of, options)
+    if source.count == 0:
+        attempt(None, metadata=options.metadata).close()
+    else:
+        Packer(source, out, options, attempt).write().close()
+    return attempts[-1].receipt
+
+
+def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
+    """A run of records where their number is known beforehand, as for images and arrays; otherwise a run of files."""
+    if source.count is not None:
+        start, stop = source.count * part // of, source.count * (part + 1) // of
+        return dataclasses.replace(source, chunks=lambda: _between(source, start, stop), count=stop - start)
+    if source.files is None:
+        raise UsageError("This input has no length to share out. Give each part its own records, with part=K.")
+    paths = list(source.files())
+    if len(paths) < of:
+        options.note(f"a part takes whole files, so with {len(paths):,} of them some of the {of:,} parts are empty")
+    if not (own := paths[len(paths) * part // of : len(paths) * (part + 1) // of]):
+        return Source(lambda: iter(()), count=0)
+    return sources(own, options)[""]
+
+
+def _terms(source: Source, of: int | None, options: PackSettings) -> dict[str, Any]:
+    """What all parts of a job have in common. The files' content is left out, so that one may be mended."""
+    if of is None:
+        return {}
+    described = f"({options.identity}, {source.count}, {list(source.files()) if source.files else None!a})"
+    return {"of": of, "input": xxh3_128_hexdigest(described.encode())}
+
+
+class _ColumnSlice(NamedTuple):
+    column: InputColumn
+    rows: slice
+
+    def guess(self) -> Guess:
+        return self.column.guess()
+
+    def values(self, field: Field) -> Any:
+        return self.column.values(field)[self.rows]
+
+
+def _between(source: Source, start: int, stop: int) -> Iterator[Chunk]:
+    for chunk in source.chunks():
+        if rows := range(max(start, 0), min(stop, chunk.length)):
+            yield _cut(chunk, rows)
+        start, stop = start - chunk.length, stop - chunk.length
+        if stop <= 0:
+            return
+
+
+def _cut(chunk: Chunk, rows: range) -> Chunk:
+    columns = {name: _ColumnSlice(column, slice(rows.start, rows.stop)) for name, column in chunk.columns.items()}
+    return Chunk(columns, len(rows), lambda row: chunk.where(rows.start + row), chunk.folder)

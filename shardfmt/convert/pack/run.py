@@ -1,0 +1,73 @@
+"""The public function `pack`."""
+
+import inspect
+from contextlib import ExitStack
+from typing import Any, Literal, overload
+
+from typing_extensions import Unpack
+
+from shardfmt.convert.options import AllPackOptions, PackOptions, Part
+from shardfmt.convert.pack.packer import Packer
+from shardfmt.convert.pack.part import write_part
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.detect import sources
+from shardfmt.format.field import Field
+from shardfmt.options import documents, options_of
+from shardfmt.read.dataset import Dataset, open
+from shardfmt.storage.location import Path
+from shardfmt.write.parts.receipt import Receipt
+
+Fields = dict[str, Field]
+
+
+@overload
+def pack(
+    source: Any, out: Path, *, part: None = None, dry_run: Literal[False] = False, **options: Unpack[PackOptions]
+) -> Dataset | dict[str, Dataset]: ...
+@overload
+def pack(source: Any, out: Path, *, part: Part, **options: Unpack[PackOptions]) -> Receipt | dict[str, Receipt]: ...
+@overload
+def pack(
+    source: Any, out: Path, *, dry_run: Literal[True], **options: Unpack[PackOptions]
+) -> Fields | dict[str, Fields]: ...
+@overload
+def pack(source: Any, out: Path, **options: Unpack[AllPackOptions]) -> Dataset | Receipt | dict[str, Any]: ...
+@documents(AllPackOptions)
+def pack(source: Any, out: Path, **options: Any) -> Any:
+    """Write `source` to the folder `out`, and return the data set. If this raises, `out` is unchanged.
+
+    `source` is one or more paths or patterns, a dict of arrays or lists, an iterable of records, a pandas frame, an
+    Arrow table, or a shardfmt, PyTorch, tf.data or Hugging Face data set. `source` and `out` may be URLs. If the source
+    has splits, each is written to its own folder under `out`, and the result is a dict by split.
+
+    With `dry_run`, the result is the schema. With `part`, it is a receipt for `shardfmt.commit`: `"K/N"` or `(K, N)`
+    packs share K of N of `source`, and a bare K packs all of it as part K of `job`. See docs/many-writers.md.
+
+    What was skipped or assumed goes to the logger "shardfmt". docs/packing.md has the details of each option.
+    """
+    settings = PackSettings(options)
+    found, root = sources(source, settings), settings.locate(out)
+    folders = {split: root / split if split else root for split in found}
+    results: dict[str, Any]
+    if settings.part is not None:
+        results = {split: write_part(found[split], folders[split], *settings.part, settings) for split in found}
+        return results.get("", results)
+    packers = {split: Packer(found[split], folders[split], settings) for split in found}
+    if settings.dry_run:
+        results = {split: packer.schema() for split, packer in packers.items()}
+    else:
+        with ExitStack() as writers:  # No split is committed until all are written.
+            for packer in packers.values():
+                writers.enter_context(packer.write())
+        results = {split: open(folder) for split, folder in folders.items()}
+    return results.get("", results)
+
+
+# For `help()` and notebooks, which do not read `Unpack`.
+vars(pack)["__signature__"] = inspect.Signature(
+    [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("source", "out")]
+    + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=each.default)
+        for name, each in options_of(AllPackOptions).items()
+    ]
+)

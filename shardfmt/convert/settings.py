@@ -1,0 +1,125 @@
+"""The options of one call of `pack`, checked and parsed, and the notes that the call gives its user."""
+
+import codecs
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardfmt.convert.options import AllPackOptions, InputOptions
+from shardfmt.errors import InputError, UsageError, listing
+from shardfmt.format.field import Field
+from shardfmt.options import Settings, choices_of, option, options_of
+from shardfmt.read.dataset import Dataset, open, reader_of
+from shardfmt.storage.location import Location
+from shardfmt.write.commit import parse_mode
+from shardfmt.write.writer import parse_classes, parse_types
+
+log = logging.getLogger("shardfmt")
+
+# Unfinished runs and waiting parts store a hash of `PackSettings.identity`, so its text must not change.
+_IN_EVERY_IDENTITY = (
+    *("types", "classes", "fields", "rename", "format", "root", "resize", "pixels", "raw", "blocks", "dtype", "eos"),
+    *("encoding", "delimiter", "decimal", "header", "quotes", "missing", "on_error", "classes_from"),
+)
+
+
+class PackSettings(Settings):
+    """Field names are those of the input, from before `rename`."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._take(AllPackOptions, given)
+        self._said: set[str] = set()
+        self.mode = parse_mode(self.append, self.overwrite)
+        self._check()
+        self.rename: Mapping[str, str] = self.rename or {}
+        old = {new: name for name, new in self.rename.items()}  # A renamed field may be given by either name.
+        self.types: dict[str, Field] = {old.get(n, n): field for n, field in parse_types(self.types or {}).items()}
+        self.classes: dict[str, Sequence[str]] = {old.get(n, n): v for n, v in parse_classes(self.classes).items()}
+        self.classes_from: dict[str, Sequence[str]] = {old.get(n, n): v for n, v in self._classes_from().items()}
+        self.fields: list[str] | None = None if self.fields is None else [old.get(n, n) for n in _listed(self.fields)]
+        self.missing: list[str] = _listed(self.missing)
+        self.root: Location | None = None if self.root is None else self.locate(os.path.expanduser(self.root))
+        self.pixels: tuple[int, int] | None = None if self.pixels is None else _parse_pixels(self.pixels)
+        self.part: tuple[int, int | None] | None = None if self.part is None else _parse_part(self.part)
+
+    def _check(self) -> None:
+        for name in ("format", "decimal", "on_error"):
+            choices = choices_of(InputOptions, name) or (".", ",")
+            self._need(name, getattr(self, name) in (None, *choices), f"one of {listing(choices)}")
+        for name, least in {"resize": 1, "blocks": 1, "header": 0}.items():
+            if (value := getattr(self, name)) is not None:
+                self._need(name, isinstance(value, int) and value >= least, f"a whole number of at least {least}")
+        self._need("workers", self.workers is None or self.workers >= 1, "a whole number of at least 1")
+        if self.part is None and self.job is not None:
+            raise UsageError(f"{option('job')} names a set of parts, so it needs {option('part')}.")
+        if self.part is not None and (self.overwrite or self.dry_run):
+            other = option("overwrite" if self.overwrite else "dry_run", True)
+            raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, say so when you commit.")
+        if self.resize and self.pixels is not None:
+            raise UsageError(f"Choose one of {option('resize')} and {option('pixels')}.")
+        if not self.blocks and (self.dtype or self.eos is not None or self.format == "tokens"):
+            others = f"{option('dtype')}, {option('eos')} and {option('format', 'tokens')}"
+            raise UsageError(f"{others} need {option('blocks')}, the length of a block.")
+        self.delimiter: str | None = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
+        if self.delimiter is not None:
+            is_character = len(self.delimiter) == 1 and self.delimiter.isascii()
+            self._need("delimiter", is_character, 'one ASCII character or "tab"')
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or gbk.") from None
+
+    def _classes_from(self) -> dict[str, Sequence[str]]:
+        if (source := vars(self)["classes_from"]) is None:
+            return {}
+        dataset = open(source if isinstance(source, Dataset) else self.locate(source))
+        labels = [name for name, field in dataset.schema.items() if field.meaning == "label" and dataset.classes(name)]
+        if not labels:
+            raise UsageError(
+                f"{reader_of(dataset).view!r}: it has no class names for {option('classes_from')} to take."
+            )
+        return {name: dataset.classes(name) for name in labels}
+
+    def locate(self, path: str | os.PathLike[str]) -> Location:
+        return Location.of(path, self.storage_options)
+
+    @property
+    def identity(self) -> str:
+        """Stands for the options that decide which records are written."""
+        others = [name for name, each in options_of(InputOptions).items() if getattr(self, name) != each.default]
+        names = dict.fromkeys([*_IN_EVERY_IDENTITY, *others])
+        return f"Options({', '.join(f'{name}={getattr(self, name)!a}' for name in names)})"
+
+    def note(self, message: str, level: int = logging.WARNING, about: str | None = None, skip: bool = False) -> None:
+        """Tell the user once, even if an input is read several times. With `about`, once for each subject."""
+        if (about or message) not in self._said:
+            self._said.add(about or message)
+            log.log(level, "%s", message, extra={"is_skip": skip})
+
+    def refuse(self, message: str, kind: type[Exception] = InputError) -> None:
+        """Raise an error for one bad record, or list it as skipped."""
+        if self.on_error == "raise":
+            raise kind(f"{message} To leave such records out, pass {option('on_error', 'skip')}.") from None
+        self.note(f"skipped {message}", skip=True)
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _parse_part(part: Any) -> tuple[int, int | None]:
+    """The part's number, and how many parts share the input, if it is to be shared."""
+    text = "/".join(map(str, part)) if isinstance(part, list | tuple) else str(part)
+    match = re.fullmatch(r"(\d+)(?:/(\d+))?", text, re.ASCII)
+    if not match or (int(match[1]) >= int(match[2]) if match[2] else isinstance(part, str)):
+        raise UsageError(f"{option('part')} takes K/N, where K counts from 0 to N-1, such as 0/8; found {part!r}.")
+    return int(match[1]), int(match[2]) if match[2] else None
+
+
+def _parse_pixels(pixels: Any) -> tuple[int, int]:
+    text = "x".join(map(str, pixels)) if isinstance(pixels, list | tuple) else str(pixels)
+    if not (match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
+        raise UsageError(f"{option('pixels')} takes a height and a width, such as 224x224; found {pixels!r}.")
+    return int(match[1]), int(match[2])

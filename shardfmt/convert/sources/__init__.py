@@ -1,0 +1,1 @@
+"""A reader for each input format. `detect` chooses between them."""

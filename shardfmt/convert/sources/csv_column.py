@@ -1,0 +1,240 @@
+"""A column of a text table: whether its cells are numbers, truth values or times, and which are gaps."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.python_column import Unreadable
+from shardfmt.errors import InputError, quote
+from shardfmt.format.field import Field
+from shardfmt.options import option
+from shardfmt.write.infer import EXACT, Guess, of_array
+
+# Gaps among numbers. Among text they are kept, for NA is also Namibia.
+_GAPS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+_WRITTEN = {
+    mark: rf"^[-+−]?([0-9]+|[1-9][0-9]{{0,2}}([{group}'’\xa0 ][0-9]{{3}})+)(\{mark}[0-9]+)?([eE][-+]?[0-9]+)?$"
+    for mark, group in (".,", ",.")
+}
+_IS_WRITTEN = {mark: re.compile(pattern).match for mark, pattern in _WRITTEN.items()}
+_LOOSE_NUMBER = r"^[-+(]?\p{Sc}? ?-?\p{Nd}[\p{Nd}.,．]*[-)]?( ?(\p{Sc}|%|\pL{1,3}))?$"
+_LOOSE_DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]\pL{3,9}[- ]\d{2,4})([T ]\d\d?:\d\d.*)?$"
+_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+
+
+class Style(NamedTuple):
+    delimiter: str
+    decimal: str | None  # None: the file's first lines do not show it.
+    options: PackSettings
+
+
+def is_numeral(cell: str) -> bool:
+    return any(is_written(cell) for is_written in _IS_WRITTEN.values())
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """The mark, if some cells are numbers only with it and none only with the other."""
+    marked = (cell for cell in cells if "." in cell or "," in cell)
+    found = {tuple(mark for mark in ".," if _IS_WRITTEN[mark](cell)) for cell in marked} - {(), (".", ",")}
+    mark = found.pop()[0] if len(found) == 1 else None
+    return None if mark == delimiter else mark  # There "1,2" is as likely a list.
+
+
+class Cells:
+    def __init__(self, name: str, cells: Any, style: Style, where: Callable[[int], str]) -> None:
+        self._name, self._cells, self._style, self._where = name, cells, style, where
+        self._plain = _plain_numbers(cells, False)  # Now, because a thread of its own makes the columns.
+
+    @functools.cached_property
+    def _typed(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
+        """The values of the cells that are not gaps, if they have a type other than text; and which are gaps."""
+        cells, missing = self._cells, self._style.options.missing
+        if not missing and (numbers := self._numbers(cells, False)) is not None and (numbers == numbers).all():
+            return numbers, None
+        gaps = self._among(["", *_GAPS, *missing])
+        present = cells.filter(~gaps)
+        values = self._numbers(present, False)
+        if values is None and len(present):
+            values = self._otherwise(present, False)
+        return values, gaps if gaps.any() else None
+
+    def _otherwise(self, cells: Any, declared: bool) -> NDArray[Any] | None:
+        """The values of cells that are not plain numbers."""
+        values = next((found for read in (_truths, _times) if (found := read(cells)) is not None), None)
+        return self._styled(cells, declared) if values is None else values
+
+    def _among(self, texts: list[str]) -> NDArray[np.bool_]:
+        return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
+
+    def _numbers(self, cells: Any, declared: bool) -> NDArray[Any] | None:
+        """Plain numbers. Unless they are `declared` to be, cells that would lose something as numbers are not."""
+        numbers = self._plain if cells is self._cells else _plain_numbers(cells, declared)
+        style = self._style
+        if numbers is None or numbers.dtype.kind != "f" or style.decimal == ".":
+            return numbers
+        if (style.decimal == "," or style.delimiter == ";") and _all(cells, _WRITTEN[","]) and _any(cells, r"\."):
+            return self._styled(cells, declared)  # 1.234 may be over a thousand.
+        return numbers
+
+    def _styled(self, cells: Any, declared: bool) -> NDArray[Any] | None:
+        """Numbers with a decimal comma, a sign, or their thousands set apart."""
+        if not is_numeral(cells[0].as_py()) or not (marks := [m for m in ".," if _all(cells, _WRITTEN[m])]):
+            return None
+        if _any(cells, r"^\+[0-9]{8,}$") and not declared:  # Telephone numbers.
+            return None
+        mark = self._style.decimal
+        if not _any(cells, "[.,]") or (mark is None and marks != [self._style.delimiter] and len(marks) == 1):
+            mark = marks[0]
+        if mark not in marks:
+            if self._style.options.decimal:
+                return None
+            cell = cells.filter(pc.match_substring_regex(cells, "[.,]"))[0]
+            raise InputError(
+                f"{self._where(pc.index(self._cells, cell).as_py())}, field {quote(self._name)}: {quote(cell)} can be "
+                f"read in more than one way. Pass {option('decimal', '.')} or {option('decimal', ',')} "
+                f"or {option('types', {self._name: 'str'})}."
+            )
+        bare = pc.replace_substring_regex(cells, rf"^\+|[^-+−0-9eE\{mark}]", "")
+        return _plain_numbers(pc.replace_substring(pc.replace_substring(bare, mark, "."), "−", "-"), declared)
+
+    def guess(self) -> Guess:
+        values, gaps = self._typed
+        if values is not None:
+            guess = of_array(values, ())
+            if values.dtype.kind == "M":
+                guess = guess._replace(zoned=frozenset([_any(self._cells, r":\d\d[.\d]*[-+Z]")]))
+        elif not len(self._cells) or (gaps is not None and gaps.all()):
+            guess = Guess()
+        else:
+            guess = Guess("str", ())
+            self._note_near_numbers(gaps)
+        is_empty = gaps is not None and bool(self._among(["", *self._style.options.missing]).any())
+        return guess._replace(nullable=is_empty, spelt_gaps=gaps is not None, fallback="str")
+
+    def _note_near_numbers(self, gaps: NDArray[np.bool_] | None) -> None:
+        """Say so if text looks as if it was meant as numbers or dates."""
+        sample = self._cells if gaps is None else self._cells.filter(~gaps)
+        if _all(sample, _LOOSE_DATE):
+            cause, advice = sample[0], "Only dates written as 2024-01-31 are read as dates."
+        elif 2 * pc.sum(pc.match_substring_regex(sample[:1000], _LOOSE_NUMBER)).as_py() >= len(sample[:1000]):
+            others = sample.filter(pc.invert(pc.match_substring_regex(sample, _WRITTEN[self._style.decimal or "."])))
+            if not len(others):
+                return
+            cause, advice = others[0], f"If that marks a missing value, pass it to {option('missing')}."
+        else:
+            return
+        self._style.options.note(
+            f"{self._where(pc.index(self._cells, cause).as_py())}: field {quote(self._name)} is stored as text, "
+            f"because of {quote(cause.as_py()[:40])}. {advice}",
+            about=f"text in {self._name}",
+        )
+
+    def values(self, field: Field) -> Any:
+        if field.dtype == "json" or field.shape:
+            return [cell and _nested(cell, field) for cell in self._texts()]
+        if not field.is_array or field.meaning:
+            if (kept := self._among(_GAPS) & ~self._among(list(self._style.options.missing))).any():
+                cell = quote(self._cells[int(kept.argmax())])
+                self._style.options.note(f"field {quote(self._name)}: {cell} is kept as text. See {option('missing')}.")
+            texts = self._texts()
+            is_bytes = field.dtype == "bytes" and not field.meaning and not self._style.options.root
+            return [text and text.encode() for text in texts] if is_bytes else texts
+        values, gaps = self._typed
+        if values is None:
+            return [None if gaps is not None and gaps[row] else self._alone(row) for row in range(len(self._cells))]
+        if gaps is None:
+            return values
+        whole = np.zeros(len(gaps), values.dtype)
+        whole[~gaps] = values
+        return [None if gap else value for gap, value in zip(gaps.tolist(), whole, strict=True)]
+
+    def _texts(self) -> list[Any]:
+        gaps = {"", *self._style.options.missing}
+        return [None if cell in gaps else cell for cell in self._cells.to_numpy(zero_copy_only=False).tolist()]
+
+    def _alone(self, row: int) -> Any:
+        """One cell of a column that was declared to be more than text."""
+        cell = self._cells[row : row + 1]
+        values = self._numbers(cell, True)
+        values = self._otherwise(cell, True) if values is None else values
+        return cell[0].as_py() if values is None else values[0]
+
+
+def text_column(name: str, texts: list[str], options: PackSettings, where: Callable[[int], str]) -> Cells:
+    """Text from elsewhere, read as the cells of a table are."""
+    return Cells(name, pa.array(texts, pa.string()), Style(",", options.decimal, options), where)
+
+
+def _all(cells: Any, pattern: str) -> bool:
+    return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in (cells[:1], cells))
+
+
+def _any(cells: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _cast(cells: Any, kind: Any) -> NDArray[Any] | None:
+    try:
+        cells[:16].cast(kind)  # Arrow goes through every cell before it refuses.
+        return np.asarray(cells.cast(kind))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
+    if not len(cells):
+        return None
+    numbers = next((n for kind in ("int64", "uint64", "float64") if (n := _cast(cells, kind)) is not None), None)
+    if numbers is None:
+        return None
+    # The first two characters of each cell, from Arrow's buffers: a regular expression takes ten times as long.
+    offsets = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset : cells.offset + len(cells) + 1]
+    data = np.frombuffer(cells.buffers()[2], np.uint8)
+    starts = offsets[:-1]
+    first = data.take(starts)
+    if (first == ord("+")).any() and _any(cells, r"^\+[0-9]+$") and not _any(cells, r"[.eE]"):
+        return None
+    zeros = np.flatnonzero((first == ord("0")) & (np.diff(offsets) > 1))
+    second = data.take(starts.take(zeros) + 1)
+    if ((second | 0x20) == ord("x")).any() or (not declared and (second != ord(".")).any() and _any(cells, "^0[0-9]")):
+        return None
+    if numbers.dtype.kind == "f" and (huge := np.abs(numbers) >= EXACT).any():
+        overflowed = np.isinf(numbers).any() and _any(cells.filter(np.isinf(numbers)), "[0-9]")
+        return None if overflowed or _any(cells.filter(huge), r"^[-+]?[0-9]+$") else numbers
+    return numbers
+
+
+def _truths(cells: Any) -> NDArray[Any] | None:
+    return np.asarray(pc.equal(pc.ascii_lower(cells), "true")) if _all(cells, "^(?i:true|false)$") else None
+
+
+def _times(cells: Any) -> NDArray[Any] | None:
+    """ISO 8601 alone: 01/02/2024 stays text. Times with a zone become UTC."""
+    if not _all(cells, _TIME):
+        return None
+    kinds = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "us", "ns") for zone in (None, "UTC"))]
+    return next((times for kind in kinds if (times := _cast(cells, kind)) is not None), None)
+
+
+def _nested(cell: str, field: Field) -> Any:
+    """JSON; or a list, with or without its brackets."""
+    try:
+        if field.dtype == "json" or (cell.startswith("[") and (value := json.loads(cell)) is not None):
+            return json.loads(cell) if field.dtype == "json" else value
+    except ValueError:
+        if field.dtype == "json":
+            return Unreadable("the cell is not JSON")
+    items = re.split(r"[,;|]" if re.search(r"[,;|]", cell) else r"\s+", cell.strip("[]() "))
+    items = [item.strip(" '\"") for item in items if item]
+    try:
+        return [json.loads(item) for item in items] if field.is_array and not field.meaning else items
+    except ValueError:
+        return cell

@@ -1,0 +1,110 @@
+"""Columns of Python values and NumPy arrays."""
+
+import copy
+import json
+import math
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardfmt.convert.sources import image_files
+from shardfmt.convert.sources.image_files import mostly_images
+from shardfmt.convert.sources.source import InputColumn
+from shardfmt.format.field import Field
+from shardfmt.write.infer import Guess, ImageFile, of_column
+
+
+class Unreadable:
+    """Stands for a value that could not be converted, and says why."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __repr__(self) -> str:
+        return self.reason
+
+
+class PythonColumn:
+    """A list or an array. With `encoded`, bytes may be image files, text, or the elements of an array."""
+
+    def __init__(self, values: Any, encoded: bool = False) -> None:
+        self._values, self._encoded = values, encoded
+
+    def guess(self) -> Guess:
+        guess = of_column(values := self._values)
+        if self._encoded and (guess.dtype, guess.shape) == ("bytes", ()) and mostly_images(list(filter(None, values))):
+            return guess._replace(dtype="image")
+        return guess
+
+    def values(self, field: Field) -> Any:
+        values = self._values
+        if isinstance(values, np.ndarray):
+            return values
+        if self._encoded:
+            values = [from_bytes(value, field) if isinstance(value, bytes) else value for value in values]
+        return stacked(values, field)
+
+
+def value_columns(columns: Mapping[str, Any], encoded: bool = False) -> dict[str, InputColumn]:
+    return {name: PythonColumn(values, encoded) for name, values in columns.items()}
+
+
+def stacked(values: Sequence[Any], field: Field) -> Any:
+    """`values` as one array, which is written far faster, if that is sure to change none."""
+    if field.placement == "record" and len(kinds := set(map(type, values))) == 1:
+        kind = kinds.pop()
+        if kind is np.ndarray and len({(value.dtype, value.shape) for value in values}) == 1:
+            return np.array(values)
+        if kind in (int, float, bool) or issubclass(kind, np.number):
+            array = np.array(values)
+            return array if kind is not int or array.dtype.kind == "i" else values
+    return values
+
+
+def from_bytes(data: bytes, field: Field) -> Any:
+    """What `data` is as a value of `field`: itself, UTF-8 text, JSON, or an array's little-endian elements."""
+    if field.dtype == "bytes":
+        return data
+    if field.is_array and not field.meaning:
+        return _raw_array(data, field)
+    try:
+        return json.loads(data) if field.dtype == "json" else data.decode()
+    except ValueError:
+        return Unreadable(f"its bytes are not {'JSON' if field.dtype == 'json' else 'UTF-8 text'}")
+
+
+def _raw_array(data: bytes, field: Field) -> Any:
+    size = field.numpy_dtype.itemsize * math.prod(n for n in field.shape if n is not None)
+    varying = field.shape.count(None)
+    if varying > 1:
+        return Unreadable("raw bytes can fill only one axis that varies")
+    if len(data) % max(size, 1) if varying else len(data) != size:
+        return Unreadable(f"that takes {'a multiple of ' * varying}{size:,} bytes, and the value has {len(data):,}")
+    return np.frombuffer(data, field.numpy_dtype).reshape([-1 if n is None else n for n in field.shape])
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def plain(value: Any) -> Any:
+    """A value that the writer knows, and that stays as it is if its maker goes on to reuse a buffer."""
+    if value is None or isinstance(value, int | float | str | bytes | np.generic):
+        return value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if is_instance(value, "PIL.Image", "Image"):
+        return ImageFile(image_files.encode(value))
+    if is_instance(value, "torch", "Tensor"):
+        tensor, torch = value.detach().cpu(), sys.modules["torch"]
+        if tensor.dtype == torch.bfloat16:
+            return tensor.view(torch.int16).numpy().view(Field("bfloat16").numpy_dtype).copy()
+        return tensor.numpy().copy()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return bytes(value) if isinstance(value, bytearray | memoryview) else copy.deepcopy(value)

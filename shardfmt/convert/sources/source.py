@@ -1,0 +1,88 @@
+"""What each reader gives `pack`: chunks of columns, which can say what type they need and be converted to one."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any, NamedTuple, Protocol
+
+from shardfmt.format.field import Field
+from shardfmt.storage.location import Location
+from shardfmt.write.infer import Guess
+from shardfmt.write.writer import parse_types
+
+CHUNK_SIZE = 2**22
+CHUNK_RECORDS = 2048
+
+
+class InputColumn(Protocol):
+    def guess(self) -> Guess:
+        """The narrowest type that holds these values."""
+
+    def values(self, field: Field) -> Any:
+        """An array or a list for the writer. A value that does not convert is left as it is, to be refused there."""
+
+
+class Chunk(NamedTuple):
+    columns: Mapping[str, InputColumn]
+    length: int
+    where: Callable[[int], str]  # Names a row as its owner would find it: "labels.csv: line 7".
+    folder: Location = Location("")  # What the paths in it are relative to.
+
+
+@dataclasses.dataclass
+class Source:
+    """An input. `types`, `classes` and `metadata` are what it says of itself."""
+
+    chunks: Callable[[], Iterator[Chunk]]
+    types: Mapping[str, Field] = dataclasses.field(default_factory=dict)
+    classes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    count: int | None = None
+    files: Callable[[], Iterable[Location]] | None = (
+        None  # Only an input of files can be recognised again, and resumed.
+    )
+    checked: bool = False  # Its images are in a data set already, and are copied as they are.
+    once: bool = False  # It cannot be read a second time.
+
+
+def described(source: Source, facts: Mapping[str, Any]) -> Source:
+    """`source`, with what `description` gave."""
+    types = parse_types(facts["types"])
+    return dataclasses.replace(source, types=types, classes=facts["classes"], metadata=facts["metadata"])
+
+
+def in_groups(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
+    """Items, each given with its size in bytes, in lists of bounded length and size."""
+    group, total = [], 0
+    for item, size in sized:
+        group.append(item)
+        total += size
+        if total >= CHUNK_SIZE or len(group) == CHUNK_RECORDS:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def ahead(items: Iterator[Any], pool: Executor) -> Iterator[Any]:
+    """`items`, each made while the one before is in use. It pays where Arrow makes them, for it lets go of the GIL."""
+    coming = pool.submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = pool.submit(next, items, None)
+        yield item
+
+
+def size_of(record: Mapping[str, Any]) -> int:
+    """Roughly, in bytes."""
+    return sum(getattr(value, "nbytes", 0) or sys.getsizeof(value) for value in record.values())
+
+
+def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Records as columns, with `None` where one lacks a field."""
+    names = {name: None for record in records for name in record}
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def counting(label: str, numbers: Sequence[int]) -> Callable[[int], str]:
+    return lambda row: f"{label} {numbers[row]:,}"

@@ -1,0 +1,92 @@
+"""Text files: opening one in the encoding that it was saved in, and reading a record from each line."""
+
+import codecs
+import io
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import filterfalse
+from typing import IO, Any
+
+import chardet
+
+from shardfmt.convert.files import opened
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.python_column import value_columns
+from shardfmt.convert.sources.source import Chunk, Source, counting, in_groups, transposed
+from shardfmt.errors import InputError, quote
+from shardfmt.options import option
+from shardfmt.storage.location import Location
+
+_WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
+# chardet takes a few Western words, such as "niño" or "£3", for other alphabets. These are single accents and signs.
+_WESTERN = re.compile(
+    r"(?s)(?!.*?([^\0-\x7f]{4}|(?<![^\0-@])[À-ÿ]{2,}(?![^\0-@])))"
+    r"[\0-\x7fÀ-ÏÑ-ÜßŒœà-ïñ-üÿ€£¥¢©®°±²µ·«»¿¡ºª§½¼×™…•–—‘’‚“”„\xa0]*"
+)
+
+
+@contextmanager
+def open_text(path: Location, options: PackSettings) -> Iterator[IO[str]]:
+    """The text without its byte-order mark, and with every kind of line end as a newline."""
+    with opened(path) as stream:
+        encoding = _encoding(stream, path, options)
+        stream.seek(0)
+        text = io.TextIOWrapper(stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
+        try:
+            yield text
+        except UnicodeDecodeError as error:
+            near = quote(error.object[max(0, error.start - 30) : error.end + 30].decode(error.encoding, "replace"))
+            raise InputError(f"{path}: the text is not {encoding} near {near}. Pass {option('encoding')}.") from None
+        except UnicodeError as error:
+            raise InputError(f"{path}: the text is not all {encoding} ({error}). Pass {option('encoding')}.") from None
+        finally:
+            text.detach()
+
+
+def _encoding(stream: IO[bytes], path: Location, options: PackSettings) -> str:
+    """A byte-order mark comes first, then the user's choice, then a guess from where the text stops being ASCII."""
+    sample, lines = stream.read(4096), []
+    if sample.count(0) <= len(sample) // 16 and not sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        stream.seek(0)
+        blocks = iter(lambda: stream.read(2**20) + stream.readline(), b"")
+        lines = list(filterfalse(bytes.isascii, next(filterfalse(bytes.isascii, blocks), b"").splitlines()))
+        sample = b"\n".join(lines)
+    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
+    encoding = codecs.lookup(found or "utf-8").name
+    if encoding in _WITH_MARK or options.encoding:
+        return encoding if encoding in _WITH_MARK else str(options.encoding)
+    # A UTF-8 file with a stray byte must fail at that byte. Only GBK often passes for UTF-8 by chance.
+    is_utf8 = any if encoding != "gb18030" else all
+    if not lines or is_utf8(line.decode(errors="ignore").encode() == line for line in lines):
+        return encoding if encoding.startswith(("utf-16", "utf-32")) and not lines else "utf-8"
+    encoding = "cp1252" if _WESTERN.fullmatch(sample.decode("cp1252", "replace")) else encoding
+    options.note(f"{path}: it is not UTF-8, and was read as {encoding}. If that is wrong, pass {option('encoding')}.")
+    return encoding
+
+
+def read(paths: list[Location], options: PackSettings) -> Source:
+    return Source(lambda: line_chunks(paths, options, lambda line, *_: {"text": line}))
+
+
+def line_chunks(
+    paths: list[Location], options: PackSettings, parse: Callable[[str, Location, int], Any]
+) -> Iterator[Chunk]:
+    def records(path: Location) -> Iterator[tuple[Any, int]]:
+        blank = 0
+        with open_text(path, options) as text:
+            for number, line in enumerate(text, 1):
+                line = line.removesuffix("\n").removeprefix("\ufeff")  # Joined files have marks in the middle.
+                if not line.strip(" \t\x1a"):
+                    blank += 1
+                elif (record := parse(line, path, number)) is not None:
+                    yield (number, record), 4 * len(line)
+        if blank:
+            options.note(f"{path}: passed over {blank:,} blank lines", logging.INFO)
+
+    for path in paths:
+        for group in in_groups(records(path)):
+            numbers, rows = zip(*group, strict=True)
+            columns = value_columns(transposed(rows))
+            yield Chunk(columns, len(rows), counting(f"{path}: line", numbers), path.parent)

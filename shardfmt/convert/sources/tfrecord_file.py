@@ -1,0 +1,51 @@
+"""Reading the records of a TFRecord file, which may be compressed."""
+
+import zlib
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from shardfmt.convert.files import opened
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.tfrecord_format import HEADER, is_header, masked_crc
+from shardfmt.errors import InputError
+from shardfmt.storage.location import Location
+
+_LONGEST = 2**32
+_WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
+
+
+def compression(path: Location) -> str | None:
+    """ "", "GZIP" or "ZLIB"; `None` if this is no TFRecord file. A plain one may begin like either of the others."""
+    with opened(path, gunzip=False) as stream:
+        head = stream.read(2**16)
+    if is_header(head):
+        return ""
+    for name, bits in _WINDOW_BITS.items():
+        try:
+            if is_header(zlib.decompressobj(bits).decompress(head, HEADER.size)):
+                return name
+        except zlib.error:
+            continue
+    return None
+
+
+def records(path: Location, options: PackSettings) -> Iterator[tuple[int, bytes]]:
+    """Each record that passes its CRC, with its number."""
+    kind = compression(path)
+    with opened(path, *[OSError] * (kind == "ZLIB"), gunzip=kind in ("GZIP", None)) as file:
+        stream = pa.CompressedInputStream(file, "gzip") if kind == "ZLIB" else file  # Arrow's gzip also reads zlib.
+        number = 0
+        while header := stream.read(HEADER.size):
+            if not is_header(header) or (length := HEADER.unpack(header)[0]) > _LONGEST:
+                raise InputError(
+                    f"{path}: record {number:,}: its length fails its CRC. The file is damaged, or is not TFRecord."
+                )
+            data, footer = stream.read(length), stream.read(4)
+            if len(footer) < 4:
+                options.refuse(f"{path}: record {number:,}: the file ends in the middle of it.")
+            elif int.from_bytes(footer, "little") != masked_crc(data):
+                options.refuse(f"{path}: record {number:,}: it fails its CRC.")
+            else:
+                yield number, data
+            number += 1

@@ -1,0 +1,109 @@
+"""WebDataset tars: files that share a name up to its first dot are one record, and what follows names the field."""
+
+import gzip
+import io
+import json
+import logging
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shardfmt.convert.files import is_clutter, opened
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.image_files import SUFFIXES
+from shardfmt.convert.sources.python_column import PythonColumn
+from shardfmt.convert.sources.source import Chunk, Source, in_groups, transposed
+from shardfmt.errors import InputError, quote
+from shardfmt.options import option
+from shardfmt.storage.location import Location
+from shardfmt.write.infer import ImageFile
+
+KEY = "__key__"
+
+
+def read(paths: list[Location], options: PackSettings) -> Source:
+    def chunks() -> Iterator[Chunk]:
+        for path in paths:
+            for group in in_groups(_decoded(path, options)):
+                places = [f"{path}: sample {quote(record[KEY])}" for record in group]
+                columns = {
+                    name: PythonColumn(values, name in options.types) for name, values in transposed(group).items()
+                }
+                yield Chunk(columns, len(group), places.__getitem__)
+
+    return Source(chunks)
+
+
+def _decoded(path: Location, options: PackSettings) -> Iterator[tuple[dict[str, Any], int]]:
+    for key, members in _samples(path, options):
+        record: dict[str, Any] = {KEY: key}
+        try:
+            for name in sorted(members):
+                field = name.removesuffix(".gz")
+                data = members[name] if field == name else gzip.decompress(members[name])
+                declared = options.types.get(field)
+                record[field] = data if declared and declared.dtype == "bytes" else _decode(field, data)
+        except (ValueError, EOFError, OSError, zlib.error) as error:
+            options.refuse(
+                f"{path}: {quote(f'{key}.{name}')} is not what its name says ({error}). "
+                f"To keep it as it is, pass {option('types', {field: 'bytes'})}."
+            )
+        else:
+            yield record, sum(map(len, members.values()))
+
+
+def _decode(name: str, data: bytes) -> Any:
+    kind = name.rpartition(".")[2].lower()
+    if f".{kind}" in SUFFIXES:
+        return ImageFile(data)
+    if kind in ("cls", "cls2", "class", "index", "inx", "id"):
+        text = data.decode("utf-8-sig").strip()
+        return int(text) if re.fullmatch(r"-?[1-9][0-9]*|0", text) else text
+    if kind in ("txt", "text", "transcript"):
+        return data.decode("utf-8-sig")
+    if kind in ("json", "jsn"):
+        return json.loads(data)
+    if kind == "npy":
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    return data
+
+
+def _samples(path: Location, options: PackSettings) -> Iterator[tuple[str, dict[str, bytes]]]:
+    key, members, finished, clutter = "", dict[str, bytes](), set(), 0
+    with opened(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+            if member.isdir():
+                continue
+            folder, slash, base = member.name.removeprefix("./").rpartition("/")
+            stem, _, name = base.partition(".")
+            if not name or any(map(is_clutter, member.name.split("/"))):
+                clutter += 1
+                continue
+            if not member.isfile():
+                raise InputError(f"{path}: {quote(member.name)} is a link. Make the tar with -h --hard-dereference.")
+            if folder + slash + stem != key:
+                if members:
+                    yield key, members
+                finished.add(hash(key))
+                key, members = folder + slash + stem, {}
+            name = name.lower()
+            if hash(key) in finished or name in members:
+                raise InputError(
+                    f"{path}: the files of sample {quote(key)} are not next to each other, or one comes twice. "
+                    "Make the tar again with --sort=name."
+                )
+            members[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
+        stream.seek(archive.offset)
+        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end.
+            raise EOFError(f"the tar breaks off after sample {quote(key)}")
+        while stream.read(2**20):  # Reading to the end has gzip check its CRC.
+            pass
+    if members:
+        yield key, members
+    if clutter:
+        options.note(f"{path}: passed over {clutter:,} files that are hidden or have no extension", logging.INFO)

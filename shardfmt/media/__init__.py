@@ -1,0 +1,1 @@
+"""A decoder for each meaning, and the geometry that they share."""

@@ -1,0 +1,49 @@
+"""Making the kind of folder, or of stage, that fits a place: local, or in an object store."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+
+from shardfmt.errors import UsageError
+from shardfmt.storage.folder import FILE_URL, Folder
+from shardfmt.storage.location import Location, Path, StorageOptions
+from shardfmt.storage.remote.folder import RemoteFolder
+from shardfmt.storage.remote.upload import UploadStage
+from shardfmt.storage.stage import Stage, stage_names
+
+
+def folder_at(path: Path, storage_options: StorageOptions | None = None) -> Folder:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"Expected the path of a data set, found {path!r:.80}.")
+    location = Location.of(path, storage_options)
+    is_remote = location.is_url and not str(location).startswith(FILE_URL)
+    return RemoteFolder(location) if is_remote else Folder(location.address)
+
+
+def make_stage(folder: Folder) -> Stage:
+    workspace = folder.workspace()
+    new_folders, parent = [], workspace.root
+    while not os.path.exists(parent):
+        new_folders.append(parent)
+        parent = os.path.dirname(parent)
+    while True:
+        os.makedirs(workspace.path(name := f".stage-{uuid.uuid4().hex}"))
+        with suppress(FileNotFoundError):  # Until it is locked it looks abandoned, and may be cleared away.
+            stage = _take_stage(folder, name, wait=True)
+            stage.new_folders = new_folders
+            return stage
+
+
+def abandoned_stages(folder: Folder) -> Iterator[Stage]:
+    """Take over each stage whose writer is gone. The caller must `release`, `leave` or `remove` it."""
+    for name in stage_names(folder):
+        try:
+            stage = _take_stage(folder, name, wait=False)
+        except OSError:  # In use, gone, or another user's.
+            continue
+        yield stage
+
+
+def _take_stage(folder: Folder, name: str, wait: bool) -> Stage:
+    return (UploadStage if folder.is_remote else Stage)(folder, name, wait)

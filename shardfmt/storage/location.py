@@ -1,0 +1,95 @@
+"""A path or a URL, with the credentials that reach it. No secret appears in its text."""
+
+import copy
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from shardfmt.errors import UsageError
+
+Path = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any]
+
+_URL = re.compile(r"([a-z][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)
+# A password may hold "/" and "@". Digits and a slash after the colon are a port. Over HTTP a lone name is a token.
+_LOGIN = re.compile(r"(?<=://)[^/@:\s]*:(?!\d+/)[^@\s]*@(?:[^/@\s]*@)*|(?:(?<=http://)|(?<=https://))[^/@\s]+@")
+_QUERY = re.compile(r"\?[^/?=\s]+=[^\s'\"]*")  # Without "=", a question mark is a wildcard.
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and _URL.match(path) is not None
+
+
+def shown(path: str) -> str:
+    """A URL without its login and its query. A path stays as it is."""
+    return without_secrets(path) if is_url(path) else path
+
+
+def without_secrets(text: str) -> str:
+    return _QUERY.sub("", _LOGIN.sub("", text))
+
+
+def login_of(url: str) -> str:
+    return match[0][:-1] if (match := _LOGIN.search(url)) else ""
+
+
+def query_of(url: str) -> str:
+    return match[0] if (match := _QUERY.search(url)) else ""
+
+
+class Location:
+    """Its text is the path, or the URL without login and query. `options` go to the driver of the store."""
+
+    def __init__(self, address: str, options: StorageOptions | None = None) -> None:
+        self._text, self.options, self._login, self._query = shown(address), {}, ("", ""), ("", "")
+        if is_url(address):
+            if not isinstance(options, Mapping | None):
+                raise UsageError(f"storage_options must be a dict for the driver, found {type(options).__name__}.")
+            start = address[: max((login.end() for login in _LOGIN.finditer(address)), default=0)]
+            self._login, self._query = (without_secrets(start), start), (self._text.rstrip("/"), query_of(address))
+            self.options = dict(options or {})
+
+    @classmethod
+    def of(cls, path: Path, options: StorageOptions | None = None) -> "Location":
+        if isinstance(path, Location):
+            return path
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"Expected a path, found {path!r:.80}.")
+        return cls(os.fspath(path), options)
+
+    @property
+    def address(self) -> str:
+        """The text with its secrets. The login is for the whole host, and the query for what lies under its URL."""
+        (start, with_login), (signed, query) = self._login, self._query
+        address = with_login + self._text[len(start) :] if self._text.startswith(start) else self._text
+        return address + query if f"{self._text}/".startswith(f"{signed}/") else address
+
+    @property
+    def is_url(self) -> bool:
+        return is_url(self._text)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self._text)
+
+    @property
+    def parent(self) -> "Location":
+        return self.with_text(os.path.dirname(self._text))
+
+    def with_text(self, text: str) -> "Location":
+        """Another place on the same host, with the same credentials."""
+        other = copy.copy(self)
+        other._text = text
+        return other
+
+    def __truediv__(self, name: str) -> "Location":
+        return self.with_text(os.path.join(self._text, name))
+
+    def __fspath__(self) -> str:
+        return self._text
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return repr(self._text)

@@ -1,0 +1,1 @@
+"""Object stores: requests, retries, uploads, and the local cache of shards."""

@@ -1,0 +1,223 @@
+"""Requests to an object store, through fsspec."""
+
+import logging
+import os
+import posixpath
+import re
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+from shardfmt.errors import DependencyError, NotFoundError, UsageError
+from shardfmt.storage.location import Location, login_of, query_of, without_secrets
+from shardfmt.storage.remote import retry, swap
+
+T = TypeVar("T")
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
+_WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
+_SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
+_TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
+
+_connecting: dict[int, threading.Lock] = {}
+
+
+class Info(NamedTuple):
+    is_folder: bool
+    size: int
+    time: float | None  # Of the last change, where the store tells.
+
+
+class Store:
+    """What lies at and beneath one URL. Every request is retried, and raises our errors, which hold no secret.
+
+    Threads may share it. It pickles, and after a fork it connects anew. The name "" is the URL itself.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self._location, self._address, self._options = location, location.address, location.options
+        self.name = str(location)
+        self._scheme = self.name.partition(":")[0].lower()
+        self._is_s3, self._is_gcs = (_EXTRAS.get(self._scheme) == extra for extra in ("s3", "gcs"))
+        # By process and thread, or 0 for all threads. A parent's stay here, for freeing them would use its sockets.
+        self._drivers: dict[tuple[int, int], tuple[Any, str]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self._location,)
+
+    def where(self, name: str) -> str:
+        return posixpath.join(self.name, name) if name else self.name
+
+    def info(self, name: str = "") -> Info | None:
+        with suppress(NotFoundError):
+            return _info(self._ask(name, lambda fs, key: fs.info(key)))
+        return None
+
+    def list(self) -> dict[str, Info]:
+        """What lies directly beneath the URL."""
+        with suppress(NotFoundError):
+            found, root = self._ask("", lambda fs, key: fs.ls(key, detail=True)), self._driver()[1].strip("/")
+            inside = (each for each in found if each["name"].strip("/") != root)
+            return {posixpath.basename(each["name"].rstrip("/")): _info(each) for each in inside}
+        return {}
+
+    def glob(self) -> Iterator[str]:
+        """The URLs that this one matches as a pattern."""
+        start = self.name[: self.name.rfind("/", 0, len(re.split(r"[*?\[]", self.name)[0])) + 1]
+        root = self._driver()[1]
+        skipped = len(root) - len(self.name[len(start) :].rstrip("/"))
+        return (start + key[skipped:] for key in self._ask("", lambda fs, key: fs.glob(key)))
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """The bytes of a range, or as many as lie before the file's end."""
+
+        def request(fs: Any, key: str) -> bytes:
+            from fsspec.implementations.arrow import ArrowFSWrapper
+
+            # For a range from 0, the driver of HDFS opens a stream that cannot seek, and then seeks in it.
+            options = {"seekable": True} if isinstance(fs, ArrowFSWrapper) else {}
+            try:
+                return bytes(fs.cat_file(key, start=offset, end=offset + size, **options))
+            except Exception as error:
+                if retry.status(error) != 416:
+                    raise
+                return b""
+
+        if len(data := self._ask(name, request) if size else b"") > size:
+            raise UsageError(f"{self.where(name)}: this server does not answer ranged reads. Copy the data elsewhere.")
+        return data
+
+    def read_all(self, name: str = "") -> bytes:
+        alone = {"max_concurrency": 1} if self._is_s3 else {}  # Or s3fs first asks for the size.
+        return bytes(self._ask(name, lambda fs, key: fs.cat_file(key, **alone)))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._put(name, lambda fs, key: fs.pipe_file(key, data))
+
+    def upload(self, name: str, path: str) -> None:
+        self._put(name, lambda fs, key: fs.put_file(path, key))
+
+    def delete(self, name: str) -> None:
+        with suppress(NotFoundError):  # A try whose reply was lost may have done it.
+            self._ask(name, lambda fs, key: fs.rm_file(key))
+
+    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+        """Write `new` if the file still holds `old`, and say whether it was. On S3 and GCS the two are one step."""
+        if self._is_s3 or (self._is_gcs and self._ask(name, lambda fs, _: swap.OnGcs.is_possible(fs))):
+            file, mark = swap.OnS3 if self._is_s3 else swap.OnGcs, uuid.uuid4().hex[:16]
+            return self._ask(name, lambda fs, key: swap.swap(file(fs, key), old, new, mark))
+        if self._ask(name, swap.content) != old:
+            return False
+        self.write(name, new)
+        return True
+
+    def _put(self, name: str, put: Callable[[Any, str], object]) -> None:
+        def by_rename(fs: Any, key: str) -> None:
+            _make_folder(fs, folder := posixpath.dirname(key))
+            put(fs, temporary := posixpath.join(folder, f".upload-{uuid.uuid4().hex}"))
+            fs.mv(temporary, key)
+
+        self._ask(name, put if self._scheme in _WHOLE_PUTS else by_rename)
+
+    def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
+        def attempt() -> T:
+            fs, root = self._driver()
+            if not fs.async_impl:
+                fs.dircache.clear()
+            try:
+                return request(fs, (posixpath.join(root, name) if name else root) + query_of(self._address))
+            except Exception as error:
+                if not fs.async_impl and not isinstance(error, FileNotFoundError):  # Its connection may be dead.
+                    del self._drivers[os.getpid(), threading.get_ident()]
+                    fs.clear_instance_cache()
+                raise
+
+        return retry.retried(attempt, self.where(name), self._scrub)
+
+    def _driver(self) -> tuple[Any, str]:
+        """Threads share an asynchronous driver. Others, such as FTP's, have one connection, so each gets its own."""
+        process, thread = os.getpid(), threading.get_ident()
+        if not (driver := self._drivers.get((process, 0)) or self._drivers.get((process, thread))):
+            with _connecting.setdefault(process, threading.Lock()):
+                driver = self._connect()
+            self._drivers[process, 0 if driver[0].async_impl else thread] = driver
+        return driver
+
+    def _connect(self) -> tuple[Any, str]:
+        address = self._address.removesuffix(query_of(self._address))
+        options = self._options
+        try:
+            import fsspec
+
+            if self._scheme not in fsspec.available_protocols() and self._scheme not in fsspec.registry:
+                raise UsageError(f'{self.name}: fsspec has no driver for "{self._scheme}". Check the URL.')
+            if fsspec.get_filesystem_class(self._scheme).async_impl:  # Others may refuse an option they do not know.
+                options = {"use_listings_cache": False} | options
+            if self._is_s3:
+                address, options = self.name, _s3_options(address, fsspec.config.conf.get("s3", {}) | options)
+            fs, root = fsspec.core.url_to_fs(address, **options)
+        except ImportError as error:
+            extra = _EXTRAS.get(self._scheme, "remote")
+            more = "" if self._scheme in _EXTRAS or error.name == "fsspec" else f" ({error})"
+            raise DependencyError(
+                f"{self.name}: this URL needs a driver{more}. Run: pip install 'shardfmt[{extra}]'"
+            ) from None
+        except OSError as error:
+            if missing := re.match("Unable to load (libjvm|libhdfs)", str(error)):
+                raise DependencyError(
+                    f"{self.name}: {missing[1]} was not found. Install Java and Hadoop's client, and set JAVA_HOME, "
+                    "HADOOP_HOME and CLASSPATH."
+                ) from None
+            raise
+        if self._is_s3:
+            fs.retries = 1
+            fs.connect()  # Threads that each found no session would each make one.
+        if self._is_gcs and not (log := logging.getLogger("gcsfs")).handlers:
+            log.addHandler(logging.NullHandler())  # Or each failure is also printed, with a traceback and unscrubbed.
+        return fs, root
+
+    def _scrub(self, text: str) -> str:
+        login = login_of(self._address).rpartition(":")[2]
+        secrets = {login, unquote(login), query_of(self._address)[1:], *_secrets(self._options)}
+        secrets.update(os.environ.get(name, "") for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
+        text = without_secrets(text)
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
+
+def _make_folder(fs: Any, folder: str) -> None:
+    """Drivers look and then make, so another upload can get in between, once for each level of the path."""
+    for _ in range(folder.count("/")):
+        with suppress(Exception):
+            fs.makedirs(folder, exist_ok=True)
+            return
+        fs.dircache.clear()
+    fs.makedirs(folder, exist_ok=True)
+
+
+def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:
+    if login := login_of(address):
+        options = dict(zip(("key", "secret"), map(unquote, login.split(":", 1)), strict=True)) | options
+    # botocore and s3fs each retry too, which would multiply the tries.
+    ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
+    return options | {"config_kwargs": ours | (options.get("config_kwargs") or {})}
+
+
+def _secrets(options: Mapping[str, Any], all_secret: bool = False) -> Iterator[str]:
+    for name, value in options.items():
+        is_secret = all_secret or bool(_SECRET_OPTION.search(str(name)))
+        if isinstance(value, Mapping):
+            yield from _secrets(value, is_secret)
+        elif is_secret and isinstance(value, str):
+            yield value
+
+
+def _info(found: Mapping[str, Any]) -> Info:
+    time = next((found[key] for key in _TIMES if isinstance(found.get(key), datetime | int | float)), None)
+    seconds = time.timestamp() if isinstance(time, datetime) else time
+    return Info(found["type"] == "directory", found.get("size") or 0, seconds)

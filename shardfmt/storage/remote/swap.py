@@ -1,0 +1,100 @@
+"""Replacing a file in a store, but only if it still holds what the writer saw.
+
+A conditional PUT may succeed and its reply be lost, and the HTTP client may send it again unasked. So the file's
+metadata carries the marks of its latest writes, in which a writer finds its own even after others have followed.
+"""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+from shardfmt.storage.remote import retry
+
+_MARKS = 100  # As many as fit the 2 KB that S3 allows for metadata.
+
+
+class Versioned(Protocol):
+    """A file whose store can make a write depend on its version. That of a missing file is `None`."""
+
+    def head(self) -> tuple[str | None, Mapping[str, str]]:
+        """The version and the metadata."""
+
+    def read(self, version: str) -> bytes | None:
+        """The content, at that version or a later one."""
+
+    def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
+        """Whether the file was still at that version, and so was written."""
+
+
+def swap(file: Versioned, old: bytes | None, new: bytes, mark: str) -> bool:
+    """Write `new` if the file holds `old`, and say whether it was. With the same `mark`, it is safe to repeat."""
+
+    def state() -> tuple[str | None, list[str]]:
+        version, metadata = file.head()
+        return version, {name.lower(): value for name, value in metadata.items()}.get("commits", "").split()
+
+    version, marks = state()  # First: if the file changes before it is read, the condition fails.
+    is_due = mark not in marks and (None if version is None else file.read(version)) == old
+    return (is_due and file.put(new, {"commits": " ".join([mark, *marks][:_MARKS])}, version)) or mark in state()[1]
+
+
+def content(fs: Any, key: str, **options: Any) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return bytes(fs.cat_file(key, **options))
+    return None
+
+
+class OnS3:
+    def __init__(self, fs: Any, key: str) -> None:
+        self._fs, self._key = fs, key
+        self._place = dict(zip(("Bucket", "Key"), fs.split_path(key), strict=False))
+
+    def head(self) -> tuple[str | None, Mapping[str, str]]:
+        with suppress(FileNotFoundError):
+            head = self._fs.call_s3("head_object", **self._place)
+            return head["ETag"], head["Metadata"]
+        return None, {}
+
+    def read(self, version: str) -> bytes | None:
+        return content(self._fs, self._key)
+
+    def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
+        put = {**self._place, "Body": data, "Metadata": metadata}
+        try:
+            self._fs.call_s3("put_object", **put, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+        except OSError as error:
+            if retry.status(error) == 412:
+                return False
+            if retry.status(error) != 501:
+                raise
+            self._fs.call_s3("put_object", **put)  # A store that speaks S3, but has no conditional PUT.
+        return True
+
+
+class OnGcs:
+    def __init__(self, fs: Any, key: str) -> None:
+        self._fs, self._key = fs, key
+
+    @staticmethod
+    def is_possible(fs: Any) -> bool:
+        """gcsfs before 2026.12 takes the condition, and ignores it."""
+        return "if_generation_match" in inspect.signature(fs._pipe_file).parameters
+
+    def head(self) -> tuple[str | None, Mapping[str, str]]:
+        with suppress(FileNotFoundError):
+            info = self._fs.info(self._key)
+            return info.get("generation"), info.get("metadata") or {}
+        return None, {}
+
+    def read(self, version: str) -> bytes | None:
+        return content(self._fs, self._key, generation=version)  # Or a cache could answer with an earlier one.
+
+    def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
+        try:
+            self._fs.pipe_file(self._key, data, metadata=metadata, if_generation_match=int(version or 0))
+        except OSError as error:
+            if isinstance(error, FileExistsError) or isinstance(error.__cause__, FileExistsError):  # Status 412.
+                return False
+            raise
+        return True

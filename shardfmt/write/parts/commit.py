@@ -1,0 +1,195 @@
+"""`commit`: making the parts of a job one data set, exactly once.
+
+The entry of a job's first shard gets a stamp, so the index that adds the records also says that they were added.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import count, groupby, takewhile
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from shardfmt.errors import ConflictError, Error, NotFoundError, SchemaError, UsageError, quote, storage_errors
+from shardfmt.format import index
+from shardfmt.format.field import Field
+from shardfmt.format.index import Entry, Index
+from shardfmt.format.layout import Layout
+from shardfmt.read.dataset import Dataset, open
+from shardfmt.read.stored import Stored
+from shardfmt.storage.factory import make_stage
+from shardfmt.storage.folder import Folder
+from shardfmt.storage.location import Path, StorageOptions
+from shardfmt.storage.stage import Stage
+from shardfmt.write.commit import check_mode, settle, starting_point
+from shardfmt.write.commit import commit as publish
+from shardfmt.write.labels import renumbered
+from shardfmt.write.parts import schemas
+from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts.receipt import Receipt, index_of, terms_of
+
+_STAMP = "job"
+
+
+class _Overtaken(Exception):
+    """Another commit came first, and this one must look again."""
+
+
+def commit(
+    path: Path, receipts: Iterable[Receipt], *, mode: str = "create", storage_options: StorageOptions | None = None
+) -> Dataset:
+    """Put the parts of one job into the data set at `path`, in the order of their numbers, and return it.
+
+    Every part from 0 up needs a receipt, and counts once however many it has. `mode` is as for `Writer`. Parts whose
+    types or classes differ are rewritten to agree. Calling this again adds nothing; if it raises, the parts still wait.
+    """
+    check_mode(mode)
+    chosen = _in_order(receipts)
+    parts = Parts(path, chosen[0].job, storage_options)
+    digest = xxh3_128_hexdigest(b"".join(index_of(receipt) for receipt in chosen))
+    stamp = [parts.job or digest, digest]  # A job with no name is known by its records.
+    with storage_errors(parts.target.name):
+        try:
+            while mode == "overwrite" or not _is_committed(parts.target, stamp, mode):
+                with suppress(_Overtaken):
+                    _assemble(parts, chosen, stamp, mode)
+                    break
+        except (Error, OSError):  # The same commit, made earlier or just now, has taken the parts away.
+            if not _is_committed(parts.target, stamp, mode):
+                raise
+        with parts.target.lock():
+            settle(parts.target)  # An earlier commit may have died before it was durable.
+    numbers = range(len(chosen))
+    stale = takewhile(parts.receipt, count(len(chosen)))  # Of an earlier run that had more parts.
+    parts.discard([*numbers, *stale, *(f"{number}-rewritten" for number in numbers), "terms"])
+    return open(path, storage_options=storage_options)
+
+
+def waiting(path: Path, job: str, mode: str) -> list[Receipt]:
+    """The receipts of all that `pack` wrote with `part="K/N"`, or none if the job is known to be committed.
+
+    Raises `NotFoundError`, naming any missing part.
+    """
+    parts = Parts(path, job)
+    where = f"{parts.target.name}, job {quote(job)}" if job else parts.target.name
+    if (terms := parts.terms()) is None:
+        # To append or overwrite, a job with no name cannot be told from an earlier one: its tasks may all have failed.
+        stamps = _stamps_for(parts.target, mode) if job or mode == "create" else []
+        if any(name == (job or digest) for name, digest in stamps):
+            return []
+        raise NotFoundError(
+            f'{where}: no parts are waiting. They are committed already, or "shardfmt pack --part" wrote none here '
+            "with this --job."
+        )
+    found = {number: receipt for number in range(terms["of"]) if (receipt := parts.receipt(number))}
+    missing = [number for number in range(terms["of"]) if number not in found]
+    stale = [number for number, receipt in found.items() if terms_of(receipt) != terms]
+    if missing or stale:
+        problems = [f"missing: {_ranges(missing)}"] if missing else []
+        problems += [f"packed from other input or options than the latest: {_ranges(stale)}"] if stale else []
+        raise NotFoundError(
+            f"{where}: of {terms['of']:,} parts, these are {'; and these were '.join(problems)}. "
+            f"Pack each with --part K/{terms['of']}, and commit again."
+        )
+    return list(found.values())
+
+
+def _in_order(receipts: Iterable[Receipt]) -> list[Receipt]:
+    given = list(receipts) if isinstance(receipts, Iterable) else []
+    if not given or not all(isinstance(receipt, Receipt) for receipt in given):
+        raise UsageError(f"commit takes a list of one or more receipts, found {given or receipts!r:.80}.")
+    first = given[0]
+    if other := next((r for r in given if r.job != first.job or _shares(r) != _shares(first)), None):
+        raise UsageError(
+            f"Parts {first.part} and {other.part} are of different jobs, or were packed from different input or "
+            "options. Commit one job at a time."
+        )
+    chosen = {receipt.part: receipt for receipt in given}
+    numbers = range(_shares(first).get("of") or max(chosen) + 1)
+    if missing := [number for number in numbers if number not in chosen]:
+        raise UsageError(f"These parts have no receipt: {_ranges(missing)}. Parts count from 0, and may be empty.")
+    return [chosen[number] for number in numbers]
+
+
+def _shares(receipt: Receipt) -> dict[str, Any]:
+    """How `pack` shared one input out, if it did."""
+    return terms_of(receipt) or {}
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """As a scheduler takes them: 2,5-7."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _stamps(shards: Iterable[Entry]) -> list[Any]:
+    return [entry.stored[_STAMP] for entry in shards if entry.stored and _STAMP in entry.stored]
+
+
+def _stamps_for(target: Folder, mode: str) -> list[Any]:
+    """Those of the jobs that a commit in `mode` may have put into the data set."""
+    if (data := target.read_index()) is None:
+        return []
+    shards = Index.decode(data, target.where(index.NAME)).shards
+    return _stamps(shards if mode == "append" else shards[:1])
+
+
+def _is_committed(target: Folder, stamp: list[str], mode: str) -> bool:
+    stamps = _stamps_for(target, mode)
+    if mode == "append" and stamp not in stamps and any(job == stamp[0] for job, _ in stamps):
+        raise ConflictError(
+            f"{target.name}: job {quote(stamp[0])} is committed already, with other records than these. Nothing was "
+            "added. If this is a new job, write its parts under a new name."
+        )
+    return stamp in stamps
+
+
+def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode: str) -> None:
+    target = parts.target
+    start = starting_point(target, mode)
+    base = Index.decode(start, target.where(index.NAME)) if start and mode == "append" else Index(Layout.plan({}))
+    every = {receipt.part: Stored(parts.folder(receipt.part), index_of(receipt), "pread") for receipt in receipts}
+    for number, part in every.items():
+        if not all(part.folder.has(entry.name) for entry in part.index.shards):
+            raise NotFoundError(f"{target.name}: the files of part {number} are not there. Write that part again.")
+    filled = {number: part for number, part in every.items() if len(part)}
+    schema = schemas.schema_of(base) or schemas.common_schema(filled or every)
+    layout = base.layout if base.layout.spans else Layout.plan(schema)
+    filled = {n: p if p.index.layout == layout else _rewritten(parts, n, p, schema) for n, p in filled.items()}
+    classes = schemas.common_classes(filled or every, base.classes, sort=terms_of(receipts[0]) is not None)
+    classes = {name: classes.get(name, ()) for name, field in schema.items() if field.meaning == "label"}
+    metadata = {key: value for part in every.values() for key, value in part.index.metadata["metadata"].items()}
+
+    def check(_: Stage, new: Index, __: bytes) -> None:
+        # Under the lock. The stamp is there twice if the job is in, and is lost if labels had to be renumbered.
+        if filled and sum(job == stamp[0] for job, _ in _stamps(new.shards)) != 1:
+            raise _Overtaken
+
+    with make_stage(target) as stage:
+        shards: list[Entry] = []
+        for part in filled.values():
+            for shard, entry in enumerate(part.index.shards):
+                part.shards.open(shard)  # Holds its size and footer against the index.
+                if not stage.files.has(entry.name):
+                    stage.adopt(part.folder, entry.name)
+            part.close()
+            shards += renumbered(stage, part.index, classes).shards
+        shards[:1] = [entry._replace(stored={_STAMP: stamp}) for entry in shards[:1]]
+        publish(stage, mode, start, Index(layout, tuple(shards), classes, metadata), check)
+
+
+def _rewritten(parts: Parts, number: int, part: Stored, schema: dict[str, Field]) -> Stored:
+    folder = parts.folder(place := f"{number}-rewritten")
+    labels = [name for name, field in schema.items() if field.meaning == "label"]
+    classes = {name: names for name in labels if (names := part.index.classes.get(name))}
+    size = max(2**20, *(entry.size for entry in part.index.shards))
+    try:
+        with parts.writer(place, schema, classes=classes, shard_size=size) as writer:
+            schemas.copy_records(part, writer)
+    except ConflictError:
+        raise _Overtaken from None
+    except SchemaError as error:
+        problem = str(error).removeprefix(f"{folder.name}: ")
+        raise SchemaError(f"{parts.target.name}: part {number} does not fit the data set: {problem}") from None
+    part.close()
+    return Stored(folder, folder.require_index(), "pread")

@@ -1,0 +1,115 @@
+"""One schema and one list of classes for parts that each settled their own, and rewriting a part to match."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardfmt.errors import SchemaError, quote
+from shardfmt.format.field import Field
+from shardfmt.format.index import Index
+from shardfmt.options import is_in_command, option
+from shardfmt.read.columns import Column
+from shardfmt.read.stored import Stored
+from shardfmt.write.infer import MIXED, Guess, merged, of_column
+from shardfmt.write.labels import highest_label, label_fields, natural
+from shardfmt.write.writer import Writer
+
+_MOST_RECORDS, _BATCH_SIZE = 2**14, 2**22
+
+Numbered = Mapping[int, Stored]
+
+
+def schema_of(index: Index) -> dict[str, Field]:
+    return {member.name: member.field for member in index.layout.select(None, "A part")}
+
+
+def common_schema(parts: Numbered) -> dict[str, Field]:
+    """The narrowest types that hold every value exactly. Raises `SchemaError` for a field that has none."""
+    schemas = {number: schema_of(part.index) for number, part in parts.items()}
+    common = {}
+    for name in {name: None for schema in schemas.values() for name in schema}:
+        fields = {number: schema[name] for number, schema in schemas.items() if name in schema}
+        kinds = {dataclasses.replace(field, nullable=False, codec=None) for field in fields.values()}
+        field = kinds.pop() if len(kinds) == 1 else _widest(name, fields, parts)
+        nullable = len(fields) < len(parts) or any(each.nullable for each in fields.values())
+        is_compressed = field.compressible and any(each.codec for each in fields.values())
+        common[name] = dataclasses.replace(field, nullable=nullable, codec="zstd" if is_compressed else None)
+    return common
+
+
+def _widest(name: str, fields: Mapping[int, Field], parts: Numbered) -> Field:
+    if json := next((field for field in fields.values() if field.dtype == "json"), None):
+        return json
+    guess, first = Guess(), next(iter(fields))
+    for number, field in fields.items():
+        first = first if guess.dtype else number
+        guess = guess.merge(_seen(parts[number], name, field))
+        if guess.dtype == MIXED:
+            raise SchemaError(
+                f"Field {quote(name)} is {fields[first]} in part {first}, but {field} in part {number}, and no type "
+                f"holds both exactly. Declare its type with {option('types')}, and write those parts again."
+            )
+    return guess.field()
+
+
+def _seen(part: Stored, name: str, field: Field) -> Guess:
+    """What the values need. Where all are gaps or empty lists, the part's type was only a default."""
+    guesses = []
+    for columns in _batches(part, [name]):
+        values = columns[name]
+        if isinstance(values, list):
+            values = [
+                [] if field.shape[:1] == (None,) and not len(value) else value for value in values if value is not None
+            ]
+        guesses.append(of_column(values))
+    found = merged(guesses)
+    return found._replace(dtype=field.meaning or field.dtype, shape=field.shape) if found.dtype else found
+
+
+def common_classes(parts: Numbered, stored: Mapping[str, Sequence[str]], sort: bool) -> dict[str, tuple[str, ...]]:
+    """The `stored` names, and then the new ones: as the parts list them, or with `sort` sorted if the parts differ."""
+    common = {}
+    for name in {name: None for part in parts.values() for name in label_fields(part.index)}:
+        lists = {n: part.index.classes.get(name, ()) for n, part in parts.items() if name in label_fields(part.index)}
+        named = {number: names for number, names in lists.items() if names}
+        for number in sorted(lists.keys() - named.keys()) if named else ():
+            if highest_label(parts[number].folder, parts[number].index, name) is not None:
+                raise SchemaError(
+                    f"Field {quote(name)} has named classes in part {min(named)}, but bare numbers in part {number}. "
+                    f"Give every part the whole list with {option('classes_from' if is_in_command() else 'classes')}, "
+                    "and write that part again."
+                )
+        distinct = dict.fromkeys(named.values())
+        found = [label for names in distinct for label in names]
+        if sort and len(distinct) > 1:
+            found.sort(key=natural)
+        common[name] = tuple(dict.fromkeys([*stored.get(name, ()), *found])) if found else ()
+    return common
+
+
+def copy_records(part: Stored, writer: Writer) -> None:
+    """Write the records of a part under the writer's schema. Labels keep their numbers."""
+    own, wanted = schema_of(part.index), writer.schema
+    for name, names in part.index.classes.items():
+        if names and name in wanted and wanted[name].meaning != "label":
+            raise SchemaError(f"field {quote(name)} has class names, which {wanted[name]} would lose.")
+    for columns in _batches(part, list(own)):
+        for name, values in columns.items():
+            if name in wanted and own[name].shape[:1] == (None,) and own[name].dtype != wanted[name].dtype:
+                columns[name] = [value if value is None or len(value) else [] for value in values]
+        writer.write_batch(columns)
+
+
+def _batches(part: Stored, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Columns as a writer takes them."""
+    step = max(1, min(_MOST_RECORDS, _BATCH_SIZE * len(part) // max(1, part.index.size)))
+    for start in range(0, len(part), step):
+        found = part.read(np.arange(start, min(start + step, len(part))), names, True)
+        yield {
+            name: values
+            if present is None or present.all()
+            else [value if is_there else None for value, is_there in zip(values, present, strict=True)]
+            for name, (values, present) in zip(found, map(Column.unpacked, found.values()), strict=True)
+        }

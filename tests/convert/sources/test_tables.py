@@ -1,0 +1,174 @@
+import datetime
+import gzip
+import json
+
+import pytest
+
+import shardfmt
+from tests.convert.inputs import packed, picture, save
+
+MIDNIGHT = datetime.datetime(2024, 2, 1)
+CLEAN = "id,name,price,count\n007,café,1.5,3\n12,thé noir,-20.25,\n"
+TABLE = {
+    "id": ("str", ["007", "12"]),
+    "name": ("str", ["café", "thé noir"]),
+    "price": ("float64", [1.5, -20.25]),
+    "count": ("int64?", [3, None]),
+}
+SAVED = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "title": "Prices, by cup\n\n" + CLEAN,
+    "padded title": "Prices,,,\n,,,\n" + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes and spaces": CLEAN.replace("café", ' "café" '),
+    "NA": CLEAN.replace(",\n", ",NA\n"),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "header again": CLEAN.replace("12,", "id,name,price,count\n12,"),
+    "no last newline": CLEAN.rstrip("\n"),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(content):
+    assert packed(save("t.csv", content)) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("content", "says", "options", "values"),
+    [
+        ("x;y\n1.234;a\n", '"1.234".*decimal=', {"decimal": ","}, [1234]),
+        ('x,y\n"1,234",a\n', "line 2.*decimal=", {"decimal": "."}, [1234]),
+        ('x,y\n"1,2",a\n', "types=", {"types": {"x": "int8[*]"}}, [[1, 2]]),
+        ("1,2\n3,4\n", "header=", {"header": 0, "rename": {"column_1": "x"}}, [1, 3]),
+        ('x\ty\n"Hi" he said\t1\n', "line 2.*quotes=False", {"quotes": False}, ['"Hi" he said']),
+        ("x,y\n1,a\n2,b,c\n3,d\n", "line 3: expected 2 cells, found 3", {"on_error": "skip"}, [1, 3]),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(content, says, options, values):
+    with pytest.raises(shardfmt.InputError, match=says):
+        packed(save("t.csv", content))
+    assert packed("t.csv", **options)["x"][1] == values
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize(
+    ("early", "late", "kind", "values"),
+    [
+        ("1", "2.5", "float64", [1, 2.5]),
+        ("1", "", "int64?", [1, None]),
+        ("1", "007", "str", ["1", "007"]),
+        ("1", "0x1F", "str", ["1", "0x1F"]),
+        ("1", "+4930123456", "str", ["1", "+4930123456"]),
+        ("1.50", "abc", "str", ["1.50", "abc"]),
+        ("1", str(2**64 - 1), "uint64", [1, 2**64 - 1]),
+        ("-1", str(2**64 - 1), "str", ["-1", str(2**64 - 1)]),
+        (str(2**63 - 1), "NA", "int64?", [2**63 - 1, None]),
+        (str(2**53 + 1), "0.5", "str", [str(2**53 + 1), "0.5"]),
+        ("NA", "DE", "str", ["NA", "DE"]),
+        ("", "TRUE", "bool?", [None, True]),
+        ('" a\n""b"" "', "c", "str", [' a\n"b" ', "c"]),
+        ("2024-02-01T00:00Z", "2024-02-01T03:00:00+02:00", "datetime64[s]", [MIDNIGHT, MIDNIGHT.replace(hour=1)]),
+        ("2024-02-01", "2024-02-01T03:00Z", "str", ["2024-02-01", "2024-02-01T03:00Z"]),
+        ("01/02/2024", "02/01/2024", "str", ["01/02/2024", "02/01/2024"]),
+    ],
+)
+@pytest.mark.parametrize("split", [False, True], ids=["one file", "two files"])
+def test_a_late_row_decides_the_type_and_changes_no_value(early, late, kind, values, split):
+    rows, last = "x,y\n" + f"{early},k\n" * 300, f"{late},k\n"
+    source = [save("a.csv", rows), save("b.csv", "x,y\n" + last)] if split else save("a.csv", rows + last)
+    assert packed(source)["x"] == (kind, [values[0]] * 300 + [values[1]])
+
+
+@pytest.mark.parametrize(
+    ("cells", "says"),
+    [
+        (["1", "2", "?"], 'line 4: field "x" is stored as text, because of "?"'),
+        (["$1", "$2"], 'because of "$1"'),
+        (["01/02/2024"], "Only dates written as"),
+        (["a", "NA"], '"NA" is kept as text'),
+        (["a", "Total"], "line 3: this looks like a row of totals"),
+    ],
+)
+def test_what_may_have_been_meant_otherwise_is_kept_with_a_warning(caplog, cells, says):
+    assert packed(save("t.csv", "x,y\n" + "".join(f"{cell},1\n" for cell in cells)))["x"] == ("str", cells)
+    assert says in caplog.text
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_a_value_that_does_not_fit_is_named_by_its_line():
+    save("t.csv", "x,y\n" + '1,"a\nb"\n' * 100 + "1,c\n" * 200 + "300,d\n")
+    with pytest.raises(shardfmt.SchemaError, match=r"t\.csv: line 402, field \"x\".*--type"):
+        packed("t.csv", types={"x": "uint8"})
+
+
+def test_a_table_that_lists_files(caplog):
+    save("photos/a/1.jpg", picture(1))
+    save("photos/2.jpg", picture(2))
+    save("t.csv", "file,breed,notes\na\\1.jpg,pug,\ngone.jpg,pug,\n2.jpg,akita,\n")
+    options = {"types": {"file": "image", "breed": "label"}, "root": "photos", "fields": ["file", "breed"]}
+    with pytest.raises(shardfmt.InputError, match=r"line 3.*gone\.jpg.*--root"):
+        packed("t.csv", **options)
+    found = packed("t.csv", **options, on_error="skip", rename={"file": "image"})
+    assert found == {"image": ("image", [picture(1), picture(2)]), "breed": ("label", [1, 0])}
+    assert shardfmt.open("out").classes("breed") == ["akita", "pug"]
+    assert "skipped t.csv: line 3" in caplog.text
+
+
+def test_classes_come_from_another_data_set_and_grow_on_append():
+    train = shardfmt.pack(save("a.csv", "y,z\ncat,1\ndog,1\n"), "train", types={"y": "label"})
+    assert packed(save("b.csv", "y,z\ndog,1\n"), classes_from=train)["y"] == ("label", [1])
+    with pytest.raises(shardfmt.SchemaError, match=r'line 2.*"ant" is not among'):
+        packed(save("c.csv", "y,z\nant,1\n"), classes_from=train)
+    both = shardfmt.pack("c.csv", "train", append=True)
+    assert (both.classes("y"), both.column("y").tolist()) == (["cat", "dog", "ant"], [0, 1, 2])
+
+
+def test_a_dry_run_gives_the_schema_and_writes_nothing(tmp_path):
+    schema = shardfmt.pack(save("t.csv", CLEAN), "out", dry_run=True)
+    assert {name: str(field) for name, field in schema.items()} == {name: kind for name, (kind, _) in TABLE.items()}
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_json_lines_take_their_types_from_every_record():
+    first = {"id": 2**63, "boxes": [[1, 2, 3, 4]], "meta": {"w": 1}, "tags": [], "any": 1}
+    last = {"id": 1, "boxes": [[0.5] * 4] * 2, "meta": None, "tags": ["a"], "any": "1", "late": True}
+    lines = [json.dumps(record) for record in [first] * 50 + [first | {"boxes": []}, last]]
+    found = packed(save("records", "\r\n\r\n".join(lines).encode("utf-16")))
+    assert {name: (kind, values[0], values[-1]) for name, (kind, values) in found.items()} == {
+        "id": ("uint64", 2**63, 1),
+        "boxes": ("float64[*,4]", [[1, 2, 3, 4]], [[0.5] * 4] * 2),
+        "meta.w": ("int64?", 1, None),
+        "tags": ("str[*]", [], ["a"]),
+        "any": ("json", 1, "1"),
+        "late": ("bool?", None, True),
+    }
+
+
+@pytest.mark.parametrize("line", ['{"a": 1', '{"a": 1, "a": 2}', "[1]", '{"a": 1e999}'])
+def test_a_bad_json_line_is_named_or_skipped(line):
+    with pytest.raises(shardfmt.InputError, match="line 2"):
+        packed(save("t.jsonl", f'{{"a": 1}}\n{line}\n'))
+    assert packed("t.jsonl", on_error="skip") == {"a": ("int64", [1])}
+
+
+def test_declared_types_convert_json_text_and_numbers():
+    save("t.jsonl", '{"day": "2024-02-01", "n": "NA", "id": 7}\n{"day": "2024-02-01", "n": 2, "id": "x"}\n')
+    assert packed("t.jsonl", types={"day": "datetime64[s]", "n": "int8?", "id": "str"}) == {
+        "day": ("datetime64[s]", [MIDNIGHT] * 2),
+        "n": ("int8?", [None, 2]),
+        "id": ("str", ["7", "x"]),
+    }
+    with pytest.raises(shardfmt.InputError, match="both numbers and names"):
+        packed("t.jsonl", types={"id": "label"})
+
+
+def test_text_is_a_record_a_line():
+    assert packed(save("t.txt", "\ufeff1, 2\r\n\r\n b\u2028c\n")) == {"text": ("str", ["1, 2", " b\u2028c"])}
