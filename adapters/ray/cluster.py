@@ -77,7 +77,7 @@ def pack(
 
 
 def _pack_part(folder: str, source: Any, out: Path, options: dict[str, Any], as_flags: bool) -> tuple[Any, list[Note]]:
-    """The receipt or the error, and the notes. Ray would bury a raised error's message in a traceback."""
+    """The receipt or the error, and the notes. Ray would hide a raised error's message in a traceback."""
     notes, level, home = BufferingHandler(sys.maxsize), log.level, os.getcwd()
     log.addHandler(notes)
     log.setLevel(logging.INFO)

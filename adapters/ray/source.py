@@ -1,4 +1,4 @@
-"""A Ray Data source: each read task takes a run of records."""
+"""A Ray Data source: each read task takes a range of records."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -63,7 +63,7 @@ def _blocks(records: shardfmt.Dataset, step: int) -> Iterator[Any]:
 def _column(values: Any, field: shardfmt.Field) -> Any:
     if field.placement == "heap" or field.nullable or not len(values) or field.dtype.startswith(("bfloat", "date")):
         if isinstance(values, np.ma.MaskedArray):
-            gaps = np.atleast_1d(np.ma.getmaskarray(values).any(tuple(range(1, values.ndim))))
-            values = [None if is_gap else value for value, is_gap in zip(values.data, gaps, strict=True)]
+            missing = np.atleast_1d(np.ma.getmaskarray(values).any(tuple(range(1, values.ndim))))
+            values = [None if is_missing else value for value, is_missing in zip(values.data, missing, strict=True)]
         return arrow_column(list(values), field)
     return BlockAccessor.for_block(BlockAccessor.batch_to_block({"": values})).to_arrow().column(0)

@@ -17,12 +17,12 @@ from shardfmt.storage.size import format_size
     metavar="HOURS",
     help="Keep newer shards.  [default: 24 for a URL, else 0]",
 )
-@click.option("--parts", is_flag=True, help="Also give up the jobs whose parts wait for a commit.")
+@click.option("--parts", is_flag=True, help="Also delete the parts that wait for a commit.")
 def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
     """Delete the shards that an overwrite left behind, and the files of writers that died.
 
-    Writers at work come to no harm. Wait for jobs that opened the data set before the overwrite, and finish any pack
-    that you mean to resume. At a URL, a writer that began before --older-than fails when it commits.
+    Running writers are not affected. Wait for jobs that opened the data set before the overwrite, and finish any pack
+    that you plan to resume. At a URL, a writer that began before --older-than fails when it commits.
 
     \b
     Examples:
@@ -36,7 +36,7 @@ def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"
     click.echo(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
     if not (parts and dry_run) and (waiting := [job.name for job in Parts.all_in(data)]):
-        why = "They are being written, or are newer than --older-than." if parts else "To give them up, pass --parts."
+        why = "They are being written, or are newer than --older-than." if parts else "To delete them, pass --parts."
         click.echo(f"Parts wait for a commit in {listing(waiting)}. {why}")
 
 

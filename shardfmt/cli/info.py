@@ -8,7 +8,7 @@ import click
 @click.command()
 @click.argument("data")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--stats", "with_stats", is_flag=True, help="Read every record, for ranges, gaps, lengths and classes.")
+@click.option("--stats", "with_stats", is_flag=True, help="Read all records for ranges, nulls, lengths and classes.")
 def info(data: str, as_json: bool, with_stats: bool) -> None:
     """Show a data set's size and fields.
 

@@ -23,7 +23,7 @@ def repair(data: str, out: str | None, deep: bool) -> int:
     \b
     Examples:
       shardfmt repair data/train
-      shardfmt repair data/train -o data/train-sound
+      shardfmt repair data/train -o data/train-intact
     """
     from shardfmt.read.verify import faults, list_records
     from shardfmt.storage.factory import folder_at

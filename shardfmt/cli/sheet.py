@@ -22,10 +22,10 @@ def draw(
 ) -> tuple[int, int]:
     """Write the sheet. Gives how many records are on it, and how many the data set has."""
     whole = shardfmt.open(data)
-    pictures = sorted((n for n, f in whole.schema.items() if _is_picture(f)), key=lambda n: not whole.schema[n].meaning)
-    if (image := image or next(iter(pictures), None)) not in pictures or image is None:
+    images = sorted((n for n, f in whole.schema.items() if _is_image(f)), key=lambda n: not whole.schema[n].meaning)
+    if (image := image or next(iter(images), None)) not in images or image is None:
         raise UsageError(
-            f"{shown(data)}: --image takes an image, or an array shaped like one. Here: {listing(pictures)}."
+            f"{shown(data)}: --image takes an image, or an array shaped like one. Here: {listing(images)}."
         )
     if not len(whole):
         raise UsageError(f"{shown(data)}: there is no record to draw.")
@@ -42,8 +42,8 @@ def draw(
         record, tile = dataset[number], Image.new("RGB", (size, size + 2 * _LINE), "white")
         try:
             if record[image] is not None:
-                picture = _picture(record[image], size)
-                tile.paste(picture, ((size - picture.width) // 2, (size - picture.height) // 2))
+                small = _thumbnail(record[image], size)
+                tile.paste(small, ((size - small.width) // 2, (size - small.height) // 2))
         except CorruptError as error:
             raise CorruptError(f"{shown(data)}: record {number:,}, field {quote(image)}: {error}") from None
         pen = ImageDraw.Draw(tile)
@@ -54,7 +54,7 @@ def draw(
     return count, len(dataset)
 
 
-def _is_picture(field: shardfmt.Field) -> bool:
+def _is_image(field: shardfmt.Field) -> bool:
     shape = field.shape
     is_shaped = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
     return field.meaning == "image" or (is_shaped and not field.dtype.startswith("datetime"))
@@ -72,7 +72,7 @@ def _caption(dataset: shardfmt.Dataset, name: str, value: Any) -> str:
     return "(missing)" if value is None else printable(str(value)[:100])
 
 
-def _picture(value: Any, size: int) -> Any:
+def _thumbnail(value: Any, size: int) -> Any:
     pixels = value if isinstance(value, np.ndarray) else decode_image(value)
     if not pixels.size:
         return Image.new("RGB", (1, 1), "white")
@@ -82,9 +82,9 @@ def _picture(value: Any, size: int) -> Any:
     if pixels.dtype != np.uint8:
         pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
         pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
-    picture = Image.fromarray(np.ascontiguousarray(pixels)).convert("RGB")
-    method = Image.Resampling.NEAREST if max(picture.size) < size else Image.Resampling.BICUBIC
-    return ImageOps.contain(picture, (size, size), method) if min(picture.size) * size > max(picture.size) else picture
+    small = Image.fromarray(np.ascontiguousarray(pixels)).convert("RGB")
+    method = Image.Resampling.NEAREST if max(small.size) < size else Image.Resampling.BICUBIC
+    return ImageOps.contain(small, (size, size), method) if min(small.size) * size > max(small.size) else small
 
 
 def _font() -> Any:

@@ -9,9 +9,9 @@ from shardfmt.cli.terminal import counted
 @click.argument("data")
 @click.option("-o", "--out", metavar="FILE", default="sheet.png", show_default=True, help="The PNG to write.")
 @click.option("-n", "--count", type=click.IntRange(1, 1024), default=32, show_default=True, help="How many records.")
-@click.option("--image", metavar="NAME", help="The field to draw.  [default: the first that is a picture]")
+@click.option("--image", metavar="NAME", help="The field to draw.  [default: the first that is an image]")
 @click.option("--label", metavar="NAME", help="The field to write under it.  [default: the first label]")
-@click.option("--size", type=click.IntRange(16, 512), default=128, show_default=True, help="Pixels along a tile.")
+@click.option("--size", type=click.IntRange(16, 512), default=128, show_default=True, help="A tile's side, in pixels.")
 @click.option("--seed", type=click.IntRange(0), help="Draw random records.  [default: evenly spaced ones]")
 def show(data: str, out: str, count: int, image: str | None, label: str | None, size: int, seed: int | None) -> None:
     """Draw a contact sheet of images, with their labels.

@@ -17,7 +17,7 @@ _CLASSES_SHOWN = 20
 
 
 def measure(dataset: shardfmt.Dataset) -> dict[str, Any]:
-    """Of a lone field: `missing`, and as they apply `min`, `max`, `not_finite`, `lengths` and `class_counts`."""
+    """Of one field: `missing`, and where they apply `min`, `max`, `not_finite`, `lengths`, `class_counts`."""
     ((name, field),) = dataset.schema.items()
     is_fixed = field.placement == "record"
     step = max(1, _BATCH_SIZE // (8 * math.prod(n or 1 for n in field.shape))) if is_fixed else _HEAP_RECORDS

@@ -1,4 +1,4 @@
-"""What several commands share in dealing with a terminal."""
+"""Parsing and wording that several commands share."""
 
 import click
 

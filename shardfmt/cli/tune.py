@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import shardfmt
-from shardfmt.cli.adapter import adapter
 from shardfmt.errors import UsageError, needs_extra
 from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
@@ -20,10 +19,10 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("data")
 @click.option("--batch-size", type=click.IntRange(1), default=256, show_default=True, help="As in training.")
-@click.option("--image-size", type=click.IntRange(1), help="The side that pictures are resized to.")
+@click.option("--image-size", type=click.IntRange(1), help="The side that images are resized to.")
 @click.option("--fields", metavar="A,B", help="The fields that training reads.")
 @click.option("--seconds", type=click.FloatRange(0), default=2.0, show_default=True, help="For each setting.")
-@click.option("--torch", "with_torch", is_flag=True, help="Also sweep a PyTorch DataLoader's workers.")
+@click.option("--torch", "with_torch", is_flag=True, help="Also try a PyTorch DataLoader's workers.")
 @click.option(
     "--plot", metavar="[FILE]", is_flag=False, flag_value="tune.png", help="Draw a chart, to tune.png or FILE."
 )
@@ -51,14 +50,16 @@ def tune(
     dataset = shardfmt.open(data, fields=options.get("fields"))
     if not len(dataset):
         raise UsageError(f"{shown(data)}: the data set is empty, so there is nothing to measure.")
-    figure = _figure() if plot else None
+    if plot:
+        with needs_extra("plot", "--plot"):
+            from matplotlib.figure import Figure
     click.echo(f"kernel: {kernel.DESCRIPTION}")
     done = _table("Loader", tune_trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
     if with_torch:
-        done += _table("DataLoader", _torch_trials(dataset, options, batch_size, seconds))
+        done += _table("DataLoader", tune_trials.torch_trials(dataset, options, batch_size, seconds))
     winner = tune_trials.best(done)
-    if figure:
-        _draw(figure, done, winner, str(plot))
+    if plot:
+        _draw(Figure(layout="constrained"), done, winner, plot)
     arguments = repr(data) + "".join(f", {name}={value!r}" for name, value in options.items())
     rest = f"batch_size={batch_size}, shuffle=True, {winner.label}"
     if "num_workers" in winner.settings:
@@ -77,27 +78,6 @@ def _table(title: str, running: Iterable[Trial]) -> list[Trial]:
         click.echo(f"  {trial.label:<36}{trial.rate:>12,.0f}{format_size(trial.memory):>12}")
         done.append(trial)
     return done
-
-
-def _torch_trials(
-    dataset: shardfmt.Dataset, options: Mapping[str, Any], batch_size: int, seconds: float
-) -> Iterator[Trial]:
-    records = adapter("torch").ShardDataset(dataset, **options)
-    from torch.utils.data import DataLoader
-
-    from shardfmt.cli import tune_trials
-
-    for settings in tune_trials.sweep("num_workers", "prefetch_factor"):
-        workers: dict[str, Any] = {**settings, "persistent_workers": settings["num_workers"] > 0}
-        yield tune_trials.run(
-            DataLoader(records, batch_size, shuffle=True, **workers), settings, len(dataset), batch_size, seconds
-        )
-
-
-def _figure() -> Any:
-    with needs_extra("plot", "--plot"):
-        from matplotlib.figure import Figure
-    return Figure(layout="constrained")
 
 
 def _draw(figure: Any, done: list[Trial], winner: Trial, path: str) -> None:

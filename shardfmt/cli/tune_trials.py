@@ -1,12 +1,13 @@
 """Short timed runs of a loader, and what they show."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
+import psutil
+
+from shardfmt.cli.adapter import adapter
 from shardfmt.load.loader import Loader
 from shardfmt.read.dataset import Dataset
 from shardfmt.storage.machine import cores
@@ -15,8 +16,7 @@ _SOME_DISK = 2**20  # Bytes a second.
 _TIE = 0.95  # A cheaper setting wins if it is at least this share as fast.
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     settings: dict[str, int]
     rate: float  # Records a second.
     memory: int  # Private bytes of the process and its workers.
@@ -29,14 +29,14 @@ class Trial:
 
 
 def sweep(count_option: str, depth_option: str) -> Iterator[dict[str, int]]:
-    """Settings from the cheapest up: no helpers, and then ever more, each with a short and a long queue."""
+    """Settings from the cheapest up: no workers, then more and more, each with a short and a long queue."""
     yield {count_option: 0}
     for count in sorted({min(2**power, cores()) for power in range(7)}):
         yield from ({count_option: count, depth_option: depth} for depth in (2, 4))
 
 
 def loader_trials(dataset: Dataset, options: Mapping[str, Any], seconds: float) -> Iterator[Trial]:
-    def attempt(settings: dict[str, int], seed: int) -> Trial:
+    def attempt(settings: dict[str, Any], seed: int) -> Trial:
         loader = Loader(dataset, shuffle=True, seed=seed, **options, **settings)
         return run(loader, settings, len(dataset), options["batch_size"], seconds)
 
@@ -44,12 +44,21 @@ def loader_trials(dataset: Dataset, options: Mapping[str, Any], seconds: float) 
     first, *others = sweep("threads", "prefetch")
     yield (plain := attempt(first, 0))
     yield from (attempt(settings, seed) for seed, settings in enumerate(others, 1))
-    if plain.disk_rate > _SOME_DISK:  # The others have run on a warmer cache, so it gets that chance too.
+    if plain.disk_rate > _SOME_DISK:  # The others ran on a warmer cache, so run the first again.
         yield attempt(first, len(others) + 1)
 
 
+def torch_trials(dataset: Dataset, options: Mapping[str, Any], batch_size: int, seconds: float) -> Iterator[Trial]:
+    records = adapter("torch").ShardDataset(dataset, **options)
+    from torch.utils.data import DataLoader
+
+    for settings in sweep("num_workers", "prefetch_factor"):
+        workers: dict[str, Any] = {**settings, "persistent_workers": settings["num_workers"] > 0}
+        yield run(DataLoader(records, batch_size, shuffle=True, **workers), settings, len(dataset), batch_size, seconds)
+
+
 def run(loader: Iterable[Any], settings: dict[str, int], records: int, batch_size: int, seconds: float) -> Trial:
-    """Drain a loader of `records` records for about `seconds`, not counting its start."""
+    """Read from a loader of `records` records for about `seconds`, not counting its start."""
 
     def sizes() -> Iterator[int]:
         while True:
@@ -84,16 +93,12 @@ def bottleneck(trial: Trial) -> str:
 
 
 def _processes() -> list[Any]:
-    import psutil
-
-    own = psutil.Process(os.getpid())
+    own = psutil.Process()
     return [own, *own.children(recursive=True)]
 
 
 def private_memory() -> int:
-    """What this process and its children hold beside the page cache, with shared pages counted once where known."""
-    import psutil
-
+    """The memory of this process and its children, without the page cache. On Linux, shared pages count once."""
     total = 0
     for process in _processes():
         with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
@@ -108,8 +113,6 @@ def private_memory() -> int:
 
 
 def _disk_bytes() -> int:
-    import psutil
-
     with suppress(psutil.Error, AttributeError, ValueError):  # macOS does not count them for a process.
         return sum(process.io_counters().read_bytes for process in _processes())
     return 0

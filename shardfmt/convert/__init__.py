@@ -1,1 +1,1 @@
-"""Foreign formats, one to a file, and `pack`."""
+"""Converting from other formats (`pack`) and to them (`export`)."""

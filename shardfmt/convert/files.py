@@ -1,4 +1,4 @@
-"""Finding input files, and opening them, whether they lie on this machine or at a URL."""
+"""Finding input files, and opening them, whether they are on this machine or at a URL."""
 
 import glob
 import gzip
@@ -26,16 +26,11 @@ _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_success"}
 _DAMAGE = (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError, zlib.error, struct.error)
 
 
-def open_file(path: Location) -> IO[bytes]:
-    """Every input is opened here."""
-    return io.BufferedReader(RemoteStream(Store(path)), _BUFFER_SIZE) if path.is_url else open(path, "rb")
-
-
 def read_file(path: Location) -> bytes:
-    """A whole file, which takes one request."""
+    """A whole file. From a URL, it takes one request."""
     if path.is_url:
         return Store(path).read_all()
-    with open_file(path) as file:
+    with open(path, "rb") as file:
         return file.read()
 
 
@@ -56,13 +51,13 @@ def contents(folder: Location) -> dict[str, bool]:
 
 
 def stamps(paths: Iterable[Location]) -> Iterator[tuple[object, ...]]:
-    """For each file, something that changes if the file does. A dead link is skipped here: the reader refuses it."""
+    """For each file, values that change when the file does. A broken link is skipped: the reader reports it."""
     here, listings = os.getcwd(), dict[str, dict[str, Info]]()
     for path in paths:
         if path.is_url:
             if (folder := str(path.parent)) not in listings:
                 listings = {folder: {}}
-                with suppress(StorageError):  # One may be allowed to read a file, but not to list its folder.
+                with suppress(StorageError):  # A user may be allowed to read a file, but not to list its folder.
                     listings[folder] = Store(path.parent).list()
             yield str(path), listings[folder].get(path.name) or Store(path).info()
         else:
@@ -73,10 +68,11 @@ def stamps(paths: Iterable[Location]) -> Iterator[tuple[object, ...]]:
 
 @contextmanager
 def opened(path: Location, *damage: type[Exception], gunzip: bool = True) -> Iterator[IO[bytes]]:
-    """A file's bytes, gunzipped if need be. `damage` adds to the exceptions that mean the file is damaged."""
+    """A file's bytes, decompressed if it is gzip. `damage` lists more exceptions that mean the file is damaged."""
     damage += _DAMAGE
     with storage_errors(path), ExitStack() as stack:
-        stream: Any = stack.enter_context(open_file(path))
+        remote = path.is_url and io.BufferedReader(RemoteStream(Store(path)), _BUFFER_SIZE)
+        stream: Any = stack.enter_context(remote or open(path, "rb"))
         try:
             if not stream.seekable():
                 raise InputError(f"{path}: this is a pipe, and inputs are read more than once. Save it to a file.")
@@ -92,7 +88,7 @@ def opened(path: Location, *damage: type[Exception], gunzip: bool = True) -> Ite
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is one that systems and tools leave among data."""
+    """Whether a file or folder is hidden, or is one that an operating system or a tool leaves among data."""
     return (name.startswith(".") and name not in (".", "..")) or name.lower() in _CLUTTER
 
 
@@ -102,18 +98,16 @@ def suffix(path: Location) -> str:
 
 
 def expand(given: Location) -> list[Location]:
-    """The paths that a name, a glob, `train-{00..09}.tar` or `train@10` stands for."""
+    """The paths that a name, a glob, `train-{00..09}.tar` or `train@10` matches."""
     if exists(given):
         return [given]
     pattern = os.path.expanduser(given)
     if sharded := re.fullmatch(r"(.*)@([1-9]\d*)(\.[\w.]+)?", pattern):
         stem, count, end = sharded.groups("")
         pattern = f"{stem}-{{00000..{int(count) - 1:05}}}-of-{int(count):05}{end}"
-    try:
+    names, paths = [pattern], []
+    with suppress(ValueError):  # The braces are not a pattern.
         names = list(braceexpand(pattern, escape=False))
-    except ValueError:  # The braces are not a pattern.
-        names = [pattern]
-    paths = []
     for name in names:
         found = _matches(given.with_text(name)) or _matches(given.with_text(glob.escape(name) + "-[0-9]*-of-[0-9]*"))
         if not found:

@@ -48,7 +48,7 @@ class InputOptions(TypedDict, total=False):
 
 
 class PackOptions(InputOptions, total=False):
-    """Those that do not change the type of the result."""
+    """All options but `part` and `dry_run`, which change what `pack` returns."""
 
     metadata: Annotated[Mapping[str, Any] | None, Option(None, "A JSON-like dict to store in the index.")]
     shard_size: Annotated[int | str, Option(SHARD_SIZE, "The size of a shard file.", "SIZE")]

@@ -7,6 +7,6 @@ def progress_bar(wanted: bool, **options: Any) -> Any:
     """A tqdm bar that shows only if it is wanted and standard error is a terminal."""
     from tqdm import tqdm  # Slow to import.
 
-    # tqdm's monitor is a thread that outlives the bar, and a later fork would warn of it.
+    # tqdm's monitor is a thread that outlives the bar, and a later fork would warn about it.
     unmonitored = type("Bar", (tqdm,), {"monitor_interval": 0})
     return unmonitored(disable=None if wanted else True, leave=False, unit_scale=True, **options)

@@ -56,7 +56,7 @@ class PackSettings(Settings):
             raise UsageError(f"{option('job')} names a set of parts, so it needs {option('part')}.")
         if self.part is not None and (self.overwrite or self.dry_run):
             other = option("overwrite" if self.overwrite else "dry_run", True)
-            raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, say so when you commit.")
+            raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, pass that to commit.")
         if self.resize and self.pixels is not None:
             raise UsageError(f"Choose one of {option('resize')} and {option('pixels')}.")
         if not self.blocks and (self.dtype or self.eos is not None or self.format == "tokens"):
@@ -87,13 +87,13 @@ class PackSettings(Settings):
 
     @property
     def identity(self) -> str:
-        """Stands for the options that decide which records are written."""
+        """A text that identifies the options that decide which records are written."""
         others = [name for name, each in options_of(InputOptions).items() if getattr(self, name) != each.default]
         names = dict.fromkeys([*_IN_EVERY_IDENTITY, *others])
         return f"Options({', '.join(f'{name}={getattr(self, name)!a}' for name in names)})"
 
     def note(self, message: str, level: int = logging.WARNING, about: str | None = None, skip: bool = False) -> None:
-        """Tell the user once, even if an input is read several times. With `about`, once for each subject."""
+        """Tell the user once, even if an input is read several times. With `about`, once for each value of `about`."""
         if (about or message) not in self._said:
             self._said.add(about or message)
             log.log(level, "%s", message, extra={"is_skip": skip})

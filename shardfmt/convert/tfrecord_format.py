@@ -25,7 +25,7 @@ def frame(record: bytes) -> bytes:
 
 @functools.cache
 def example_class() -> Any:
-    """`SequenceExample`. On the wire, an `Example` is one that has only its `context`."""
+    """`SequenceExample`. A serialized `Example` is a `SequenceExample` that has only a `context`."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     spec = descriptor_pb2.FieldDescriptorProto
@@ -53,7 +53,7 @@ def example_class() -> Any:
         add(entry, "value", 2, value)
         add(holder, name, 1, f"{value}s.{value}Entry", repeated=True)
         add(example, part, number, f"{value}s")
-    pool = descriptor_pool.DescriptorPool()  # Our own, so that TensorFlow's names stay free.
+    pool = descriptor_pool.DescriptorPool()  # A private pool, so that the names do not clash with TensorFlow's.
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("SequenceExample"))
 

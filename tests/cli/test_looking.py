@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import shardfmt
-from tests.convert.inputs import picture, save
+from tests.convert.inputs import image_file, save
 from tests.support import cli, write
 
 
@@ -15,7 +15,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def test_pack_lists_what_it_skips_and_export_gives_the_rest_back():
-    save("photos/a.jpg", picture())
+    save("photos/a.jpg", image_file())
     save("t.csv", 'file;breed;"say ""hi"""\na.jpg;pug;"\x1b"\n\x1b.jpg;pug;\n')
     flags = ["--type", "file=image", "--type", "breed=label", "--root", "photos", "--rename", "breed=y"]
     assert cli("pack", "t.csv", *flags, "--dry-run").stdout.split()[-3:] == ["say", '"hi"', "str?"]
@@ -24,7 +24,7 @@ def test_pack_lists_what_it_skips_and_export_gives_the_rest_back():
     assert done.stderr.startswith("skipped t.csv: line 3")
     assert "\x1b" not in done.stderr
     assert cli("export", "d", "-o", "d.parquet").stdout == "d.parquet: 1 record as parquet\n"
-    assert shardfmt.pack("d.parquet", "again")[0] == {"file": picture(), "y": 0}
+    assert shardfmt.pack("d.parquet", "again")[0] == {"file": image_file(), "y": 0}
 
 
 def test_head_prints_records(mixed):
@@ -37,7 +37,7 @@ def test_head_prints_records(mixed):
     ]
 
 
-def test_stats_give_ranges_gaps_lengths_and_classes(mixed):
+def test_stats_give_ranges_nulls_lengths_and_classes(mixed):
     stats = {
         name: f["stats"] for name, f in json.loads(cli("info", mixed, "--stats", "--json").stdout)["fields"].items()
     }
@@ -57,7 +57,7 @@ def test_control_characters_never_reach_the_terminal(out, command):
     assert shown.replace("\n", "").isprintable()
 
 
-def test_show_draws_each_picture_with_its_label():
+def test_show_draws_each_image_with_its_label():
     colours = np.array([[255, 0, 0], [0, 0, 255]], np.uint8)
     shardfmt.pack({"x": np.tile(colours[:, None, None], (8, 8, 1)), "y": ["red", "blue"]}, "d", types={"y": "label"})
     assert cli("show", "d", "-o", "s.png", "--size", 64).returncode == 0

@@ -15,7 +15,7 @@ def save(path, content):
     return str(path)
 
 
-def picture(seed=0, kind="JPEG", size=(40, 30)):
+def image_file(seed=0, kind="JPEG", size=(40, 30)):
     pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8)
     Image.fromarray(pixels).save(buffer := io.BytesIO(), kind)
     return buffer.getvalue()

@@ -32,7 +32,7 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
     arrays = {name: (dtypes[name], schema[name].shape) for name in schema}
     arrays |= dict.fromkeys(flags.values(), (np.dtype(bool), ()))
     with ExitStack() as stack:
-        # A zip file takes one member at a time, so each array waits in a file of its own.
+        # A zip file is written one member at a time, so each array goes to a temporary file first.
         files = {name: stack.enter_context(open(f"{out}.{place}", "w+b")) for place, name in enumerate(arrays)}
         for name, (dtype, shape) in arrays.items():
             header = {"descr": dtype.str, "fortran_order": False, "shape": (len(dataset), *shape)}

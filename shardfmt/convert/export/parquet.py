@@ -16,7 +16,7 @@ from shardfmt.format.field import Field
 from shardfmt.read.dataset import Dataset
 
 _ROW_GROUP_SIZE = 2**26
-# The nearest that Parquet has, of those that lose nothing.
+# Types that Parquet lacks, and the nearest ones that lose nothing.
 _WIDENED = {
     "bfloat16": "float32",
     **{f"datetime64[{unit}]": "datetime64[D]" for unit in "YMW"},
@@ -30,21 +30,13 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
             raise UnsupportedError(f"Field {quote(name)} is {field}, finer than Parquet's times. Export to tfrecord.")
 
     def table(group: list[dict[str, Any]]) -> Any:
-        columns = {
-            name: arrow_column([record[name] for record in group], field) for name, field in dataset.schema.items()
-        }
-        return pa.table(columns)
+        return pa.table({name: arrow_column([r[name] for r in group], field) for name, field in dataset.schema.items()})
 
     schema = table([]).schema.with_metadata({METADATA_KEY: json.dumps(description(dataset))})
     with pq.ParquetWriter(out, schema, compression="zstd" if compress else "snappy", write_page_checksum=True) as file:
-        waiting, size = [], 0
-        for group in in_groups((record, size_of(record)) for record in records):
-            waiting.append(table(group))
-            if (size := size + waiting[-1].nbytes) >= _ROW_GROUP_SIZE:
-                file.write_table(pa.concat_tables(waiting))
-                waiting, size = [], 0
-        if waiting:
-            file.write_table(pa.concat_tables(waiting))
+        tables = map(table, in_groups((record, size_of(record)) for record in records))
+        for row_group in in_groups(((each, each.nbytes) for each in tables), _ROW_GROUP_SIZE):
+            file.write_table(pa.concat_tables(row_group))
 
 
 def arrow_column(values: list[Any], field: Field) -> Any:
@@ -62,5 +54,5 @@ def arrow_column(values: list[Any], field: Field) -> Any:
         column = pa.ListArray.from_arrays(np.cumsum([0, *lengths]).astype(np.int32), column)
     if len(arrays) == len(values):
         return column
-    gaps = np.array([value is None for value in values])
-    return column.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps))
+    missing = np.array([value is None for value in values])
+    return column.take(pa.array(np.cumsum(~missing) - 1, mask=missing))

@@ -1,15 +1,15 @@
 """The public function `export`."""
 
 import os
-import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
+from shardfmt.convert.description import description_of_tfrecords
 from shardfmt.convert.export import npz, parquet, tfrecord
 from shardfmt.convert.files import contents, exists, is_folder
 from shardfmt.convert.progress import progress_bar
 from shardfmt.errors import ExistsError, UsageError, listing, storage_errors
+from shardfmt.options import option
 from shardfmt.read.dataset import Dataset, PathOrDataset, open
 from shardfmt.storage.location import Location, Path, StorageOptions
 from shardfmt.storage.remote.store import Store
@@ -30,9 +30,9 @@ def export(
     progress: bool = False,
     storage_options: StorageOptions | None = None,
 ) -> None:
-    """Write a data set as a folder of TFRecord files, or as one Parquet or `.npz` file. A file appears only when whole.
+    """Write a data set as a folder of TFRecord files, or one Parquet or `.npz` file. No partial file ever appears.
 
-    `shard_size` bounds each TFRecord file before compression. `compress` is gzip for TFRecord, zstd for Parquet and
+    `shard_size` limits each TFRecord file before compression. `compress` is gzip for TFRecord, zstd for Parquet and
     deflate for `.npz`. `overwrite` replaces a file, or the folder of an earlier export, and nothing else.
     For a URL, the export is made in the folder for temporary files and then uploaded.
     """
@@ -44,33 +44,25 @@ def export(
     settings = {"shard_size": parse_size(shard_size, "shard_size")} if to == "tfrecord" else {}
     with storage_errors(out):
         old = list(contents(out)) if is_folder(out) else None
-        if old and not (to == "tfrecord" and tfrecord.is_export(out)):
+        if old and not (to == "tfrecord" and description_of_tfrecords(out, old)):
             raise ExistsError(f"{out}: this folder holds other files. Choose another place.")
         if not overwrite and (exists(out) if old is None else old):
-            raise ExistsError(f"{out}: it is already there. Choose another place, or ask to overwrite.")
+            raise ExistsError(f"{out}: it is already there. Choose another place, or pass {option('overwrite', True)}.")
         os.makedirs(parent := tempfile.gettempdir() if out.is_url else os.path.dirname(out) or ".", exist_ok=True)
-        scratch = tempfile.mkdtemp(prefix=".export-", dir=parent)
-        try:
-            with progress_bar(progress, unit=" records", total=len(dataset)) as bar:
-
-                def records() -> Iterator[dict[str, Any]]:
-                    for record in dataset:
-                        yield record
-                        bar.update()
-
-                _WRITERS[to](dataset, records(), os.path.join(scratch, "new"), compress, **settings)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
+            new = os.path.join(scratch, "new")
+            with progress_bar(progress, iterable=dataset, unit=" records") as records:
+                _WRITERS[to](dataset, iter(records), new, compress, **settings)
             if out.is_url:
-                _upload(os.path.join(scratch, "new"), Store(out), old or [])
+                _upload(new, Store(out), old or [])
                 return
             if os.path.exists(out):
                 os.rename(out, os.path.join(scratch, "old"))
-            os.rename(os.path.join(scratch, "new"), out)
-        finally:
-            shutil.rmtree(scratch)
+            os.rename(new, out)
 
 
 def _upload(made: str, store: Store, old: list[str]) -> None:
-    """A store cannot rename a folder. The description of TFRecord files goes last, and so marks them as whole."""
+    """A store cannot rename a folder. The description of TFRecord files goes last, to mark them as complete."""
     if not os.path.isdir(made):
         store.upload("", made)
         return

@@ -10,21 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from shardfmt.convert.description import SCHEMA_NAME, description
-from shardfmt.convert.files import contents, read_file
 from shardfmt.convert.tfrecord_format import SHAPE, example_class, frame, list_kind
 from shardfmt.format.field import Field
 from shardfmt.read.columns import PRESENT, companion
 from shardfmt.read.dataset import Dataset
-from shardfmt.storage.location import Location
-
-
-def is_export(folder: Location) -> bool:
-    """Whether `folder` holds an export and nothing else."""
-    try:
-        listed = json.loads(read_file(folder / SCHEMA_NAME))["tfrecords"]
-        return set(contents(folder)) <= {SCHEMA_NAME, *listed}
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
 
 
 def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool, shard_size: int) -> None:

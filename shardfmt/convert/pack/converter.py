@@ -1,4 +1,4 @@
-"""From chunks to the batches that the writer takes, with each bad record refused under the input's name for it."""
+"""Converting chunks to batches for the writer. An error names the bad record by its place in the input."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -37,7 +37,7 @@ class InputBatch(NamedTuple):
 
 
 class Converter:
-    """Converts chunks as a plan says. `pool` reads and checks images."""
+    """Converts chunks to the types of `plan`. `pool` reads and checks images."""
 
     def __init__(self, source: Source, plan: OutputTypes, options: PackSettings, pool: Executor, workers: int) -> None:
         self._source, self._plan, self._options, self._pool, self._workers = source, plan, options, pool, workers
@@ -46,16 +46,16 @@ class Converter:
         if source.checked and not (options.resize or options.pixels):
             self._files = [name for name in self._files if plan.types[name] != source.types.get(name)]
 
-    def batches(self, chunk: Chunk, first: int = 0) -> Iterator[InputBatch]:
-        if first >= chunk.length:
+    def batches(self, chunk: Chunk) -> Iterator[InputBatch]:
+        if not chunk.length:
             return
         columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
         whole = InputBatch(columns, range(chunk.length), chunk.where)
         step = _FILES_AT_ONCE if self._files else chunk.length
         folder = self._options.root or chunk.folder
-        parts = (whole.pick(slice(start, start + step)) for start in range(first, chunk.length, step))
+        parts = (whole.pick(slice(start, start + step)) for start in range(0, chunk.length, step))
         started = ((part, {name: self._start(part, name, folder) for name in self._files}) for part in parts)
-        # Taking them in pairs keeps the pool at work on the next part while this one is written.
+        # Taking them in pairs keeps the pool busy with the next part while this one is written.
         for (batch, tasks), _ in pairwise(chain(started, [(whole, {})])):
             batch = self._finish(batch, tasks)
             # Otherwise the writer's own check comes first, and `sift` only explains its refusal.
@@ -70,7 +70,7 @@ class Converter:
         if field.meaning != "label":
             return values
         classes, own = self._plan.classes[name], list(self._source.classes.get(name, ()))
-        if own and classes[: len(own)] != own:  # The input's numbers count in another list.
+        if own and classes[: len(own)] != own:  # The input's numbers refer to another class list.
             return _each(values, lambda v: own[v] if isinstance(v, int | np.integer) and 0 <= v < len(own) else v)
         if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
             return values
@@ -84,7 +84,7 @@ class Converter:
         return _each(values, number)
 
     def _coerced(self, values: list[Any], name: str, field: Field, chunk: Chunk) -> list[Any]:
-        """JSON has no dates, and some files quote their numbers, or leave their ids bare."""
+        """JSON has no dates, and some files quote their numbers, or write text ids as numbers."""
         if field.dtype == "str":
             return [str(value) if type(value) is int else value for value in values]
         if field.is_array and (rows := [row for row, value in enumerate(values) if isinstance(value, str)]):
@@ -99,23 +99,21 @@ class Converter:
     def _start(self, batch: InputBatch, name: str, folder: Location) -> list[Future[Any]]:
         """Have the pool read and check the files of one field."""
         is_image = self._plan.types[name].meaning == "image"
-
-        is_listed = name not in self._source.types  # Else the record is named by this file already.
+        is_listed = name not in self._source.types  # Otherwise the record's place already names the file.
 
         def load(value: Any) -> Any:
             try:
                 data = image_files.read_listed(value, folder) if isinstance(value, str) else value
                 return image_files.prepare(bytes(data), self._options) if is_image and isinstance(data, bytes) else data
             except CorruptError as error:
-                return Unreadable(
-                    f"{quote(value) + ': ' if is_listed and isinstance(value, str) else ''}{str(error).rstrip('.')}"
-                )
+                prefix = f"{quote(value)}: " if is_listed and isinstance(value, str) else ""
+                return Unreadable(prefix + str(error).rstrip("."))
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or error
                 place = f"under {quote(str(folder) or '.')} (see {option('root')})"
                 return Unreadable(f"cannot read {quote(value)} {place}: {reason}")
 
-        # A few long tasks: handing over each image costs as much as checking a small one.
+        # A few long tasks: a task for each image costs as much as checking a small image.
         values, size = batch.columns[name], -(-len(batch.rows) // self._workers) or 1
         parts = [values[start : start + size] for start in range(0, len(values), size)]
         return [self._pool.submit(lambda some: [load(value) for value in some], part) for part in parts]
@@ -133,7 +131,7 @@ class Converter:
         return batch.pick([place for place in range(len(batch.rows)) if place not in faults]) if faults else batch
 
     def sift(self, batch: InputBatch) -> InputBatch:
-        """Refuse each record that the writer would, and return the rest."""
+        """Report each record that the writer would refuse, and return the others."""
         faults: dict[int, str] = {}
         for name, field in self._plan.types.items():
             if field.meaning == "image" and self._options.pixels:

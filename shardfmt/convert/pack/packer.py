@@ -1,7 +1,7 @@
 """Writing one source as one data set.
 
-Types must hold for the whole input, but most inputs show theirs at once. So writing starts on the first chunk's types,
-and each later chunk is held against them. If one needs more, the rest is surveyed and writing starts again.
+A type must fit the whole input, but the first records usually decide it. So writing starts with the first chunk's
+types, and each later chunk is checked. If one needs wider types, the rest is surveyed and writing starts again.
 """
 
 import logging
@@ -19,7 +19,7 @@ from shardfmt.convert.pack.converter import Converter, InputBatch
 from shardfmt.convert.pack.survey import OutputTypes, Survey, stored_types, token_field
 from shardfmt.convert.progress import progress_bar
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.source import Chunk, Source
+from shardfmt.convert.sources.source import Chunk, Source, between
 from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.read.dataset import open
@@ -40,9 +40,7 @@ class Packer:
         self, source: Source, out: Location, options: PackSettings, as_part: Callable[..., Writer] | None = None
     ) -> None:
         if options.resume and source.files is None:
-            raise UsageError(
-                "Only an input of files can be resumed, because nothing else shows whether it has changed."
-            )
+            raise UsageError("Only files can be resumed, because there is no way to tell if another input has changed.")
         self._source, self._out, self._options, self._as_part = source, out, options, as_part
         self._mode = "overwrite" if not options.append and (options.dry_run or as_part) else options.mode
         exists = starting_point(folder_at(out), "overwrite" if options.resume else self._mode) is not None
@@ -50,7 +48,7 @@ class Packer:
 
     def schema(self) -> dict[str, Field]:
         """Read the input, and write nothing."""
-        self._add(islice(self._source.chunks(), 1 if self._source.once else None))
+        self._survey.add(islice(self._source.chunks(), 1 if self._source.once else None))
         self._survey.report()
         return stored_types(self._survey.plan(), self._options)
 
@@ -59,7 +57,7 @@ class Packer:
         source, survey = self._source, self._survey
         rest = source.chunks()
         first = list(islice(rest, 1))
-        self._add(first)
+        survey.add(first)
 
         def attempt(chunks: Callable[[OutputTypes], Iterable[Chunk]]) -> Writer:
             plan = survey.plan()
@@ -72,19 +70,15 @@ class Packer:
                 return attempt(lambda plan: chain(first, self._watched(rest, plan)))
             except _Outgrown:
                 pass
-            except ConflictError:  # The run to be resumed may have outgrown these types already.
+            except ConflictError:  # The run to be resumed may already have changed to wider types.
                 if not self._options.resume:
                     raise
-        self._add(rest)
+        survey.add(rest)
         return attempt(lambda _: source.chunks())
-
-    def _add(self, chunks: Iterable[Chunk]) -> None:
-        for chunk in chunks:
-            self._survey.add(chunk)
 
     def _watched(self, chunks: Iterable[Chunk], plan: OutputTypes) -> Iterator[Chunk]:
         for chunk in chunks:
-            self._survey.add(chunk)
+            self._survey.add([chunk])
             if (needed := self._survey.plan()) != plan:
                 if not self._source.once:
                     raise _Outgrown
@@ -96,7 +90,7 @@ class Packer:
                 is_type = needed.types[name] != plan.types.get(name)
                 advice = f"types={{{quote(name)}: {quote(needed.types[name])}}}" if is_type else "its names in classes="
                 raise SchemaError(
-                    f"{chunk.where(0)} or soon after: field {quote(name)} outgrows what the first records showed, "
+                    f"{chunk.where(0)} or soon after: field {quote(name)} does not fit the type of the first records, "
                     f"and this input can be read only once. Pass {advice}."
                 )
             yield chunk
@@ -144,11 +138,8 @@ class Packer:
     ) -> Iterator[InputBatch]:
         """The records after the first `done`."""
         options = self._options
-        if options.on_error == "raise" and not options.blocks:  # Each row is a record, so those done need no work.
-            for chunk in chunks:
-                yield from converter.batches(chunk, done)
-                done = max(0, done - chunk.length)
-            return
+        if options.on_error == "raise" and not options.blocks:  # Each row is a record, so skip them unconverted.
+            chunks, done = between(chunks, done), 0
         batches: Iterable[InputBatch] = chain.from_iterable(map(converter.batches, chunks))
         if options.blocks:
             (field,) = stored_types(plan, options).values()

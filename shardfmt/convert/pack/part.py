@@ -1,19 +1,16 @@
 """Packing one part of a job: all of an input, or one of N shares. In order, the shares are the whole input."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
 from shardfmt.convert.pack.packer import Packer
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.detect import sources
-from shardfmt.convert.sources.source import Chunk, InputColumn, Source
+from shardfmt.convert.sources.source import Source, between
 from shardfmt.errors import UsageError
-from shardfmt.format.field import Field
 from shardfmt.storage.location import Location
-from shardfmt.write.infer import Guess
 from shardfmt.write.parts.folder import Parts
 from shardfmt.write.parts.receipt import Receipt
 from shardfmt.write.parts.writer import Attempt
@@ -42,12 +39,14 @@ def write_part(source: Source, out: Location, part: int, of: int | None, options
 
 
 def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
-    """A run of records where their number is known beforehand, as for images and arrays; otherwise a run of files."""
+    """A range of records if their number is known in advance, as for images and arrays. Otherwise a range of files."""
     if source.count is not None:
         start, stop = source.count * part // of, source.count * (part + 1) // of
-        return dataclasses.replace(source, chunks=lambda: _between(source, start, stop), count=stop - start)
+        return dataclasses.replace(source, chunks=lambda: between(source.chunks(), start, stop), count=stop - start)
     if source.files is None:
-        raise UsageError("This input has no length to share out. Give each part its own records, with part=K.")
+        raise UsageError(
+            "This input has no known length, so it cannot be divided. Give each part its own records, with part=K."
+        )
     paths = list(source.files())
     if len(paths) < of:
         options.note(f"a part takes whole files, so with {len(paths):,} of them some of the {of:,} parts are empty")
@@ -57,33 +56,8 @@ def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
 
 
 def _terms(source: Source, of: int | None, options: PackSettings) -> dict[str, Any]:
-    """What all parts of a job have in common. The files' content is left out, so that one may be mended."""
+    """What all parts of a job have in common. The files' content is left out, so that a bad file can be fixed."""
     if of is None:
         return {}
     described = f"({options.identity}, {source.count}, {list(source.files()) if source.files else None!a})"
     return {"of": of, "input": xxh3_128_hexdigest(described.encode())}
-
-
-class _ColumnSlice(NamedTuple):
-    column: InputColumn
-    rows: slice
-
-    def guess(self) -> Guess:
-        return self.column.guess()
-
-    def values(self, field: Field) -> Any:
-        return self.column.values(field)[self.rows]
-
-
-def _between(source: Source, start: int, stop: int) -> Iterator[Chunk]:
-    for chunk in source.chunks():
-        if rows := range(max(start, 0), min(stop, chunk.length)):
-            yield _cut(chunk, rows)
-        start, stop = start - chunk.length, stop - chunk.length
-        if stop <= 0:
-            return
-
-
-def _cut(chunk: Chunk, rows: range) -> Chunk:
-    columns = {name: _ColumnSlice(column, slice(rows.start, rows.stop)) for name, column in chunk.columns.items()}
-    return Chunk(columns, len(rows), lambda row: chunk.where(rows.start + row), chunk.folder)

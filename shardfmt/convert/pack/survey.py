@@ -1,7 +1,7 @@
-"""Settling the type of every field, and the classes of every label, from the chunks seen so far."""
+"""Deciding the type of every field, and the classes of every label, from the chunks seen so far."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,10 @@ _MOST_FIELDS = 20_000
 
 
 class OutputTypes(NamedTuple):
-    """Under the input's names, and with images as files."""
+    """The types and classes to write, by the input's field names. `pixels` and `blocks` are not applied yet."""
 
     types: dict[str, Field]
-    classes: dict[str, list[str]]  # Empty for a label that is stored as the bare numbers it came as.
+    classes: dict[str, list[str]]  # Empty for a label that has numbers and no class names.
 
 
 class Survey:
@@ -53,7 +53,11 @@ class Survey:
     def wants(self, name: str) -> bool:
         return self._options.fields is None or name in self._options.fields
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            self._add(chunk)
+
+    def _add(self, chunk: Chunk) -> None:
         self._seen |= dict.fromkeys(chunk.columns)
         if len(self._seen) > _MOST_FIELDS:
             raise InputError(
@@ -86,7 +90,7 @@ class Survey:
             )
 
     def _collects(self, name: str) -> bool:
-        """Whether the field's class names are to be found among its values."""
+        """Whether the field's class names must be collected from its values."""
         is_label = name in self._known and self._known[name].meaning == "label"
         return is_label and not self._given.get(name) and not self._source.classes.get(name)
 
@@ -132,7 +136,7 @@ class Survey:
         return list(dict.fromkeys([*stored, *(own or sorted(found, key=natural))]))
 
     def report(self) -> None:
-        """Say which fields fell back on a type that holds anything."""
+        """Warn about fields with mixed values, which are stored as `json` or `str`."""
         for name, where in self._mixed.items():
             self._options.note(
                 f"field {quote(name)} is stored as {self._guesses[name].field()}: no other type holds all its values "

@@ -7,9 +7,9 @@ import struct
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from itertools import chain
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -26,8 +26,7 @@ from shardfmt.storage.location import Location
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-@dataclass
-class ArrayFile:
+class ArrayFile(NamedTuple):
     """One array in a file. Iterating over `pieces` opens the file again."""
 
     name: str  # The field's, unless the user gives another.
@@ -36,10 +35,7 @@ class ArrayFile:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran: bool
-
-    @property
-    def where(self) -> str:
-        return _where(self.path, self.member)
+    where: str  # For messages.
 
     @property
     def row_size(self) -> int:
@@ -58,8 +54,10 @@ class ArrayFile:
                     data = self._read(stream, shape[0] * self.row_size)
                 yield np.ndarray(shape, self.dtype, data, order="F" if self.fortran else "C")
             stream.seek(start + count * self.row_size)
-            if stream.read(1):  # Reading to the end also has gzip and zip check their CRC.
-                raise InputError(f"{self.where}: there is more data than its header says. Save one array to a file.")
+            if stream.read(1):  # Reading to the end also makes gzip and zip check their CRC.
+                raise InputError(
+                    f"{self.where}: there is more data than its header says. Save each array to its own file."
+                )
 
     def _runs(self, stream: IO[bytes], start: int, rows: int) -> Iterator[bytes]:
         for element in range(math.prod(self.shape[1:])):
@@ -78,7 +76,7 @@ class ArrayFile:
 
 def read(paths: list[Location], options: PackSettings) -> Source:
     source = read_named([(None, path) for path in paths])
-    with _opened(paths[0], None) as stream:
+    with _opened(paths[0]) as stream:
         if stream.read(2) == b"PK" and SCHEMA_NAME in (archive := zipfile.ZipFile(stream)).namelist():
             facts = json.loads(archive.read(SCHEMA_NAME))
             source.classes, source.metadata = facts["classes"], facts["metadata"]
@@ -102,9 +100,9 @@ def read_named(paths: list[tuple[str | None, Location]]) -> Source:
 
 
 def _chunks(files: dict[str, list[ArrayFile]]) -> Iterator[Chunk]:
-    """The fields side by side, though each one's files may end at other records."""
+    """The fields side by side. The files of different fields may end at different records."""
     rows = max(1, CHUNK_SIZE // max(1, sum(array.row_size for arrays in files.values() for array in arrays[:1])))
-    streams = {name: _pieces(arrays, rows) for name, arrays in files.items()}
+    streams = {name: chain(*(array.pieces(rows) for array in arrays)) for name, arrays in files.items()}
     held = {name: np.empty((0, *arrays[0].shape[1:]), arrays[0].dtype) for name, arrays in files.items()}
     done = 0
     while True:
@@ -118,48 +116,36 @@ def _chunks(files: dict[str, list[ArrayFile]]) -> Iterator[Chunk]:
         held, done = {name: piece[count:] for name, piece in held.items()}, done + count
 
 
-def _pieces(arrays: list[ArrayFile], rows: int) -> Iterator[Any]:
-    for array in arrays:
-        yield from array.pieces(rows)
-
-
 def find_arrays(path: Location) -> list[ArrayFile]:
-    """The arrays in a file, whose kind is told from its content."""
-    with _opened(path, None) as stream:
+    """The arrays in a file, whose kind is detected from its content."""
+    with _opened(path) as stream:
         is_zip = stream.read(2) == b"PK"
         members: list[str | None] = list(zipfile.ZipFile(stream).namelist()) if is_zip else [None]
     if not members:
         raise InputError(f"{path}: the archive holds no array.")
     arrays = []
     for member in (member for member in members if member != SCHEMA_NAME):
+        where = f"{path} ({member})" if member else str(path)
         with _opened(path, member) as stream:
-            dtype, shape, fortran = _read_header(stream, _where(path, member))
+            dtype, shape, fortran = _read_header(stream, where)
         name = re.sub(r"(\.(npy|idx\d*))?(\.gz)?$", "", member or path.name, count=1, flags=re.I)
-        arrays.append(array := ArrayFile(name, path, member, dtype, shape, fortran))
+        arrays.append(ArrayFile(name, path, member, dtype, shape, fortran, where))
         if not shape:
-            raise InputError(f"{array.where}: this is one value, with no first axis to count records along.")
+            raise InputError(f"{where}: this is one value, with no first axis to count records along.")
         if min(shape) < 0 or math.prod(filter(None, (*shape, dtype.itemsize))) >= 2**63:
-            raise InputError(f"{array.where}: the file is damaged, for its header gives the shape {shape}.")
+            raise InputError(f"{where}: the file is damaged: its header gives the shape {shape}.")
         if dtype.hasobject:
             raise InputError(
-                f"{array.where}: the array holds Python objects, and unpickling them could run any code. "
+                f"{where}: the array holds Python objects, and unpickling them could run any code. "
                 "If you trust the file, load it in Python and pass the values to shardfmt.pack."
             )
     return arrays
 
 
-def _where(path: Location, member: str | None) -> str:
-    return f"{path} ({member})" if member else str(path)
-
-
 @contextmanager
-def _opened(path: Location, member: str | None) -> Iterator[IO[bytes]]:
-    with opened(path, ValueError) as stream:
-        if member is None:
-            yield stream
-        else:
-            with zipfile.ZipFile(stream).open(member) as inside:
-                yield inside
+def _opened(path: Location, member: str | None = None) -> Iterator[IO[bytes]]:
+    with opened(path, ValueError) as stream, zipfile.ZipFile(stream).open(member) if member else stream as inside:
+        yield inside
 
 
 def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[int, ...], bool]:

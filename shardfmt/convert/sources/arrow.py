@@ -18,23 +18,9 @@ from shardfmt.convert.sources.arrow_column import arrow_columns, inner_feature
 from shardfmt.convert.sources.csv_column import text_column
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, InputColumn, Source, ahead, counting, described
 from shardfmt.errors import InputError, quote
-from shardfmt.format.field import Field
 from shardfmt.storage.location import Location
-from shardfmt.write.infer import Guess
 
 _MOST_ROWS = 2**16
-
-
-class _JsonColumn:
-    def __init__(self, texts: InputColumn) -> None:
-        self._texts = texts
-
-    def guess(self) -> Guess:
-        return Guess("json", ())
-
-    def values(self, field: Field) -> Any:
-        texts = self._texts.values(Field("str"))
-        return [text and json.loads(text) for text in texts] if field.dtype == "json" else texts
 
 
 def hub_classes(features: Mapping[str, Any], prefix: str = "") -> dict[str, list[str]]:
@@ -75,7 +61,7 @@ def _rows(size: int, count: int) -> int:
 
 @contextmanager
 def _opened(path: Location) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
-    """A file's schema, and what gives its batches."""
+    """A file's schema, and a function that gives its batches."""
     with opened(path, pa.ArrowException, OSError) as stream, ThreadPoolExecutor(1) as pool:
         magic = stream.read(6)
         stream.seek(0)
@@ -95,8 +81,12 @@ def _opened(path: Location) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]
 def read(paths: list[Location], options: PackSettings) -> Source:
     with _opened(paths[0]) as (first, _):
         classes = hub_classes(hub_features(first))
+    facts = facts if (facts := _own(first)) and list(facts["types"]) == first.names else None
 
-    texts: set[str] = set()  # Columns that `export` wrote JSON into.
+    def json_as_bytes(batch: Any) -> Any:
+        """`export` wrote JSON as text. Bytes are parsed as the field's type says."""
+        texts = [name for name, kind in facts["types"].items() if kind.startswith("json")]
+        return batch.cast(pa.schema(f.with_type(pa.binary()) if f.name in texts else f for f in batch.schema))
 
     def chunks() -> Iterator[Chunk]:
         is_empty = True
@@ -104,18 +94,15 @@ def read(paths: list[Location], options: PackSettings) -> Source:
             with _opened(path) as (schema, batches):
                 if hub_classes(features := hub_features(schema)) != classes or _own(schema) != _own(first):
                     raise InputError(f"{path}: its classes or types differ from {quote(paths[0])}'s. Append it alone.")
-                for chunk in arrow_chunks(batches(), features, options, path):
+                for chunk in arrow_chunks(
+                    map(json_as_bytes, batches()) if facts else batches(), features, options, path
+                ):
                     is_empty = False
-                    parsed = {name: _JsonColumn(chunk.columns[name]) for name in texts}
-                    yield chunk._replace(columns={**chunk.columns, **parsed, **_partitions(path, chunk, options)})
+                    yield chunk._replace(columns={**chunk.columns, **_partitions(path, chunk, options)})
         if is_empty:
             yield from arrow_chunks(iter([first.empty_table()]), hub_features(first), options, paths[0])
 
-    source = Source(chunks, classes=classes)
-    if (facts := _own(first)) and list(facts["types"]) == first.names:
-        source = described(source, facts)
-        texts.update(name for name, field in source.types.items() if field.dtype == "json")
-    return source
+    return described(Source(chunks), facts) if facts else Source(chunks, classes=classes)
 
 
 def _own(schema: Any) -> Any:

@@ -21,7 +21,7 @@ class ArrowColumn:
     """`meaning` is what Hugging Face's features say that it is: "image", "label" or `None`."""
 
     def __init__(self, array: Any, meaning: str | None = None) -> None:
-        if meaning == "label" and _is.is_signed_integer(array.type):  # There, -1 is no label.
+        if meaning == "label" and _is.is_signed_integer(array.type):  # In Hugging Face data, -1 is a missing label.
             array = pc.if_else(pc.less(array, 0), None, array)
         self._array, self._meaning = array, meaning
 
@@ -111,7 +111,7 @@ def _storable(array: Any, name: str, options: PackSettings) -> Any:
     if _is.is_duration(kind):
         options.note(f"field {quote(name)}: durations are stored as whole numbers of {kind.unit}")
         return array.cast(pa.int64())
-    if _is.is_decimal(kind) or _is.is_time(kind):  # Text loses no digit.
+    if _is.is_decimal(kind) or _is.is_time(kind):  # As text, no digit is lost.
         wanted = options.types.get(name)
         is_number = wanted and wanted.is_array and _is.is_decimal(kind)
         return (
@@ -131,15 +131,14 @@ def arrow_columns(name: str, array: Any, feature: Any, options: PackSettings) ->
     """A column; or for a struct or a list of structs, each member under a dotted name."""
     array, feature = _storable(array, name, options), inner_feature(feature)
     kind, declared = array.type, options.types.get(name)
+    is_whole = declared or name in (options.fields or ())
     meaning = {"Image": "image", "ClassLabel": "label"}.get(str(feature.get("_type")))
     if _is.is_struct(kind) and (meaning == "image" or (declared and declared.meaning == "image")):
         yield name, ArrowColumn(array, "image")
-    elif declared or name in (options.fields or ()):
-        yield name, ArrowColumn(array, meaning if meaning == "label" else None)
-    elif _is.is_struct(kind):
+    elif _is.is_struct(kind) and not is_whole:
         for member, values in zip(kind, array.flatten(), strict=True):
             yield from arrow_columns(f"{name}.{member.name}", values, feature.get(member.name), options)
-    elif _is_list(kind) and _is.is_struct(kind.value_type):
+    elif _is_list(kind) and _is.is_struct(kind.value_type) and not is_whole:
         offsets = pa.array(np.cumsum([0, *pc.list_value_length(array).fill_null(0).to_pylist()]))
         for member, values in zip(kind.value_type, array.flatten().flatten(), strict=True):
             lists = pa.LargeListArray.from_arrays(offsets, values, mask=array.is_null())

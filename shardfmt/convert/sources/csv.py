@@ -61,7 +61,7 @@ def _rows(lines: Iterable[str], delimiter: str, quotes: bool, done: int = 0) -> 
     """Rows, without the spaces around each cell, unless they are inside its quotes."""
     taken: list[str] = []
     advice = f"If quotes are plain text, pass {option('quotes', False)}"
-    gap = re.compile(rf'(?<=[^"{re.escape(delimiter)} ]") +(?={re.escape(delimiter)}|$)')
+    padding = re.compile(rf'(?<=[^"{re.escape(delimiter)} ]") +(?={re.escape(delimiter)}|$)')
 
     def noted() -> Iterator[str]:
         for line in lines:
@@ -77,7 +77,7 @@ def _rows(lines: Iterable[str], delimiter: str, quotes: bool, done: int = 0) -> 
             raw, problem = "".join(taken), None
             if quotes and '"' in raw:
                 try:
-                    next(reader([gap.sub("", raw)], strict=True))
+                    next(reader([padding.sub("", raw)], strict=True))
                 except csv.Error:
                     problem = f"a quote is not closed where its cell ends. {advice}"
             bare = [cell.strip(_SPACES) for cell in cells]
@@ -208,10 +208,10 @@ def _carefully(block: str, text: IO[str], done: int, table: Table, options: Pack
         if row.problem:
             options.refuse(f"{where}: {row.problem}.")
         elif row.cells[:width] == table.names and width > 1:
-            options.note(f"{where}: passed over a repeat of the header", logging.INFO)
+            options.note(f"{where}: skipped a repeat of the header", logging.INFO)
         elif not any(row.cells):
             if width == 1:
-                options.note(f"{table.path}: passed over blank lines, which in a table of one column may be gaps")
+                options.note(f"{table.path}: skipped blank lines. In a table of one column, they may be missing values")
         elif len(row.cells) < width or any(row.cells[width:]):
             options.refuse(
                 f"{where}: expected {width:,} cells, found {len(row.cells):,}. If the file is valid, "

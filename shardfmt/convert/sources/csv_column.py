@@ -1,4 +1,4 @@
-"""A column of a text table: whether its cells are numbers, truth values or times, and which are gaps."""
+"""A column of a text table: whether its cells are numbers, booleans or times, and which are missing."""
 
 import functools
 import json
@@ -18,8 +18,8 @@ from shardfmt.format.field import Field
 from shardfmt.options import option
 from shardfmt.write.infer import EXACT, Guess, of_array
 
-# Gaps among numbers. Among text they are kept, for NA is also Namibia.
-_GAPS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+# Missing values among numbers. Among text they are kept, because NA is also Namibia's code.
+_NULLS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
 _WRITTEN = {
     mark: rf"^[-+−]?([0-9]+|[1-9][0-9]{{0,2}}([{group}'’\xa0 ][0-9]{{3}})+)(\{mark}[0-9]+)?([eE][-+]?[0-9]+)?$"
     for mark, group in (".,", ",.")
@@ -45,47 +45,47 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     marked = (cell for cell in cells if "." in cell or "," in cell)
     found = {tuple(mark for mark in ".," if _IS_WRITTEN[mark](cell)) for cell in marked} - {(), (".", ",")}
     mark = found.pop()[0] if len(found) == 1 else None
-    return None if mark == delimiter else mark  # There "1,2" is as likely a list.
+    return None if mark == delimiter else mark  # In a comma-separated file, "1,2" may be a list.
 
 
 class Cells:
     def __init__(self, name: str, cells: Any, style: Style, where: Callable[[int], str]) -> None:
         self._name, self._cells, self._style, self._where = name, cells, style, where
-        self._plain = _plain_numbers(cells, False)  # Now, because a thread of its own makes the columns.
+        self._plain = _plain_numbers(cells, False)  # Not lazily: this runs on the thread that reads ahead.
 
     @functools.cached_property
     def _typed(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
-        """The values of the cells that are not gaps, if they have a type other than text; and which are gaps."""
+        """The values of the cells that are present, if they are not text, and which cells are missing."""
         cells, missing = self._cells, self._style.options.missing
         if not missing and (numbers := self._numbers(cells, False)) is not None and (numbers == numbers).all():
             return numbers, None
-        gaps = self._among(["", *_GAPS, *missing])
-        present = cells.filter(~gaps)
+        nulls = self._among(["", *_NULLS, *missing])
+        present = cells.filter(~nulls)
         values = self._numbers(present, False)
         if values is None and len(present):
             values = self._otherwise(present, False)
-        return values, gaps if gaps.any() else None
+        return values, nulls if nulls.any() else None
 
     def _otherwise(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """The values of cells that are not plain numbers."""
-        values = next((found for read in (_truths, _times) if (found := read(cells)) is not None), None)
+        values = next((found for read in (_booleans, _times) if (found := read(cells)) is not None), None)
         return self._styled(cells, declared) if values is None else values
 
     def _among(self, texts: list[str]) -> NDArray[np.bool_]:
         return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
 
     def _numbers(self, cells: Any, declared: bool) -> NDArray[Any] | None:
-        """Plain numbers. Unless they are `declared` to be, cells that would lose something as numbers are not."""
+        """Plain numbers. Cells that would lose something as numbers (007) count only if `declared` as numbers."""
         numbers = self._plain if cells is self._cells else _plain_numbers(cells, declared)
         style = self._style
         if numbers is None or numbers.dtype.kind != "f" or style.decimal == ".":
             return numbers
         if (style.decimal == "," or style.delimiter == ";") and _all(cells, _WRITTEN[","]) and _any(cells, r"\."):
-            return self._styled(cells, declared)  # 1.234 may be over a thousand.
+            return self._styled(cells, declared)  # 1.234 may mean 1234.
         return numbers
 
     def _styled(self, cells: Any, declared: bool) -> NDArray[Any] | None:
-        """Numbers with a decimal comma, a sign, or their thousands set apart."""
+        """Numbers with a decimal comma, a sign, or thousands separators."""
         if not is_numeral(cells[0].as_py()) or not (marks := [m for m in ".," if _all(cells, _WRITTEN[m])]):
             return None
         if _any(cells, r"^\+[0-9]{8,}$") and not declared:  # Telephone numbers.
@@ -106,22 +106,22 @@ class Cells:
         return _plain_numbers(pc.replace_substring(pc.replace_substring(bare, mark, "."), "−", "-"), declared)
 
     def guess(self) -> Guess:
-        values, gaps = self._typed
+        values, nulls = self._typed
         if values is not None:
             guess = of_array(values, ())
             if values.dtype.kind == "M":
                 guess = guess._replace(zoned=frozenset([_any(self._cells, r":\d\d[.\d]*[-+Z]")]))
-        elif not len(self._cells) or (gaps is not None and gaps.all()):
+        elif not len(self._cells) or (nulls is not None and nulls.all()):
             guess = Guess()
         else:
             guess = Guess("str", ())
-            self._note_near_numbers(gaps)
-        is_empty = gaps is not None and bool(self._among(["", *self._style.options.missing]).any())
-        return guess._replace(nullable=is_empty, spelt_gaps=gaps is not None, fallback="str")
+            self._note_near_numbers(nulls)
+        is_empty = nulls is not None and bool(self._among(["", *self._style.options.missing]).any())
+        return guess._replace(nullable=is_empty, spelt_gaps=nulls is not None, fallback="str")
 
-    def _note_near_numbers(self, gaps: NDArray[np.bool_] | None) -> None:
-        """Say so if text looks as if it was meant as numbers or dates."""
-        sample = self._cells if gaps is None else self._cells.filter(~gaps)
+    def _note_near_numbers(self, nulls: NDArray[np.bool_] | None) -> None:
+        """Warn if text was probably meant to be numbers or dates."""
+        sample = self._cells if nulls is None else self._cells.filter(~nulls)
         if _all(sample, _LOOSE_DATE):
             cause, advice = sample[0], "Only dates written as 2024-01-31 are read as dates."
         elif 2 * pc.sum(pc.match_substring_regex(sample[:1000], _LOOSE_NUMBER)).as_py() >= len(sample[:1000]):
@@ -141,27 +141,26 @@ class Cells:
         if field.dtype == "json" or field.shape:
             return [cell and _nested(cell, field) for cell in self._texts()]
         if not field.is_array or field.meaning:
-            if (kept := self._among(_GAPS) & ~self._among(list(self._style.options.missing))).any():
+            if (kept := self._among(_NULLS) & ~self._among(list(self._style.options.missing))).any():
                 cell = quote(self._cells[int(kept.argmax())])
                 self._style.options.note(f"field {quote(self._name)}: {cell} is kept as text. See {option('missing')}.")
             texts = self._texts()
             is_bytes = field.dtype == "bytes" and not field.meaning and not self._style.options.root
             return [text and text.encode() for text in texts] if is_bytes else texts
-        values, gaps = self._typed
+        values, nulls = self._typed
         if values is None:
-            return [None if gaps is not None and gaps[row] else self._alone(row) for row in range(len(self._cells))]
-        if gaps is None:
+            return [None if nulls is not None and nulls[row] else self._alone(row) for row in range(len(self._cells))]
+        if nulls is None:
             return values
-        whole = np.zeros(len(gaps), values.dtype)
-        whole[~gaps] = values
-        return [None if gap else value for gap, value in zip(gaps.tolist(), whole, strict=True)]
+        present = iter(values)
+        return [None if is_null else next(present) for is_null in nulls.tolist()]
 
     def _texts(self) -> list[Any]:
-        gaps = {"", *self._style.options.missing}
-        return [None if cell in gaps else cell for cell in self._cells.to_numpy(zero_copy_only=False).tolist()]
+        nulls = {"", *self._style.options.missing}
+        return [None if cell in nulls else cell for cell in self._cells.to_numpy(zero_copy_only=False).tolist()]
 
     def _alone(self, row: int) -> Any:
-        """One cell of a column that was declared to be more than text."""
+        """One cell of a column that was declared with a type other than text."""
         cell = self._cells[row : row + 1]
         values = self._numbers(cell, True)
         values = self._otherwise(cell, True) if values is None else values
@@ -212,12 +211,12 @@ def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
     return numbers
 
 
-def _truths(cells: Any) -> NDArray[Any] | None:
+def _booleans(cells: Any) -> NDArray[Any] | None:
     return np.asarray(pc.equal(pc.ascii_lower(cells), "true")) if _all(cells, "^(?i:true|false)$") else None
 
 
 def _times(cells: Any) -> NDArray[Any] | None:
-    """ISO 8601 alone: 01/02/2024 stays text. Times with a zone become UTC."""
+    """Only ISO 8601: 01/02/2024 stays text. Times with a zone become UTC."""
     if not _all(cells, _TIME):
         return None
     kinds = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "us", "ns") for zone in (None, "UTC"))]
@@ -227,8 +226,8 @@ def _times(cells: Any) -> NDArray[Any] | None:
 def _nested(cell: str, field: Field) -> Any:
     """JSON; or a list, with or without its brackets."""
     try:
-        if field.dtype == "json" or (cell.startswith("[") and (value := json.loads(cell)) is not None):
-            return json.loads(cell) if field.dtype == "json" else value
+        if field.dtype == "json" or cell.startswith("["):
+            return json.loads(cell)
     except ValueError:
         if field.dtype == "json":
             return Unreadable("the cell is not JSON")

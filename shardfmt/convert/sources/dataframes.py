@@ -1,4 +1,4 @@
-"""Tables in memory that are Arrow inside, or nearly: Arrow's own, Hugging Face's and pandas's."""
+"""Tables in memory: Arrow tables, Hugging Face data sets and pandas frames."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,22 +15,14 @@ from shardfmt.errors import InputError
 
 
 def from_object(given: Any, options: PackSettings) -> Source:
-    """An Arrow table, a Hugging Face data set or a pandas frame."""
-    if isinstance(given, pa.Table):
-        features = hub_features(given.schema)
-        return Source(
-            lambda: arrow_chunks(iter([given]), features, options), {}, hub_classes(features), count=len(given)
-        )
     if hasattr(given, "iloc"):
         return _frame(given.reset_index() if any(given.index.names) else given, options)
-    shown = given.select_columns(given.format["columns"]).with_format("arrow")
-    features = shown.features.to_dict()
-    return Source(
-        lambda: arrow_chunks(shown.iter(CHUNK_RECORDS // 8), features, options),
-        {},
-        hub_classes(features),
-        count=len(given),
-    )
+    if isinstance(given, pa.Table):
+        features, tables = hub_features(given.schema), lambda: iter([given])
+    else:
+        shown = given.select_columns(given.format["columns"]).with_format("arrow")
+        features, tables = shown.features.to_dict(), lambda: shown.iter(CHUNK_RECORDS // 8)
+    return Source(lambda: arrow_chunks(tables(), features, options), classes=hub_classes(features), count=len(given))
 
 
 def _frame(frame: Any, options: PackSettings) -> Source:
@@ -39,10 +31,8 @@ def _frame(frame: Any, options: PackSettings) -> Source:
 
     def columns(name: str, series: Any) -> Iterator[tuple[str, InputColumn]]:
         if series.dtype == object:
-            yield (
-                name,
-                PythonColumn([None if gap else plain(v) for v, gap in zip(series, series.isna(), strict=True)], True),
-            )
+            values = [None if missing else plain(value) for value, missing in zip(series, series.isna(), strict=True)]
+            yield name, PythonColumn(values, True)
         else:  # NaN in a NumPy column is a float like any other.
             array = pa.array(series, from_pandas=not (isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"))
             yield from arrow_columns(name, array, None, options)

@@ -1,12 +1,12 @@
-"""Telling what an input is, and handing it to its reader."""
+"""Detecting the format of an input, and choosing its reader."""
 
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from shardfmt.convert.description import SCHEMA_NAME
 from shardfmt.convert.files import contents, exists, expand, is_folder, opened, suffix, walk
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import arrays, arrow, csv, jsonl, python, text, tfrecord, tokens, webdataset
@@ -39,12 +39,12 @@ _BY_SUFFIX = {
     **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
     ".txt": "text",
 }
-_BESIDE_DATA = re.compile(r"(readme|license).*|dataset_\w+\.json|state\.json|features\.json|_\w*metadata", re.I)
+_BESIDE_DATA = re.compile(r"(readme|license).*|dataset_\w+\.json|(state|features|schema)\.json|_\w*metadata", re.I)
 _UNPACK = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2"}
 
 
 def sources(given: Any, options: PackSettings) -> dict[str, Source]:
-    """A source for each split; or one, named "", for an input that has none."""
+    """A source for each split. An input with no splits gives one source, named ""."""
     names = [given] if isinstance(given, str | os.PathLike) else given
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str | os.PathLike) for n in names)):
         return python.sources(given, options)
@@ -54,7 +54,7 @@ def sources(given: Any, options: PackSettings) -> dict[str, Source]:
         named += [(name, path) for path in expand(options.locate(pattern))]
     paths = [path for _, path in named]
     if any(name is not None for name, _ in named):
-        return {"": _with_files(arrays.read_named(named), paths)}
+        return {"": replace(arrays.read_named(named), files=lambda: paths)}
     if len(paths) == 1 and is_folder(paths[0]) and exists(paths[0] / index.NAME):
         return python.sources(open(paths[0]), options)
     splits = (len(paths) == 1 and _splits(paths[0], options)) or {"": paths}
@@ -68,11 +68,8 @@ def _with_name(given: str) -> tuple[str | None, str]:
     """Split NAME=PATH, unless the equals sign is part of a path."""
     name, equals, pattern = given.partition("=")
     is_path = not equals or is_url(given) or os.path.exists(given) or os.path.exists(os.path.dirname(given))
-    return (
-        (None, given)
-        if is_path or re.search(r"[*?{]", name) or (os.sep in name and "*" in pattern)
-        else (name, pattern)
-    )
+    is_glob = re.search(r"[*?{]", name) or (os.sep in name and "*" in pattern)
+    return (None, given) if is_path or is_glob else (name, pattern)
 
 
 def _splits(folder: Location, options: PackSettings) -> dict[str, list[Location]]:
@@ -86,10 +83,10 @@ def _splits(folder: Location, options: PackSettings) -> dict[str, list[Location]
         return {}
     if others := [name for name in names if name not in splits]:
         if len(splits) == 1:
-            return {}  # Trains, among other classes.
-        raise InputError(f"{folder}: {listing(splits)} look like splits, but {listing(others)} not. Pack each alone.")
+            return {}  # "train" is one class among others.
+        raise InputError(f"{folder}: {listing(splits)} look like splits, but not {listing(others)}. Pack each alone.")
     if loose := [name for name in sorted(inside) if name not in names and not name.startswith((".", "__"))]:
-        options.note(f"{folder}: passed over what lies beside the splits: {listing(loose, 3)}")
+        options.note(f"{folder}: skipped the files beside the split folders: {listing(loose, 3)}")
     return {name: [folder / name] for name in splits}
 
 
@@ -103,7 +100,7 @@ def _files(given: list[Location], options: PackSettings) -> Source:
     for path in given:
         found = walk(path) if (is_many := is_folder(path)) else [path]
         is_part = len(given) > 1 or is_many
-        paths += [p for p in found if not (is_part and _is_beside_data(p.name))]
+        paths += [p for p in found if not (is_part and _BESIDE_DATA.fullmatch(p.name))]
     if not paths:
         raise InputError(f"{given[0]}: there is nothing to pack in this folder.")
     kinds = {options.format or _format(path, options): path for path in reversed(paths)}
@@ -113,16 +110,7 @@ def _files(given: list[Location], options: PackSettings) -> Source:
     (kind,) = kinds
     if options.raw and kind != "tfrecord":
         raise UsageError(f"{option('raw', True)} is for TFRecord files, but {quote(paths[0])} is {kind}.")
-    return _with_files(_READERS[kind](paths, options), paths)
-
-
-def _is_beside_data(name: str) -> bool:
-    return name == SCHEMA_NAME or bool(_BESIDE_DATA.fullmatch(name))
-
-
-def _with_files(source: Source, paths: list[Location]) -> Source:
-    source.files = lambda: paths
-    return source
+    return replace(_READERS[kind](paths, options), files=lambda: paths)
 
 
 def _format(path: Location, options: PackSettings) -> str:

@@ -1,4 +1,4 @@
-"""Images on their way in: recognised, read from the files that a table names, checked and resized."""
+"""Input images: detecting them, reading the files that a table names, checking and resizing."""
 
 import errno
 import io
@@ -25,7 +25,7 @@ def is_image(data: bytes) -> bool:
 
 
 def mostly_images(values: Sequence[bytes]) -> bool:
-    """Raw bytes begin like an image now and then, and a broken image may not."""
+    """A majority decides, because raw bytes may start like an image by chance, and a broken image may not."""
     return 2 * sum(map(is_image, values)) >= max(1, sum(map(bool, values)))
 
 
@@ -50,18 +50,18 @@ def prepare(data: bytes, options: PackSettings) -> Any:
         return data
     from PIL import Image
 
-    picture = Image.fromarray(decode_image(data))
-    scale = options.resize / min(picture.size)
+    image = Image.fromarray(decode_image(data))
+    scale = options.resize / min(image.size)
     if scale >= 1:
         return data
-    picture = picture.resize((round(picture.width * scale), round(picture.height * scale)), Image.Resampling.BICUBIC)
-    return encode(picture, "JPEG" if data.startswith(b"\xff\xd8") else "PNG")
+    image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)
+    return encode(image, "JPEG" if data.startswith(b"\xff\xd8") else "PNG")
 
 
-def encode(picture: Any, kind: str | None = None) -> bytes:
+def encode(image: Any, kind: str | None = None) -> bytes:
     """A PIL image as a file's bytes: without loss, unless `kind` says otherwise."""
-    kind = kind or ("PNG" if picture.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF")
+    kind = kind or ("PNG" if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF")
     buffer = io.BytesIO()
-    settings = {"JPEG": {"quality": _JPEG_QUALITY}, "PNG": {"compress_level": 3, "exif": picture.info.get("exif")}}
-    picture.save(buffer, kind, **settings.get(kind, {}))
+    settings = {"JPEG": {"quality": _JPEG_QUALITY}, "PNG": {"compress_level": 3, "exif": image.info.get("exif")}}
+    image.save(buffer, kind, **settings.get(kind, {}))
     return buffer.getvalue()

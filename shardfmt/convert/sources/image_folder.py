@@ -49,9 +49,9 @@ def _survey(roots: list[Location], options: PackSettings) -> tuple[set[str], int
             else:
                 loose = path
         if clutter:
-            options.note(f"{root}: passed over {len(clutter):,} hidden or system files and folders", logging.INFO)
+            options.note(f"{root}: skipped {len(clutter):,} hidden or system files and folders", logging.INFO)
         if others:
-            options.note(f"{root}: passed over {len(others):,} not named like images: {listing(others, 3)}")
+            options.note(f"{root}: skipped {len(others):,} files with no image extension: {listing(others, 3)}")
     if not count:
         raise InputError(f"{roots[0]}: there is no image in this folder.")
     if names and loose and options.on_error == "raise" and "label" in (options.fields or ["label"]):
@@ -70,7 +70,7 @@ def _class(relative: str) -> str | None:
 
 
 def _text(name: str) -> str:
-    """macOS spells accents in file names apart from their letters, and old archives use other encodings than UTF-8."""
+    """macOS stores accents in file names as separate characters, and old archives may not use UTF-8."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 

@@ -1,4 +1,4 @@
-"""Files with a record on each line: plain text, and JSON Lines."""
+"""JSON Lines: a JSON object on each line."""
 
 import json
 import math

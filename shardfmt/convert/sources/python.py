@@ -1,4 +1,4 @@
-"""Inputs that are Python objects. A framework is never imported here: one whose object is passed in has been."""
+"""Inputs that are Python objects. No framework is imported here: the caller has imported the one that it uses."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized

@@ -14,17 +14,14 @@ from shardfmt.convert.sources import image_files
 from shardfmt.convert.sources.image_files import mostly_images
 from shardfmt.convert.sources.source import InputColumn
 from shardfmt.format.field import Field
+from shardfmt.format.foreign import to_numpy
 from shardfmt.write.infer import Guess, ImageFile, of_column
 
 
-class Unreadable:
-    """Stands for a value that could not be converted, and says why."""
+class Unreadable(Exception):
+    """Takes the place of a value that could not be converted, and says why. It is never raised."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-    def __repr__(self) -> str:
-        return self.reason
+    __repr__ = Exception.__str__
 
 
 class PythonColumn:
@@ -53,7 +50,7 @@ def value_columns(columns: Mapping[str, Any], encoded: bool = False) -> dict[str
 
 
 def stacked(values: Sequence[Any], field: Field) -> Any:
-    """`values` as one array, which is written far faster, if that is sure to change none."""
+    """`values` as one array if that changes no value, because an array is written much faster."""
     if field.placement == "record" and len(kinds := set(map(type, values))) == 1:
         kind = kinds.pop()
         if kind is np.ndarray and len({(value.dtype, value.shape) for value in values}) == 1:
@@ -65,7 +62,7 @@ def stacked(values: Sequence[Any], field: Field) -> Any:
 
 
 def from_bytes(data: bytes, field: Field) -> Any:
-    """What `data` is as a value of `field`: itself, UTF-8 text, JSON, or an array's little-endian elements."""
+    """`data` as a value of `field`: bytes, UTF-8 text, JSON, or an array's little-endian elements."""
     if field.dtype == "bytes":
         return data
     if field.is_array and not field.meaning:
@@ -91,7 +88,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """A value that the writer knows, and that stays as it is if its maker goes on to reuse a buffer."""
+    """A copy of `value` in a type that the writer knows, so that the caller may reuse its buffer."""
     if value is None or isinstance(value, int | float | str | bytes | np.generic):
         return value
     if isinstance(value, np.ndarray):
@@ -101,10 +98,7 @@ def plain(value: Any) -> Any:
     if is_instance(value, "PIL.Image", "Image"):
         return ImageFile(image_files.encode(value))
     if is_instance(value, "torch", "Tensor"):
-        tensor, torch = value.detach().cpu(), sys.modules["torch"]
-        if tensor.dtype == torch.bfloat16:
-            return tensor.view(torch.int16).numpy().view(Field("bfloat16").numpy_dtype).copy()
-        return tensor.numpy().copy()
+        return to_numpy(value).copy()
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return bytes(value) if isinstance(value, bytearray | memoryview) else copy.deepcopy(value)

@@ -1,4 +1,4 @@
-"""What each reader gives `pack`: chunks of columns, which can say what type they need and be converted to one."""
+"""What each reader gives `pack`: chunks of columns, which can infer their type and be converted to a type."""
 
 import dataclasses
 import sys
@@ -26,47 +26,71 @@ class InputColumn(Protocol):
 class Chunk(NamedTuple):
     columns: Mapping[str, InputColumn]
     length: int
-    where: Callable[[int], str]  # Names a row as its owner would find it: "labels.csv: line 7".
+    where: Callable[[int], str]  # A row's place in the input: "labels.csv: line 7".
     folder: Location = Location("")  # What the paths in it are relative to.
 
 
 @dataclasses.dataclass
 class Source:
-    """An input. `types`, `classes` and `metadata` are what it says of itself."""
+    """An input. `types`, `classes` and `metadata` are those that the input itself declares."""
 
     chunks: Callable[[], Iterator[Chunk]]
     types: Mapping[str, Field] = dataclasses.field(default_factory=dict)
     classes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     count: int | None = None
-    files: Callable[[], Iterable[Location]] | None = (
-        None  # Only an input of files can be recognised again, and resumed.
-    )
+    files: Callable[[], Iterable[Location]] | None = None  # Only an input of files can be resumed.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.
     once: bool = False  # It cannot be read a second time.
 
 
 def described(source: Source, facts: Mapping[str, Any]) -> Source:
-    """`source`, with what `description` gave."""
+    """`source`, with the types, classes and metadata of an export's `description`."""
     types = parse_types(facts["types"])
     return dataclasses.replace(source, types=types, classes=facts["classes"], metadata=facts["metadata"])
 
 
-def in_groups(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
-    """Items, each given with its size in bytes, in lists of bounded length and size."""
+def in_groups(sized: Iterable[tuple[Any, int]], most: int = 0) -> Iterator[list[Any]]:
+    """Items, each given with its size in bytes, in lists of limited length, and of about `most` bytes."""
     group, total = [], 0
     for item, size in sized:
         group.append(item)
         total += size
-        if total >= CHUNK_SIZE or len(group) == CHUNK_RECORDS:
+        if total >= (most or CHUNK_SIZE) or len(group) == CHUNK_RECORDS:
             yield group
             group, total = [], 0
     if group:
         yield group
 
 
+class _ColumnSlice(NamedTuple):
+    column: InputColumn
+    rows: slice
+
+    def guess(self) -> Guess:
+        return self.column.guess()
+
+    def values(self, field: Field) -> Any:
+        return self.column.values(field)[self.rows]
+
+
+def between(chunks: Iterable[Chunk], start: int, stop: int = sys.maxsize) -> Iterator[Chunk]:
+    """The records from `start` up to `stop`."""
+    for chunk in chunks:
+        if rows := range(max(start, 0), min(stop, chunk.length)):
+            yield chunk if len(rows) == chunk.length else _cut(chunk, rows)
+        start, stop = start - chunk.length, stop - chunk.length
+        if stop <= 0:
+            return
+
+
+def _cut(chunk: Chunk, rows: range) -> Chunk:
+    columns = {name: _ColumnSlice(column, slice(rows.start, rows.stop)) for name, column in chunk.columns.items()}
+    return Chunk(columns, len(rows), lambda row: chunk.where(rows.start + row), chunk.folder)
+
+
 def ahead(items: Iterator[Any], pool: Executor) -> Iterator[Any]:
-    """`items`, each made while the one before is in use. It pays where Arrow makes them, for it lets go of the GIL."""
+    """`items`, each made while the one before is in use. This helps with Arrow, because Arrow releases the GIL."""
     coming = pool.submit(next, items, None)
     while (item := coming.result()) is not None:
         coming = pool.submit(next, items, None)

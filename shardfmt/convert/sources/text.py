@@ -20,7 +20,7 @@ from shardfmt.options import option
 from shardfmt.storage.location import Location
 
 _WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
-# chardet takes a few Western words, such as "niño" or "£3", for other alphabets. These are single accents and signs.
+# chardet mistakes some Western words, such as "niño" or "£3", for other alphabets. This matches lone accents and signs.
 _WESTERN = re.compile(
     r"(?s)(?!.*?([^\0-\x7f]{4}|(?<![^\0-@])[À-ÿ]{2,}(?![^\0-@])))"
     r"[\0-\x7fÀ-ÏÑ-ÜßŒœà-ïñ-üÿ€£¥¢©®°±²µ·«»¿¡ºª§½¼×™…•–—‘’‚“”„\xa0]*"
@@ -57,7 +57,7 @@ def _encoding(stream: IO[bytes], path: Location, options: PackSettings) -> str:
     encoding = codecs.lookup(found or "utf-8").name
     if encoding in _WITH_MARK or options.encoding:
         return encoding if encoding in _WITH_MARK else str(options.encoding)
-    # A UTF-8 file with a stray byte must fail at that byte. Only GBK often passes for UTF-8 by chance.
+    # A UTF-8 file with a stray byte must fail at that byte. Only GBK is often valid UTF-8 by chance.
     is_utf8 = any if encoding != "gb18030" else all
     if not lines or is_utf8(line.decode(errors="ignore").encode() == line for line in lines):
         return encoding if encoding.startswith(("utf-16", "utf-32")) and not lines else "utf-8"
@@ -83,7 +83,7 @@ def line_chunks(
                 elif (record := parse(line, path, number)) is not None:
                     yield (number, record), 4 * len(line)
         if blank:
-            options.note(f"{path}: passed over {blank:,} blank lines", logging.INFO)
+            options.note(f"{path}: skipped {blank:,} blank lines", logging.INFO)
 
     for path in paths:
         for group in in_groups(records(path)):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,8 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from shardfmt.convert.description import SCHEMA_NAME
-from shardfmt.convert.files import open_file
+from shardfmt.convert.description import description_of_tfrecords
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.image_files import mostly_images
 from shardfmt.convert.sources.python_column import PythonColumn, Unreadable, from_bytes, stacked
@@ -22,6 +22,7 @@ from shardfmt.format.field import Field, format_shape
 from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.infer import MIXED, Guess, merged, of_array
+from shardfmt.write.writer import parse_types
 
 _DTYPES = {"int64_list": "int64", "float_list": "float32"}
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
@@ -135,7 +136,7 @@ def _feature(message: Any) -> Feature:
 
 
 def _parse(data: bytes, closely: bool) -> Any:
-    """The message, or `None` if this is another kind. Most bytes parse as any message, as fields it does not know."""
+    """The message, or `None` if it is of another kind. Protobuf parses most other messages too, as unknown fields."""
     try:
         example = example_class().FromString(data)
     except DecodeError:
@@ -187,26 +188,15 @@ def read(paths: list[Location], options: PackSettings) -> Source:
 
     if options.raw:
         return Source(raw, {"record": Field("bytes")})
-    source = Source(
-        lambda: (_chunk(p, group, source.types) for p in paths for group in in_groups(_examples(p, options)))
-    )
-    beside = paths[0].parent / SCHEMA_NAME
-    try:
-        with open_file(beside) as file:
-            facts = json.load(file)
-        is_export = all(path.name in facts["tfrecords"] for path in paths)
-    except (FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
-        is_export = False
-    if is_export:
-        source = described(source, facts)
-    return source
+    facts = description_of_tfrecords(paths[0].parent, [path.name for path in paths])
+    own = parse_types(facts["types"]) if facts else {}
+    source = Source(lambda: (_chunk(p, group, own) for p in paths for group in in_groups(_examples(p, options))))
+    return described(source, facts) if facts else source
 
 
 def _check_complete(paths: list[Location], options: PackSettings) -> None:
-    sets: dict[tuple[str, int], int] = {}
-    for path in paths:
-        if match := re.fullmatch(r"(.*)-\d+-of-(\d+)[\w.]*", str(path)):
-            sets[match[1], int(match[2])] = sets.get((match[1], int(match[2])), 0) + 1
+    matches = (re.fullmatch(r"(.*)-\d+-of-(\d+)[\w.]*", str(path)) for path in paths)
+    sets = Counter((match[1], int(match[2])) for match in matches if match)
     for (stem, total), count in sets.items():
         if count < total:
-            options.note(f"{stem}: the input has only {count:,} of the {total:,} files that their names speak of")
+            options.note(f"{stem}: the input has only {count:,} of the {total:,} files that the file names refer to")

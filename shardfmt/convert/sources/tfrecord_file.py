@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 
@@ -16,17 +17,15 @@ _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
 
 def compression(path: Location) -> str | None:
-    """ "", "GZIP" or "ZLIB"; `None` if this is no TFRecord file. A plain one may begin like either of the others."""
+    """One of "", "GZIP" and "ZLIB", or `None` if this is not TFRecord. A plain file may start like gzip or zlib."""
     with opened(path, gunzip=False) as stream:
         head = stream.read(2**16)
     if is_header(head):
         return ""
     for name, bits in _WINDOW_BITS.items():
-        try:
+        with suppress(zlib.error):
             if is_header(zlib.decompressobj(bits).decompress(head, HEADER.size)):
                 return name
-        except zlib.error:
-            continue
     return None
 
 

@@ -1,4 +1,4 @@
-"""Tokens: raw files of them, and cutting a stream of documents into blocks."""
+"""Files of raw tokens."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""WebDataset tars: files that share a name up to its first dot are one record, and what follows names the field."""
+"""WebDataset tars: files that share a name up to its first dot are one record, and the rest names the field."""
 
 import gzip
 import io
@@ -30,9 +30,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
         for path in paths:
             for group in in_groups(_decoded(path, options)):
                 places = [f"{path}: sample {quote(record[KEY])}" for record in group]
-                columns = {
-                    name: PythonColumn(values, name in options.types) for name, values in transposed(group).items()
-                }
+                columns = {name: PythonColumn(data, name in options.types) for name, data in transposed(group).items()}
                 yield Chunk(columns, len(group), places.__getitem__)
 
     return Source(chunks)
@@ -99,11 +97,11 @@ def _samples(path: Location, options: PackSettings) -> Iterator[tuple[str, dict[
                 )
             members[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
         stream.seek(archive.offset)
-        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end.
-            raise EOFError(f"the tar breaks off after sample {quote(key)}")
-        while stream.read(2**20):  # Reading to the end has gzip check its CRC.
+        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile treats a bad header as the end.
+            raise EOFError(f"the tar ends early, after sample {quote(key)}")
+        while stream.read(2**20):  # Reading to the end makes gzip check its CRC.
             pass
     if members:
         yield key, members
     if clutter:
-        options.note(f"{path}: passed over {clutter:,} files that are hidden or have no extension", logging.INFO)
+        options.note(f"{path}: skipped {clutter:,} files that are hidden or have no extension", logging.INFO)

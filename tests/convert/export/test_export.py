@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardfmt
-from tests.convert.inputs import picture, save
+from tests.convert.inputs import image_file, save
 from tests.support import bits, files, write
 
 RARE = {
@@ -15,7 +15,7 @@ RARE = {
     "maybe": ("int16[*]?", [[], None]),
     "mask": ("uint8[*,*]", [np.ones((2, 3), np.uint8), np.ones((0, 5), np.uint8)]),
     "wide": ("float16[2,*]", [np.ones((2, 1), np.float16), np.ones((2, 0), np.float16)]),
-    "image": ("image?", [None, picture()]),
+    "image": ("image?", [None, image_file()]),
     "kinds": ("label[*]", [["b", "a"], []]),
     "day": ("datetime64[D]", [np.datetime64("2024-02-01"), np.datetime64("1960-01-01")]),
     "blobs": ("bytes[*]", [[b"", b"\0"], []]),
@@ -59,7 +59,7 @@ def test_numpy_reads_the_npz(mixed):
     with np.load("t.npz") as arrays:
         assert bits({name: arrays[name] for name in expected}) == bits(expected)
     assert shardfmt.pack("t.npz", "again").classes("kind") == ["cat", "dog", "猫"]
-    with pytest.raises(shardfmt.UnsupportedError, match=r'"tokens".*--fields'):
+    with pytest.raises(shardfmt.UnsupportedError, match=r'"tokens".*fields='):
         shardfmt.export(mixed, "all.npz", to="npz")
     assert sorted(os.listdir()) == ["again", "t.npz"]
 

@@ -27,7 +27,7 @@ def _small_pieces_in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("array", [X, X.astype(">i2"), np.asfortranarray(X)], ids=["plain", "big-endian", "fortran"])
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
-def test_an_array_file_is_told_by_its_content(array, save):
+def test_an_array_file_is_detected_by_its_content(array, save):
     with open("saved", "wb") as file:
         save(file, array)
     assert bits(shardfmt.pack("x=saved", "out").column("x")) == bits(X)
@@ -83,9 +83,9 @@ def test_a_data_set_packs_to_itself(mixed):
         (npy("  a\n b\n"), "damaged or cut short"),
         (npy("{[]: 1}"), "damaged or cut short"),
         (npy(HEADER | {"descr": ()}), "damaged or cut short"),
-        (npy(HEADER | {"shape": (2, -3)}), "damaged, for its header"),
+        (npy(HEADER | {"shape": (2, -3)}), "damaged: its header"),
         (npy(HEADER | {"shape": (2, 2**55)}), "too large for memory"),
-        (b"\0\0\x08\x03" + b"\xff" * 12, "damaged, for its header"),
+        (b"\0\0\x08\x03" + b"\xff" * 12, "damaged: its header"),
         (b"PK\3\4 and no more", "damaged or cut short"),
         (np.int64(1), "no first axis"),
         (np.array([{}]), "unpickling"),

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import shardfmt
-from tests.convert.inputs import contents, packed, picture, save
+from tests.convert.inputs import contents, image_file, packed, save
 
 NOON = datetime.datetime(2024, 2, 1, 12)
 
@@ -66,12 +66,12 @@ def test_hugging_face_images_and_class_labels():
     import datasets
 
     features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=["dog", "cat"])})
-    images = [{"bytes": picture(0), "path": None}, {"bytes": picture(1), "path": "b.jpg"}]
+    images = [{"bytes": image_file(0), "path": None}, {"bytes": image_file(1), "path": "b.jpg"}]
     table = datasets.Dataset.from_dict({"image": images, "label": [1, -1]}, features).select([1, 0])
     table.to_parquet("t.parquet")
     table.save_to_disk("saved")
     for source in (table, "t.parquet", "saved"):
-        assert packed(source) == {"image": ("image", [picture(1), picture(0)]), "label": ("label?", [None, 1])}
+        assert packed(source) == {"image": ("image", [image_file(1), image_file(0)]), "label": ("label?", [None, 1])}
         assert shardfmt.open("out").classes("label") == ["dog", "cat"]
     assert list(shardfmt.pack(datasets.DatasetDict(train=table, test=table), "splits")) == ["train", "test"]
 
@@ -95,7 +95,7 @@ def test_a_pandas_frame():
 def test_a_torch_data_set_of_tuples():
     import torch
 
-    image = Image.open(io.BytesIO(picture()))
+    image = Image.open(io.BytesIO(image_file()))
 
     class Photos(torch.utils.data.Dataset):
         def __init__(self):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import shardfmt
-from tests.convert.inputs import packed, picture, save
+from tests.convert.inputs import image_file, packed, save
 
 MIDNIGHT = datetime.datetime(2024, 2, 1)
 CLEAN = "id,name,price,count\n007,café,1.5,3\n12,thé noir,-20.25,\n"
@@ -104,19 +104,19 @@ def test_what_may_have_been_meant_otherwise_is_kept_with_a_warning(caplog, cells
 @pytest.mark.usefixtures("small_chunks")
 def test_a_value_that_does_not_fit_is_named_by_its_line():
     save("t.csv", "x,y\n" + '1,"a\nb"\n' * 100 + "1,c\n" * 200 + "300,d\n")
-    with pytest.raises(shardfmt.SchemaError, match=r"t\.csv: line 402, field \"x\".*--type"):
+    with pytest.raises(shardfmt.SchemaError, match=r"t\.csv: line 402, field \"x\".*types="):
         packed("t.csv", types={"x": "uint8"})
 
 
 def test_a_table_that_lists_files(caplog):
-    save("photos/a/1.jpg", picture(1))
-    save("photos/2.jpg", picture(2))
+    save("photos/a/1.jpg", image_file(1))
+    save("photos/2.jpg", image_file(2))
     save("t.csv", "file,breed,notes\na\\1.jpg,pug,\ngone.jpg,pug,\n2.jpg,akita,\n")
     options = {"types": {"file": "image", "breed": "label"}, "root": "photos", "fields": ["file", "breed"]}
-    with pytest.raises(shardfmt.InputError, match=r"line 3.*gone\.jpg.*--root"):
+    with pytest.raises(shardfmt.InputError, match=r"line 3.*gone\.jpg.*root="):
         packed("t.csv", **options)
     found = packed("t.csv", **options, on_error="skip", rename={"file": "image"})
-    assert found == {"image": ("image", [picture(1), picture(2)]), "breed": ("label", [1, 0])}
+    assert found == {"image": ("image", [image_file(1), image_file(2)]), "breed": ("label", [1, 0])}
     assert shardfmt.open("out").classes("breed") == ["akita", "pug"]
     assert "skipped t.csv: line 3" in caplog.text
 

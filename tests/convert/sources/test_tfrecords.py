@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import shardfmt
-from tests.convert.inputs import packed, picture, save
+from tests.convert.inputs import image_file, packed, save
 from tests.support import python
 
 
@@ -27,7 +27,7 @@ def write(path, records, compression=""):
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_features_keep_their_values_and_absent_is_not_empty(compression):
-    common = {"image": [picture()], "name": ["é".encode()], "blob": [b"\xff\0"], "v": [0.5, 1.5]}
+    common = {"image": [image_file()], "name": ["é".encode()], "blob": [b"\xff\0"], "v": [0.5, 1.5]}
     write("t-00000-of-00002", [example(**common, id=[-(2**63)], box=[1])] * 40, compression)
     write("t-00001-of-00002", [example(**common, id=[1], box=[]), example(**common, id=[2])], compression)
     for pattern in ("t@2", "t-*", "t"):
@@ -35,7 +35,7 @@ def test_features_keep_their_values_and_absent_is_not_empty(compression):
             "blob": ("bytes", [b"\xff\0"] * 3),
             "box": ("int64[*]?", [[1], [], None]),
             "id": ("int64", [-(2**63), 1, 2]),
-            "image": ("image", [picture()] * 3),
+            "image": ("image", [image_file()] * 3),
             "name": ("str", ["é"] * 3),
             "v": ("float32[2]", [[0.5, 1.5]] * 3),
         }
@@ -64,8 +64,8 @@ def test_raw_bytes_become_an_array_or_both_sizes_are_named():
 
 
 @pytest.mark.parametrize("record", [b"\xff\xfe", b"\x18\x01", b"\x0a\x02\x18\x01"])
-def test_other_records_are_refused_with_the_flag_that_packs_them(record):
-    with pytest.raises(shardfmt.InputError, match="--raw"):
+def test_other_records_are_refused_with_the_option_that_packs_them(record):
+    with pytest.raises(shardfmt.InputError, match="raw=True"):
         packed(write("t", [record]))
     assert packed("t", raw=True) == {"record": ("bytes", [record])}
 

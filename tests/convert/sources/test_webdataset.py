@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import shardfmt
-from tests.convert.inputs import packed, picture, save
+from tests.convert.inputs import image_file, packed, save
 
 
 def tar(path, members):
@@ -18,12 +18,15 @@ def tar(path, members):
 
 def test_webdataset_tars_by_brace_pattern():
     np.save(array := io.BytesIO(), np.arange(3, dtype=np.int16))
-    tar("t-08.tar", [("d/a.jpg", picture()), ("d/._a.jpg", b"x"), ("d/a.cls", b"3"), ("d/a.pkl", b"\x80.")])
-    tar("t-09.tar", [("b.jpg", picture(1)), ("b.cls", b"4\n"), ("b.json", b'{"k": 1}'), ("b.e.npy", array.getvalue())])
+    tar("t-08.tar", [("d/a.jpg", image_file()), ("d/._a.jpg", b"x"), ("d/a.cls", b"3"), ("d/a.pkl", b"\x80.")])
+    tar(
+        "t-09.tar",
+        [("b.jpg", image_file(1)), ("b.cls", b"4\n"), ("b.json", b'{"k": 1}'), ("b.e.npy", array.getvalue())],
+    )
     assert packed("t-{08..09}.tar") == {
         "__key__": ("str", ["d/a", "b"]),
         "cls": ("int64", [3, 4]),
-        "jpg": ("image", [picture(), picture(1)]),
+        "jpg": ("image", [image_file(), image_file(1)]),
         "pkl": ("bytes?", [b"\x80.", None]),
         "e.npy": ("int16[3]?", [None, [0, 1, 2]]),
         "json": ("json?", [None, {"k": 1}]),
