@@ -26,6 +26,10 @@ _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_success"}
 _DAMAGE = (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError, zlib.error, struct.error)
 
 
+def _open(path: Location) -> IO[bytes]:
+    return io.BufferedReader(RemoteStream(Store(path)), _BUFFER_SIZE) if path.is_url else open(path, "rb")
+
+
 def read_file(path: Location) -> bytes:
     """A whole file. From a URL, it takes one request."""
     if path.is_url:
@@ -71,8 +75,7 @@ def opened(path: Location, *damage: type[Exception], gunzip: bool = True) -> Ite
     """A file's bytes, decompressed if it is gzip. `damage` lists more exceptions that mean the file is damaged."""
     damage += _DAMAGE
     with storage_errors(path), ExitStack() as stack:
-        remote = path.is_url and io.BufferedReader(RemoteStream(Store(path)), _BUFFER_SIZE)
-        stream: Any = stack.enter_context(remote or open(path, "rb"))
+        stream: Any = stack.enter_context(_open(path))
         try:
             if not stream.seekable():
                 raise InputError(f"{path}: this is a pipe, and inputs are read more than once. Save it to a file.")

@@ -81,7 +81,7 @@ def _opened(path: Location) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]
 def read(paths: list[Location], options: PackSettings) -> Source:
     with _opened(paths[0]) as (first, _):
         classes = hub_classes(hub_features(first))
-    facts = facts if (facts := _own(first)) and list(facts["types"]) == first.names else None
+    facts = facts if (facts := _own(first)) and list(facts["types"]) == first.names else {}
 
     def json_as_bytes(batch: Any) -> Any:
         """`export` wrote JSON as text. Bytes are parsed as the field's type says."""

@@ -1,6 +1,7 @@
 """Tables in memory: Arrow tables, Hugging Face data sets and pandas frames."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ def from_object(given: Any, options: PackSettings) -> Source:
     if hasattr(given, "iloc"):
         return _frame(given.reset_index() if any(given.index.names) else given, options)
     if isinstance(given, pa.Table):
-        features, tables = hub_features(given.schema), lambda: iter([given])
+        features, tables = hub_features(given.schema), partial(iter, [given])
     else:
         shown = given.select_columns(given.format["columns"]).with_format("arrow")
-        features, tables = shown.features.to_dict(), lambda: shown.iter(CHUNK_RECORDS // 8)
+        features, tables = shown.features.to_dict(), partial(shown.iter, CHUNK_RECORDS // 8)
     return Source(lambda: arrow_chunks(tables(), features, options), classes=hub_classes(features), count=len(given))
 
 
