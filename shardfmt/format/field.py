@@ -107,9 +107,7 @@ class Field:
             bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
             return bfloat16
         dtype: np.dtype[Any] = np.dtype(self.dtype)
-        if not np.little_endian:
-            dtype = dtype.newbyteorder("<")
-        return dtype
+        return dtype if np.little_endian else dtype.newbyteorder("<")
 
 
 def format_shape(shape: tuple[int | None, ...]) -> str:

@@ -19,15 +19,15 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def to_column(values: Any) -> NDArray[Any] | list[Any]:
-    """A column whose gaps stay gaps: NumPy would turn a pandas or Arrow column of integers with gaps into floats."""
+    """A column that keeps its nulls: NumPy would turn a pandas or Arrow column of integers with nulls into floats."""
     if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
         return list(values.to_pylist())
     is_pandas = hasattr(values, "isna") and getattr(values, "ndim", 0) == 1
     # In a plain float column, NaN is a value.
     if is_pandas and (values.dtype == object or not isinstance(values.dtype, np.dtype)):
-        gaps, dtype = np.asarray(values.isna()), getattr(values.dtype, "numpy_dtype", np.dtype(object))
-        if gaps.any() and dtype.kind in "biuf":
-            return np.ma.MaskedArray(values.to_numpy(dtype, na_value=dtype.type(0)), gaps)
-        if gaps.any():
-            return [None if gap else value for gap, value in zip(gaps, values, strict=True)]
+        nulls, dtype = np.asarray(values.isna()), getattr(values.dtype, "numpy_dtype", np.dtype(object))
+        if nulls.any() and dtype.kind in "biuf":
+            return np.ma.MaskedArray(values.to_numpy(dtype, na_value=dtype.type(0)), nulls)
+        if nulls.any():
+            return [None if null else value for null, value in zip(nulls, values, strict=True)]
     return to_numpy(values)

@@ -1,7 +1,7 @@
 """Where each field lies in a record.
 
 A record is a head, the head's checksum, and then the large fields. The head holds the small fields, a slot for each
-heap value, the large fields' checksums and the null bits, so everything else is checked by way of it.
+heap value, the large fields' checksums and the null bits, so everything else is checked through it.
 """
 
 import dataclasses
@@ -54,7 +54,7 @@ class Layout:
 
     @classmethod
     def plan(cls, schema: Mapping[str, Field]) -> "Layout":
-        """Lay out a new record: the head's contents by falling alignment, which leaves no gaps between them."""
+        """Lay out a new record: the head's contents by falling alignment, which needs no padding between them."""
         sizes = {name: _size(field) for name, field in schema.items()}
         large = [name for name, field in schema.items() if field.placement == "record" and sizes[name] > LARGE]
         offsets, checksums, end = {}, {}, 0
@@ -116,6 +116,9 @@ class Layout:
                 )
             members.append(span)
         return tuple(members)
+
+    def schema(self, where: str) -> dict[str, Field]:
+        return {member.name: member.field for member in self.select(None, where)}
 
 
 def no_such_field(name: object, known: Iterable[str], where: str) -> FieldError:

@@ -23,7 +23,7 @@ ReadBytes = Callable[[int, int], memoryview]  # Gives the bytes at an offset and
 
 @dataclass(frozen=True)
 class Footer:
-    """What a shard says of itself."""
+    """A shard's description of itself."""
 
     layout: Layout
     records: int
@@ -48,7 +48,7 @@ class Footer:
 def read_footer(read: ReadBytes, size: int, likely: Layout | None = None) -> tuple[Footer, int]:
     """The footer of a shard of `size` bytes, and its checksum. Raises `Malformed`.
 
-    A schema that is stored just as `likely` is stored is not parsed again.
+    If the stored schema equals that of `likely`, it is not parsed again.
     """
     if size < len(HEADER) + _TRAILER.size or read(0, len(HEADER)) != HEADER:
         raise Malformed("it does not begin as a shard of version 1 does")
@@ -70,7 +70,7 @@ def read_footer(read: ReadBytes, size: int, likely: Layout | None = None) -> tup
 
 
 def check_footer(read: ReadBytes, size: int, entry: Entry, layout: Layout) -> Footer:
-    """The footer of a shard, held against what the index says of it. Raises `Malformed`."""
+    """The footer of a shard, compared with its entry in the index. Raises `Malformed`."""
     if size != entry.size:
         raise Malformed(f"size is {size:,} bytes, expected {entry.size:,}")
     footer, checksum = read_footer(read, size, layout)

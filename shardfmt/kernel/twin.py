@@ -1,4 +1,4 @@
-"""The kernel's functions in plain NumPy. They serve where the C is not compiled, and they are its specification.
+"""The kernel's functions in plain NumPy. They are used where the C is not compiled, and they are its specification.
 
 Arrays are C-contiguous, and the caller makes those that a function fills. `sources` are numbered buffers of bytes, and
 `homes` has for each row the number of the buffer that it lies in. A range outside its buffer raises `ValueError`.
@@ -149,10 +149,10 @@ def build_heap(
     for row in range(count):
         for values, present, alignment, slots in cut:
             if present is None or present[row]:
-                value, gap = values[row], -end % alignment
-                slots[row, :AXES] = end + gap, len(value), xxh3_64_intdigest(value), len(value)
-                pieces += [bytes(gap), value]
-                end += gap + len(value)
+                value, padding = values[row], -end % alignment
+                slots[row, :AXES] = end + padding, len(value), xxh3_64_intdigest(value), len(value)
+                pieces += [bytes(padding), value]
+                end += padding + len(value)
     out.data[: end - start] = b"".join(pieces)
     return end - start
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-Box = tuple[float, float, float, float]  # Top, left, height and width, as shares of the picture's.
+Box = tuple[float, float, float, float]  # Top, left, height and width, as shares of the image's.
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 

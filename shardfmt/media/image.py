@@ -1,4 +1,4 @@
-"""Image files to upright 8-bit pictures: the one decoder behind every loader.
+"""Image files to upright 8-bit pixels: the one decoder behind every loader.
 
 Everyday JPEGs go through libjpeg-turbo, which can decode at a fraction of the size, and everything else through
 Pillow. OpenCV resizes. Together that is about twice as fast as Pillow alone. All three release the GIL, and all are
@@ -35,7 +35,7 @@ def decode_image(
     random: Callable[[], float] = _random,
     out: Pixels | None = None,
 ) -> Pixels:
-    """A fresh picture of height, width and channels, resized to `size` if that is given, and then written to `out`.
+    """A new array of height, width and channels, resized to `size` if that is given, and then written to `out`.
 
     What is transparent is laid on white. `random` draws the random crop. Raises `CorruptError` for a file that is
     broken, cut short or larger than `MAX_PIXELS`.
@@ -52,19 +52,19 @@ def decode_image(
         spare = (max if resize == "pad" else min)(height * box[2] / size[0], width * box[3] / size[1])
         return max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
 
-    picture = _load(data, channels, exif, shrink)
+    pixels = _load(data, channels, exif, shrink)
     if size is None or box is None:
-        return np.require(picture, requirements=["C", "W"])
+        return np.require(pixels, requirements=["C", "W"])
     out = np.empty((*size, channels), np.uint8) if out is None else out
     if resize == "pad":
         scale = min(size[0] / full[0], size[1] / full[1])
         height, width = (max(1, round(n * scale)) for n in full)
         top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
         out[:] = 0
-        out[top : top + height, left : left + width] = _resize(picture, np.empty((height, width, channels), np.uint8))
+        out[top : top + height, left : left + width] = _resize(pixels, np.empty((height, width, channels), np.uint8))
         return out
-    rows, columns = pixel_span(box[0], box[2], picture.shape[0]), pixel_span(box[1], box[3], picture.shape[1])
-    return _resize(picture[rows, columns], out)
+    rows, columns = pixel_span(box[0], box[2], pixels.shape[0]), pixel_span(box[1], box[3], pixels.shape[1])
+    return _resize(pixels[rows, columns], out)
 
 
 def check_image(data: bytes) -> None:
@@ -74,11 +74,11 @@ def check_image(data: bytes) -> None:
 
 def _load(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Pixels:
     try:
-        picture = None
+        pixels = None
         if data[:2] == b"\xff\xd8":
             with suppress(ValueError, KeyError):  # Pillow forgives more, and knows every colour space.
-                picture = _load_jpeg(data, channels, exif, shrink)
-        return _load_any(data, channels, exif, shrink) if picture is None else picture
+                pixels = _load_jpeg(data, channels, exif, shrink)
+        return _load_any(data, channels, exif, shrink) if pixels is None else pixels
     except (CorruptError, ImportError, MemoryError):
         raise
     except Exception as error:  # Pillow's readers raise errors of many kinds.
@@ -124,9 +124,9 @@ def _load_any(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = "RGB" if channels == 3 else "L"
-    picture = _upright(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), turn)
-    shrink(*picture.shape[:2])
-    return picture
+    pixels = _upright(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), turn)
+    shrink(*pixels.shape[:2])
+    return pixels
 
 
 def _open(data: bytes) -> Any:
@@ -145,33 +145,33 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _orientation(image: Any) -> int:
-    with suppress(Exception):  # A broken EXIF block does not spoil the picture.
+    with suppress(Exception):  # A broken EXIF block does not spoil the image.
         if (turn := image.getexif().get(_ORIENTATION)) in range(1, 9):
             return int(turn)
     return 1
 
 
-def _upright(picture: Pixels, turn: int) -> Pixels:
+def _upright(pixels: Pixels, turn: int) -> Pixels:
     if turn == 1:
-        return picture
+        return pixels
     if turn > 4:
-        picture = picture.transpose(1, 0, 2)
-    return np.ascontiguousarray(picture[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1])
+        pixels = pixels.transpose(1, 0, 2)
+    return np.ascontiguousarray(pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1])
 
 
-def _resize(picture: Pixels, out: Pixels) -> Pixels:
+def _resize(pixels: Pixels, out: Pixels) -> Pixels:
     """Resize with antialiasing."""
     import cv2
 
-    ratios = [picture.shape[axis] / out.shape[axis] for axis in (1, 0)]
-    source: Any = picture
+    ratios = [pixels.shape[axis] / out.shape[axis] for axis in (1, 0)]
+    source: Any = pixels
     if max(ratios) > 2:
-        smaller = [min(picture.shape[axis], out.shape[axis]) for axis in (1, 0)]
-        source = cv2.resize(picture, smaller, interpolation=cv2.INTER_AREA)
+        smaller = [min(pixels.shape[axis], out.shape[axis]) for axis in (1, 0)]
+        source = cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)
     elif max(ratios) > 1:
         # With the interpolation, this blur damps the finest detail as the triangle filter of Pillow does.
         sides = [max(0, 1 - ratio**-2) / 3 for ratio in ratios]
         across, down = (np.array([side, 1 - 2 * side, side], np.float32) for side in sides)
-        source = cv2.sepFilter2D(picture, -1, across, down)
+        source = cv2.sepFilter2D(pixels, -1, across, down)
     cv2.resize(source, out.shape[1::-1], out, interpolation=cv2.INTER_LINEAR)
     return out

@@ -15,7 +15,7 @@ _ALIGNMENT = 64  # TensorFlow and JAX take an array on this boundary without cop
 _LEAST_KEPT = 2**17  # malloc itself reuses smaller blocks.
 _MOST_IDLE = 2**26  # Bytes that wait to be used again, in the whole process.
 
-# Oldest first. It has no lock, because the collector may add to it on any thread and at any moment.
+# Oldest first. It has no lock, because the garbage collector may add to it on any thread and at any moment.
 _idle: dict[int, NDArray[np.uint8]] = {}
 
 

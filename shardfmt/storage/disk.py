@@ -2,10 +2,8 @@
 
 import os
 import shutil
-from typing import TYPE_CHECKING, BinaryIO
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from contextlib import ExitStack
+from typing import BinaryIO
 
 
 def create(path: str) -> BinaryIO:
@@ -42,13 +40,12 @@ def link_or_copy(source: str, target: str) -> bool:
     return False
 
 
-def lock(path: str, wait: bool) -> "BaseFileLock":
-    """Take a lock that dies with its process. Without `wait`, raises `TimeoutError` if another holds it."""
+def lock(path: str, wait: bool) -> ExitStack:
+    """Lock until the result is closed or the process dies. Without `wait`, raises `TimeoutError` if it is taken."""
     import filelock  # Slow to import, and only writers need it.
 
     while True:
-        held = filelock.FileLock(path, thread_local=False)
-        held.acquire(timeout=-1 if wait else 0, poll_interval=0.01)
-        if os.path.exists(path):  # Otherwise the last holder deleted it, and this lock excludes no one.
-            return held
-        held.release()
+        with ExitStack() as held:
+            held.enter_context(filelock.FileLock(path, thread_local=False).acquire(-1 if wait else 0, 0.01))
+            if os.path.exists(path):  # Otherwise the last holder deleted it, and this lock excludes no one.
+                return held.pop_all()

@@ -30,7 +30,7 @@ def make_stage(folder: Folder) -> Stage:
     while True:
         os.makedirs(workspace.path(name := f".stage-{uuid.uuid4().hex}"))
         with suppress(FileNotFoundError):  # Until it is locked it looks abandoned, and may be cleared away.
-            stage = _take_stage(folder, name, wait=True)
+            stage = (UploadStage if folder.is_remote else Stage)(folder, name, wait=True)
             stage.new_folders = new_folders
             return stage
 
@@ -39,11 +39,7 @@ def abandoned_stages(folder: Folder) -> Iterator[Stage]:
     """Take over each stage whose writer is gone. The caller must `release`, `leave` or `remove` it."""
     for name in stage_names(folder):
         try:
-            stage = _take_stage(folder, name, wait=False)
+            stage = (UploadStage if folder.is_remote else Stage)(folder, name, wait=False)
         except OSError:  # In use, gone, or another user's.
             continue
         yield stage
-
-
-def _take_stage(folder: Folder, name: str, wait: bool) -> Stage:
-    return (UploadStage if folder.is_remote else Stage)(folder, name, wait)

@@ -2,8 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 from shardfmt.errors import CorruptError, NotFoundError, about, storage_errors
 from shardfmt.format import index
@@ -53,6 +52,12 @@ class Folder:
             with open(self.path(name), "rb") as file:
                 return file.read(min(os.fstat(file.fileno()).st_size, index.MAX_SIZE) + 1)
         return None
+
+    def parse_index(self, data: bytes) -> index.Index:
+        return index.Index.decode(data, self.where(index.NAME))
+
+    def load_index(self) -> index.Index | None:
+        return None if (data := self.read_index()) is None else self.parse_index(data)
 
     def require_index(self) -> bytes:
         """The bytes of the index, or an error that says what is there in its place."""
@@ -120,14 +125,9 @@ class Folder:
         with storage_errors(self.name):
             os.unlink(self.path(name))
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Hold the lock that every change to the folder is made under. It dies with its process."""
-        lock = disk.lock(self.path(LOCK_NAME), wait=True)
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self) -> AbstractContextManager[object]:
+        """Hold the lock that every change to the folder is made under. It is released if the process dies."""
+        return disk.lock(self.path(LOCK_NAME), wait=True)
 
 
 def _require_plain(found: os.stat_result, where: str) -> None:

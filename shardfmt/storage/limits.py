@@ -1,4 +1,4 @@
-"""Whether a file had better be mapped or read: what `io="auto"` decides by."""
+"""Whether a file should be mapped or read: how `io="auto"` decides."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from functools import cache
 from shardfmt.storage import memory
 from shardfmt.storage.files import MappedFile
 
-# On these a lost connection is a signal to a process that maps, a page fault is a round trip, and maps may be few.
+# Mapping is bad on these: a lost connection raises SIGBUS, each page fault is a round trip, and maps may be limited.
 _REMOTE = (
     *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "daos", "davfs", "gfs2", "glusterfs", "gpfs", "lustre", "ncpfs"),
     *("nfs", "ocfs2", "orangefs", "panfs", "pvfs2", "smb", "vboxsf", "virtiofs", "webdav", "wekafs"),

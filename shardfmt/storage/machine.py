@@ -11,7 +11,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def cores() -> int:
-    """Those that it may run on, or its CPU quota rounded up if that is less."""
+    """The cores that this process may run on, or its CPU quota rounded up if that is less."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # Version 2, and version 1.
@@ -22,7 +22,7 @@ def cores() -> int:
 
 
 def free_memory() -> int:
-    """The bytes that it could fill without swapping or passing a limit. The page cache counts as free."""
+    """The bytes that this process could use without swapping or passing a limit. The page cache counts as free."""
     import psutil  # Slow to import.
 
     sizes = [psutil.virtual_memory().available]

@@ -17,14 +17,11 @@ _SYNC_FILE_RANGE_WRITE = 2  # It does not wait, and so leaves any error for fsyn
 def _load_libc(loader: type[ctypes.CDLL]) -> Any:
     if os.name != "posix" or sys.maxsize < 2**32:
         return None
-    try:
-        libc = loader(None, use_errno=True)
-        libc.mmap.restype = ctypes.c_ssize_t
-        libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-        libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-        libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    except (OSError, AttributeError):
-        return None
+    libc = loader(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
     return libc
 
 

@@ -53,9 +53,9 @@ class ShardTable(ABC):
 
     def _forget(self, count: int) -> None:
         self.tables, self._salts = np.zeros(count, np.int64), np.zeros(count, np.uint64)
-        self._buffers = [_NOT_MAPPED] * count
+        self.maps = [_NOT_MAPPED] * count  # The bytes of each shard that `locate` has opened, if `mapped`.
         self._ready, self._all_ready = np.zeros(count, bool), False
-        self.mapped = True  # Whether every shard that `locate` has met is mapped.
+        self.mapped = True  # Whether every shard that `locate` has opened is mapped.
         self.probe_at = 0.0  # When `probe` is next due, by `perf_counter`.
         self._wary = False
 
@@ -85,7 +85,7 @@ class ShardTable(ABC):
         for shard in (new := set(shards[~self._ready[shards]].tolist())):
             file, self.tables[shard], self._salts[shard] = self.open(shard)
             if isinstance(file, MappedFile):
-                self._buffers[shard] = file.buffer
+                self.maps[shard] = file.buffer
             else:
                 self.mapped = False
             self._ready[shard] = True
@@ -107,11 +107,6 @@ class ShardTable(ABC):
         advice = f'Copy the shard again, or run "shardfmt verify {owner.folder.name}" to list all damage.'
         return about(owner.where(shard), CorruptError(f"{owner.where(shard)}: {problem}. {advice}"))
 
-    @property
-    def maps(self) -> list[memoryview]:
-        """The bytes of each shard that `locate` has met, provided that `mapped` holds."""
-        return self._buffers
-
     def fetch(self, shards: Numbers, offsets: Offsets, sizes: Offsets) -> tuple[list[memoryview], Numbers, Offsets]:
         """Bring ranges of open shards into memory. Gives buffers, the buffer of each row, and each range's new offset.
 
@@ -127,7 +122,7 @@ class ShardTable(ABC):
     def advise(self, shards: Numbers, offsets: Offsets, sizes: Offsets) -> None:
         """Have ranges fetched from disk in the background. The arguments are as for `fetch`."""
         if self.mapped:
-            kernel.advise(self._buffers, shards.repeat(offsets.shape[1]), offsets.ravel(), sizes.ravel())
+            kernel.advise(self.maps, shards.repeat(offsets.shape[1]), offsets.ravel(), sizes.ravel())
         else:
             for shard, rows in grouped(shards):
                 self.open(shard).file.will_need(offsets[rows].ravel(), sizes[rows].ravel())

@@ -17,7 +17,7 @@ _OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.-]*msgpack")
 
 
 class Stage:
-    """Its owner holds a lock on it, which is how others tell a writer at work from what a dead one left."""
+    """Its owner holds a lock on it, which is how others tell a running writer from a dead one."""
 
     def __init__(self, folder: Folder, name: str, wait: bool) -> None:
         self.target = folder
@@ -71,20 +71,17 @@ class Stage:
 
     def adopt(self, source: Folder, name: str, new_name: str | None = None) -> bool:
         """Stage a file of a data set's folder. Returns whether it takes no new space."""
-        if source.is_remote:
-            self._copy(source, name, new_name or name)
+        if source.is_remote or self.target.is_remote:
+            original, copy = source.open_shard(name, "pread"), self.create()
+            copy.writelines(original.chunks())
+            self.keep(copy, new_name or name)
             return False
         linked = disk.link_or_copy(source.path(name), temporary := self._own.path(uuid.uuid4().hex))
         os.replace(temporary, self._own.path(new_name or name))
         return linked
 
-    def _copy(self, source: Folder, name: str, new_name: str) -> None:
-        original, copy = source.open_shard(name, "pread"), self.create()
-        copy.writelines(original.chunks())
-        self.keep(copy, new_name)
-
     def anchor(self) -> None:
-        """Make the stage itself, and the folders that were made for it, outlast a loss of power."""
+        """Make the stage itself, and the folders that were made for it, survive a power loss."""
         for folder in (self._own.root, *self.new_folders):
             disk.sync_path(os.path.dirname(folder))
 
@@ -97,9 +94,9 @@ class Stage:
     def publish(self, shard_names: set[str], index_bytes: bytes, replacing: bytes | None = None) -> bool:
         """Move the shards in and then replace the index, which commits. The caller holds the folder's lock.
 
-        Where that excludes no one, this gives `False`, and commits nothing, if the index is no longer `replacing`.
+        In a store, which has no lock, this gives `False`, and commits nothing, if the index is no longer `replacing`.
         """
-        for name in (index.NAME, index.BACKUP_NAME):  # Written first: a full disk must not strike after the commit.
+        for name in (index.NAME, index.BACKUP_NAME):  # Written first: a full disk must not fail after the commit.
             self.put(name, index_bytes)
         self.anchor()
         self.move_out(sorted(shard_names))
@@ -120,19 +117,19 @@ class Stage:
         return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
 
     def release(self) -> None:
-        """Let go of the stage as it is."""
-        self._lock.release()
+        """Unlock the stage, and change nothing."""
+        self._lock.close()
 
     def leave(self) -> None:
-        """Let go of the stage, with its whole files in it."""
+        """Unlock the stage, and keep only its finished files."""
         self._delete(name for name in self._own_files() if "." not in name and "-" not in name)
         self.release()
 
     def remove(self) -> None:
-        """Delete what was not published, and the folders that were made for nothing."""
+        """Delete what was not published, and any new folders that stayed empty."""
         # Notes go first, in the order of their names, so that a stage that is half deleted is never resumed.
         self._delete([*sorted(self._own_files(), key=lambda name: (not name.startswith("note-"), name)), LOCK_NAME])
-        self._lock.release()
+        self._lock.close()
         with suppress(OSError):
             for folder in (self._own.root, *self.new_folders):
                 os.rmdir(folder)

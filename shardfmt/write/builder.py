@@ -27,7 +27,7 @@ class Builder:
     def __init__(
         self, stage: Stage, layout: Layout, members: Sequence[Member], shard_size: int, staged: Callable[[Entry], None]
     ) -> None:
-        self._staged = staged  # Told of each shard once it is durable.
+        self._staged = staged  # Called with each shard once it is durable.
         self._stage, self._layout, self._members, self._shard_size = stage, layout, members, shard_size
         self._shard: ShardFile | None = None
         self._used = 0  # Bytes of records and heap values in the open shard.
@@ -105,7 +105,7 @@ class Builder:
         if count > 1:
             out = buffers.empty(size + count * len(columns) * WORD)  # With room to align each value.
             shard.add_value(out[: kernel.build_heap(count, tuple(laid), shard.written, out)].data, 1)
-        else:  # A record that comes alone may be too large to copy.
+        else:  # A single record may be too large to copy.
             for data, _, present, alignment, slots in laid:
                 if present is None or present[0]:
                     slots.view(np.uint64)[0, :RAW_LENGTH] = shard.add_slot(memoryview(data), alignment)

@@ -3,12 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from shardfmt.errors import (
-    ConflictError,
-    ExistsError,
-    UsageError,
-    quote,
-)
+from shardfmt.errors import ConflictError, ExistsError, UsageError, quote
 from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.options import option
@@ -33,7 +28,7 @@ def starting_point(folder: Folder, mode: str) -> bytes | None:
     if mode == "overwrite":
         check_replaceable(folder)
     elif found is None and folder.has(index.BACKUP_NAME):
-        found = folder.require_index()  # Unless it has just come, it was lost, and a new one would lose the backup too.
+        found = folder.require_index()  # Raises if the index was lost: a new one would also replace the backup.
     if mode == "create" and found is not None:
         raise ExistsError(
             f"{folder.name}: a data set is already there. Choose another folder, or ask to append or overwrite."
@@ -62,40 +57,32 @@ def commit(
 
     `announce` is called with the new index just before it is published.
     """
-    for tries in range(1, _TRIES + 1):
-        if _try_commit(stage, mode, start, written, announce):
-            return
-        retry.pause(min(tries, 4))
-    raise ConflictError(
-        f"{stage.target.name}: other writers committed first {_TRIES} times. Nothing was written. Use fewer at once."
-    )
-
-
-def _try_commit(
-    stage: Stage, mode: str, start: bytes | None, written: Index, announce: Callable[[Stage, Index, bytes], None] | None
-) -> bool:
-    """Gives `False` if another writer got in between, which only an object store allows."""
     folder = stage.target
-    with folder.lock():
-        found = starting_point(folder, mode)
-        new = written
-        if mode == "append" and found is not None:
-            current = Index.decode(found, folder.where(index.NAME))
-            _check_appendable(stage, start, current, written)
-            written = renumbered(stage, written, current.classes)
-            new = dataclasses.replace(
-                current,
-                layout=current.layout if current.layout.spans else written.layout,
-                shards=current.shards + written.shards,
-                classes=written.classes,
-                metadata=current.metadata | written.metadata,
-            )
-        elif found != start:
-            raise ConflictError(f"{folder.name}: another writer changed the data set meanwhile. Nothing was written.")
-        data = new.encode()
-        if announce:
-            announce(stage, new, data)
-        return stage.publish({entry.name for entry in written.shards}, data, found)
+    for tries in range(1, _TRIES + 1):
+        with folder.lock():
+            found, staged, new = starting_point(folder, mode), written, written
+            if mode == "append" and found is not None:
+                current = folder.parse_index(found)
+                _check_appendable(stage, start, current, written)
+                staged = renumbered(stage, written, current.classes)
+                new = dataclasses.replace(
+                    current,
+                    layout=current.layout if current.layout.spans else staged.layout,
+                    shards=current.shards + staged.shards,
+                    classes=staged.classes,
+                    metadata=current.metadata | staged.metadata,
+                )
+            elif found != start:
+                raise ConflictError(f"{folder.name}: another writer has changed the data set. Nothing was written.")
+            data = new.encode()
+            if announce:
+                announce(stage, new, data)
+            if stage.publish({entry.name for entry in staged.shards}, data, found):
+                return
+        retry.pause(min(tries, 4))  # Another writer got in between, which only an object store allows.
+    raise ConflictError(
+        f"{folder.name}: other writers committed first {_TRIES} times. Nothing was written. Use fewer at once."
+    )
 
 
 def settle(folder: Folder) -> None:
@@ -117,8 +104,8 @@ def _check_appendable(stage: Stage, start: bytes | None, current: Index, written
         if theirs and not ours and highest_label(stage.files, written, name) is not None:
             problem = "has named classes, but the labels being appended are bare numbers"
         elif ours and not theirs and current.shards:
-            # A writer that lists the classes thereby names the bare numbers that it found, but no later ones.
-            seen = {entry.name for entry in Index.decode(start, folder.where(index.NAME)).shards} if start else set()
+            # A class list names the bare numbers that were there when the writer started, but no later ones.
+            seen = {entry.name for entry in folder.parse_index(start).shards} if start else set()
             later = dataclasses.replace(current, shards=tuple(e for e in current.shards if e.name not in seen))
             if highest_label(folder, later, name) is not None:
                 problem = "was given bare numbers by another writer meanwhile, but the labels being appended are names"

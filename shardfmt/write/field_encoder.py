@@ -31,13 +31,13 @@ class Classes:
     def __init__(self, names: Iterable[str], fixed: bool, unnamed: bool) -> None:
         self.numbers = {name: number for number, name in enumerate(names)}
         self._fixed = fixed  # The caller listed the classes, so another name is a mistake.
-        self.unnamed = unnamed  # Bare numbers were written, so a new name would claim one of them.
+        self.unnamed = unnamed  # Bare numbers were written, so a new name would get a number that is in use.
 
     def mark(self) -> tuple[int, bool]:
         return len(self.numbers), self.unnamed
 
     def restore(self, mark: tuple[int, bool]) -> None:
-        """Forget what a refused record added."""
+        """Forget what a rejected record added."""
         count, self.unnamed = mark
         while len(self.numbers) > count:
             self.numbers.popitem()
@@ -108,9 +108,9 @@ class Encoder:
             try:
                 return self._checked(as_array(values))
             except Misfit:
-                pass  # Go through the rows, to name the one at fault.
+                pass  # Go through the rows, to name the one that does not fit.
         if self.field.placement == "heap":
-            with suppress(Misfit, TypeError, UnicodeEncodeError):  # Anything unusual takes the long way.
+            with suppress(Misfit, TypeError, UnicodeEncodeError):  # Otherwise check each value, below.
                 if column := self._uniform(values if isinstance(values, list) else list(values)):
                     return column
         encoded: list[Any] = []

@@ -21,33 +21,32 @@ _REMOTE_HOURS = 24.0
 
 class Garbage(NamedTuple):
     shards: int  # That the index does not list.
-    stages: int  # Of writers that died, and one for each job whose parts are given up.
-    size: int  # Bytes that deleting both gives back: none for a shard that is hard-linked elsewhere.
+    stages: int  # Of writers that died, and one for each job whose parts are deleted.
+    size: int  # Bytes that deleting both frees: none for a shard that is hard-linked elsewhere.
 
 
 def freeable(path: Path) -> int:
     """The bytes of unlisted shards that `collect` would free now."""
     folder = folder_at(path)
-    return _size(_unlisted(folder, Index.decode(folder.require_index(), folder.where(index.NAME))))
+    return _size(_unlisted(folder, folder.parse_index(folder.require_index())))
 
 
 def collect(path: Path, *, dry_run: bool = False, older_than: float | None = None, parts: bool = False) -> Garbage:
     """Delete the shards that the index does not list, and what dead writers left, work to be resumed included.
 
-    Writers may be at work. A reader that opened an earlier index fails at the first such shard it has not mapped.
+    Writers may be running. A reader that opened an earlier index fails at the first such shard it has not mapped.
 
-    Shards written in the last `older_than` hours stay. In an object store that is a day unless given, for there the
-    shards of a writer at work look like any other that is not listed.
+    Shards written in the last `older_than` hours stay. In an object store that is a day by default, because there the
+    shards of a running writer look like any other unlisted shard.
 
-    With `parts`, the parts that wait for a commit go too, but for those of a job that is seen to be at work.
+    With `parts`, the parts that wait for a commit are deleted too, except those of a job that is still running.
     """
     folder = folder_at(path)
     if not (len(stage_names(folder)) or Parts.all_in(path)) or folder.has(index.BACKUP_NAME):
         folder.require_index()  # Before the lock, which would make the folder.
     with storage_errors(folder.name), folder.lock():
         unlisted = {}
-        if (data := folder.read_index()) is not None:  # With no index, shards may be all that is left of a data set.
-            current = Index.decode(data, folder.where(index.NAME))
+        if current := folder.load_index():  # With no index, shards may be all that is left of a data set.
             current.check_writable(folder.name)
             unlisted = _unlisted(folder, current, older_than)
             if unlisted:

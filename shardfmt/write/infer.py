@@ -28,14 +28,14 @@ class ImageFile(bytes):
 
 
 class Guess(NamedTuple):
-    dtype: str | None = None  # None: only gaps and empty lists so far. "image" and "label" count as dtypes.
-    shape: tuple[int | None, ...] | None = None  # None: only gaps so far.
+    dtype: str | None = None  # None: only nulls and empty lists so far. "image" and "label" count as dtypes.
+    shape: tuple[int | None, ...] | None = None  # None: only nulls so far.
     nullable: bool = False
     negative: bool = False
     wide: bool = False  # It has an integer beyond `EXACT`.
     fallback: str = "json"  # What holds mixed values.
     listed: bool = False  # The input wraps every value in a list, so a last axis of 1 means a bare value.
-    spelt_gaps: bool = False  # It has cells such as NA, which are gaps unless the field is text.
+    spelt_gaps: bool = False  # It has cells such as NA, which are nulls unless the field is text.
     zoned: frozenset[bool] = frozenset()  # Whether its times have a zone. Both at once cannot be put in order.
 
     def merge(self, other: "Guess", exact: bool = True) -> "Guess":

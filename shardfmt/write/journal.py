@@ -1,4 +1,4 @@
-"""What a writer has finished, noted in its stage so that another can go on from there.
+"""What a writer has finished, noted in its stage so that another writer can resume.
 
 The note `job` says whose work it is, `start` is the index that it began from, `shard0`, `shard1`, ... each add one
 shard, and `seal` describes the index that it was about to commit. A note is whole or absent.
@@ -13,7 +13,7 @@ import msgpack
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from shardfmt.errors import ConflictError, CorruptError, Error
-from shardfmt.format import canonical, index
+from shardfmt.format import canonical
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
 from shardfmt.storage.factory import abandoned_stages
@@ -38,7 +38,7 @@ class Journal:
         self.inferred: Sequence[str] = ()
         self.classes: dict[str, tuple[list[str], bool]] = {}  # The names, and whether bare numbers were written.
         self.committed = False  # The run that is resumed died only after its commit.
-        self.may_repeat = False  # The first writer was to resume and found nothing, as after a run that finished.
+        self.may_repeat = False  # The first writer found nothing to resume, so an earlier run may have finished.
         self._last: bytes | None = None  # The note of the last shard.
 
     @property
@@ -73,7 +73,7 @@ class Journal:
             stage.write_note("seal", _sealed(note))
 
     def repeats(self, base: Index) -> bool:
-        """Whether a finished run has put these same shards into `base`. Their names stand for their content."""
+        """Whether a finished run has put these same shards into `base`. Their names are hashes of their content."""
         ours, theirs = ("".join(entry.name for entry in entries) for entries in (self.entries, base.shards))
         return self.may_repeat and bool(ours) and ours in theirs
 
@@ -90,12 +90,11 @@ class Journal:
                 stage.leave()
                 raise
             stage.leave()
-            if note:
-                others += changed
+            others += changed if note else []
         if others:
             raise ConflictError(
-                f"{self._folder.name}: cannot resume, for the unfinished run here differs in "
-                f"{', '.join(dict.fromkeys(others))}. Repeat that run exactly, or start afresh without resume."
+                f"{self._folder.name}: cannot resume, because the unfinished run here differs in "
+                f"{', '.join(dict.fromkeys(others))}. Repeat that run exactly, or start again without resume."
             )
         if any((note := _opened(data)) and not self._changes(note) for data in Stage.notes_of_all(self._folder, "job")):
             raise ConflictError(f"{self._folder.name}: cannot resume a job that is still running. Wait, or end it.")
@@ -112,11 +111,11 @@ class Journal:
         self.committed = self._is_in(found, _opened(stage.read_note("seal")))
         if not (self.committed or self._appends or found == self.start):
             raise ConflictError(
-                f"{self._folder.name}: cannot resume, for another writer has changed the data set since. "
-                "Start afresh without resume."
+                f"{self._folder.name}: cannot resume, because another writer has changed the data set since. "
+                "Start again without resume."
             )
         while note := _opened(data := stage.read_note(f"shard{len(self.entries)}")):
-            if note["after"] != _digest(self._last):  # It follows a note that has since been written anew.
+            if note["after"] != _digest(self._last):  # It follows a note that has since been rewritten.
                 break
             entry = Entry(*note["entry"])
             if not (self.committed or stage.files.has(entry.name)):
@@ -133,7 +132,7 @@ class Journal:
             return False
         if self._appends:  # Others may have appended since.
             with suppress(CorruptError):
-                shards = Index.decode(found, self._folder.where(index.NAME)).shards
+                shards = self._folder.parse_index(found).shards
                 return bool(_names(shards[: seal["count"]]) == seal["shards"])
         return bool(xxh3_128_hexdigest(found) == seal["index"])
 

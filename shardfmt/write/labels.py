@@ -34,7 +34,7 @@ def highest_label(folder: Folder, index: Index, name: str) -> int | None:
 
 
 def renumbered(stage: Stage, written: Index, theirs: dict[str, tuple[str, ...]]) -> Index:
-    """`written`, with class lists that begin with `theirs`. Staged shards whose labels change are staged anew."""
+    """`written`, with class lists that begin with `theirs`. Staged shards whose labels change are rewritten."""
     classes, changes = dict(theirs), {}
     for name, ours in written.classes.items():
         classes[name] = tuple(dict.fromkeys(theirs.get(name, ()) + ours))

@@ -36,7 +36,7 @@ def merge(sources: Sequence[Path], out: Path, *, mode: str = "create") -> int:
     with storage_errors(target.name), make_stage(target) as stage:
         for part in parts:
             for shard, entry in enumerate(part.index.shards):
-                part.shards.open(shard)  # Holds its size and footer against the index.
+                part.shards.open(shard)  # Compares its size and footer with the index.
                 if entry.name not in staged and not stage.adopt(part.folder, entry.name):
                     copied += entry.size
                     if not entry.name.startswith(digest := content_hash(stage.files.open_shard(entry.name, "pread"))):

@@ -125,7 +125,7 @@ def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def _changed(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
     with np.errstate(all="ignore"):
         changed: NDArray[np.bool_] = (cast(after, before.dtype) != before) & ((before == before) | (after == after))
-        # A cast that wraps or saturates can come back to where it started, so hold the value against the range.
+        # A cast that wraps or saturates can come back to where it started, so compare the value with the range.
         for values, other in ((before, after), (after, before)):
             if other.dtype.kind in "iu" and values.dtype.kind != "b":
                 limits, wide = np.iinfo(other.dtype), cast(values, np.dtype(np.float64))

@@ -1,4 +1,4 @@
-"""Whole records and batches: settling the schema from the first, and holding the rest to it."""
+"""Whole records and batches: inferring the schema from the first, and checking the rest against it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ def infer_column(name: str, values: Any, where: str) -> Field:
             return Field(dtype, values.shape[1:], isinstance(values, np.ma.MaskedArray))
         telling = (v for v in values if v is not None and not (isinstance(v, list | tuple) and not v))
         if (first := next(telling, None)) is None:
-            raise Misfit("its type cannot be told from a missing value or an empty list")
+            raise Misfit("its type cannot be inferred from a missing value or an empty list")
         field = first_type(first)
     except Misfit as misfit:
         raise SchemaError(

@@ -1,4 +1,4 @@
-"""Mending an index in place, and copying a data set without its damaged records. Neither destroys anything."""
+"""Repairing an index in place, and copying a data set without its damaged records. Neither destroys anything."""
 
 import dataclasses
 from contextlib import suppress
@@ -21,40 +21,39 @@ from shardfmt.write.rewrite import rewrite
 
 
 class Recovered(NamedTuple):
-    stored: Stored  # By the best index there is, which may not be in the folder yet.
+    stored: Stored  # Opened with the best index there is, which may not be in the folder yet.
     remarks: list[str]  # Where that came from, and what could not be known.
 
 
 def recover(folder: Folder) -> Recovered:
     """Find the index, its backup, or else one made from the shards. This changes nothing."""
-    if not _has_remains(folder):
-        folder.require_index()
+    _require_remains(folder)
     stored, found = open_indexed(folder) if folder.has(index.NAME) or folder.has(index.BACKUP_NAME) else (None, [])
     if stored is None:
         salvaged, doubts = index_from_shards(folder)
-        remarks = ["Neither the index nor its backup is sound, so a new index is made from the shards.", *doubts]
+        remarks = ["Neither the index nor its backup is intact, so a new index is made from the shards.", *doubts]
         return Recovered(Stored(folder, salvaged.encode(), "pread"), remarks)
     if not any(fault.file == index.NAME for fault in found):
         return Recovered(stored, [])
     remarks = [f"The index is missing or damaged, so {index.BACKUP_NAME} takes its place."]
     if unlisted := folder.list_shards().keys() - {entry.name for entry in stored.index.shards}:
         remarks.append(
-            f"It does not list {len(unlisted):,} of the shards here. They were overwritten, or else are of a last "
-            'commit that the backup missed: make sure before you run "shardfmt gc".'
+            f"It does not list {len(unlisted):,} of the shards here. They were overwritten, or belong to a last "
+            'commit that the backup missed. Check which before you run "shardfmt gc".'
         )
     return Recovered(stored, remarks)
 
 
-def _has_remains(folder: Folder) -> bool:
+def _require_remains(folder: Folder) -> None:
     with suppress(StorageError):
-        return folder.has(index.NAME) or folder.has(index.BACKUP_NAME) or bool(folder.list_shards())
-    return False
+        if folder.has(index.NAME) or folder.has(index.BACKUP_NAME) or folder.list_shards():
+            return
+    folder.require_index()
 
 
 def mend_index(folder: Folder) -> Recovered:
-    """Make the index and its backup sound and equal. What they held before is kept under other names."""
-    if not _has_remains(folder):
-        folder.require_index()  # Before the lock, which would make the folder.
+    """Make the index and its backup valid and equal. What they held before is kept under other names."""
+    _require_remains(folder)  # Before the lock, which would make the folder.
     with storage_errors(folder.name), folder.lock():
         stored, remarks = recover(folder)
         for name in (index.NAME, index.BACKUP_NAME):

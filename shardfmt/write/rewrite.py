@@ -28,7 +28,7 @@ def rewrite(
 ) -> Entry | None:
     """Stage a copy of a shard without the records at some positions, or give `None` if that leaves none.
 
-    A damaged record is reported to `on_flaw` and never copied, for its new checksum would hide the damage.
+    A damaged record is reported to `on_flaw` and never copied, because its new checksum would hide the damage.
     """
     labels = labels or {}
     in_heap = [span for span in layout.spans if span.placement == "heap"]

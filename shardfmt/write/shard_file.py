@@ -34,8 +34,8 @@ class ShardFile:
         return self._blocks.size
 
     def _align(self, alignment: int) -> int:
-        if gap := -self._blocks.size % alignment:
-            self._blocks.write(bytes(gap))
+        if padding := -self._blocks.size % alignment:
+            self._blocks.write(bytes(padding))
         return self._blocks.size
 
     def add_value(self, data: bytes | memoryview, alignment: int) -> int:

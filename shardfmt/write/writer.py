@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from shardfmt.errors import ConflictError, ExistsError, SchemaError, UsageError, listing, quote, storage_errors
-from shardfmt.format import canonical, index
+from shardfmt.format import canonical
 from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
@@ -30,7 +30,7 @@ class Writer:
     are written. `mode` is `"create"`, `"append"` or `"overwrite"`. `compress` applies zstd to str, bytes and json.
     `storage_options` goes to the driver of a URL.
 
-    `job` is any text that stands for the caller's input and options. With it, finished shards outlive a crash, an
+    `job` is any text that identifies the caller's input and options. With it, finished shards outlive a crash, an
     interrupt or a full disk, and a writer with the same `job` and `resume=True` takes them over: skip the first
     `records` records, and write the rest. With nothing to take over it starts from the first; if what it finds is
     another job's, it raises `ConflictError`. Resuming an append that has finished adds nothing, and warns.
@@ -58,7 +58,7 @@ class Writer:
         if schema is not None and types:
             raise UsageError("Give schema, which declares every field, or types, which declares some; not both.")
         if not isinstance(job, str) and (resume or job is not None):
-            raise UsageError(f"job is text that stands for the input, and resume needs it; found {job!r:.80}.")
+            raise UsageError(f"job is text that identifies the input, and resume needs it; found {job!r:.80}.")
         self._folder, self._mode, self._compress = folder_at(path, storage_options), mode, compress
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
@@ -67,7 +67,11 @@ class Writer:
         self._parts: tuple[RecordEncoder, Builder] | None = None
         self._inferred: Sequence[str] = ()
         self._state = "open"
-        self._journal = journal = Journal(self._folder, job, self._options(whole=bool(schema)))
+        # Everything but the records that decides what the files will hold.
+        declared = [[name, str(field), field.codec] for name, field in self._declared.items()]
+        terms = {"mode": mode, "shard_size": self._shard_size, "compress": bool(compress), "metadata": self._metadata}
+        more = {"types": [bool(schema), declared], "classes": list(self._classes.items())}
+        self._journal = journal = Journal(self._folder, job, terms | more)
         with storage_errors(self._folder.name):
             stage = journal.take_over() if resume else None
             if stage is None:
@@ -79,17 +83,11 @@ class Writer:
         except BaseException as error:
             self._fail(error)
 
-    def _options(self, whole: bool) -> dict[str, Any]:
-        """Everything but the records that decides what the files will hold."""
-        types = [[name, str(field), field.codec] for name, field in self._declared.items()]
-        options = {"mode": self._mode, "shard_size": self._shard_size, "compress": bool(self._compress)}
-        return options | {"types": [whole, types], "classes": list(self._classes.items()), "metadata": self._metadata}
-
     def _prepare(self, whole: bool) -> None:
         journal = self._journal
         self._base = Index(Layout.plan({}))
         if self._mode == "append" and journal.start is not None:
-            self._base = Index.decode(journal.start, self._folder.where(index.NAME))
+            self._base = self._folder.parse_index(journal.start)
             self._base.check_writable(self._folder.name)
         self._layout = self._base.layout
         self._count = sum(entry.records for entry in journal.entries)
@@ -104,7 +102,7 @@ class Writer:
     @property
     def schema(self) -> dict[str, Field]:
         """The type of each field. Empty until the first record, if it is to be inferred."""
-        return {member.name: member.field for member in self._layout.select(None, self._folder.name)}
+        return self._layout.schema(self._folder.name)
 
     @property
     def records(self) -> int:
@@ -281,14 +279,11 @@ def parse_types(types: Types) -> dict[str, Field]:
 def parse_classes(classes: Mapping[str, Sequence[str]] | None) -> dict[str, tuple[str, ...]]:
     if not isinstance(classes, Mapping | None):
         raise SchemaError(f'classes is a dict such as {{"label": ["cat", "dog"]}}, found {classes!r:.60}.')
-    return {name: _class_list(name, names) for name, names in (classes or {}).items()}
-
-
-def _class_list(name: str, names: Sequence[str]) -> tuple[str, ...]:
-    is_list = isinstance(names, Collection) and not isinstance(names, str | set | Mapping)
-    if not is_list or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
-        raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings, in order.")
-    return tuple(map(str, names))
+    for name, names in (classes or {}).items():
+        is_list = isinstance(names, Collection) and not isinstance(names, str | set | Mapping)
+        if not is_list or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+            raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings, in order.")
+    return {name: tuple(map(str, names)) for name, names in (classes or {}).items()}
 
 
 def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:

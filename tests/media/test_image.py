@@ -20,10 +20,10 @@ def saved(image, kind, **options):
     return file.getvalue()
 
 
-def distance(picture, image):
+def distance(pixels, image):
     expected = np.atleast_3d(np.asarray(image))
-    assert (picture.dtype, picture.shape) == (np.uint8, expected.shape)
-    return np.abs(picture.astype(int) - expected).mean()
+    assert (pixels.dtype, pixels.shape) == (np.uint8, expected.shape)
+    return np.abs(pixels.astype(int) - expected).mean()
 
 
 @pytest.mark.parametrize(
@@ -33,13 +33,13 @@ def distance(picture, image):
     + [("WEBP", "RGB"), ("TIFF", "RGB"), ("TIFF", "CMYK"), ("GIF", "P"), ("BMP", "RGB")],
 )
 @pytest.mark.parametrize("channels", [1, 3])
-def test_every_kind_gives_its_picture(kind, mode, channels):
+def test_every_kind_gives_its_pixels(kind, mode, channels):
     image = SMALL.convert(mode)
     data = saved(image, kind, quality=98, subsampling=0) if kind in ("JPEG", "WEBP") else saved(image, kind)
     check_image(data)
-    picture = decode_image(data, channels=channels)
-    assert distance(picture, image.convert("RGB").convert("RGB" if channels == 3 else "L")) < 5
-    assert picture.flags.writeable
+    pixels = decode_image(data, channels=channels)
+    assert distance(pixels, image.convert("RGB").convert("RGB" if channels == 3 else "L")) < 5
+    assert pixels.flags.writeable
     assert decode_image(data, channels=channels, size=(9, 7)).shape == (9, 7, channels)
 
 

@@ -71,7 +71,7 @@ def test_renumbered_shards_are_those_that_appending_in_turn_would_make(tmp_path)
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(0, "cat"), ("cat", 0)])
-def test_bare_numbers_never_take_the_names_of_a_rival(out, ours, theirs):
+def test_bare_numbers_never_take_the_names_of_a_concurrent_writer(out, ours, theirs):
     slow = Writer(out, {"y": "label"}, mode="append")
     slow.write({"y": ours})
     before = files(write(out, {"y": "label"}, [{"y": theirs}]))
@@ -80,7 +80,7 @@ def test_bare_numbers_never_take_the_names_of_a_rival(out, ours, theirs):
     assert files(out) == before
 
 
-def test_records_without_labels_go_with_any_rival(out):
+def test_records_without_labels_go_with_any_concurrent_writer(out):
     with Writer(out, {"y": "label?"}, mode="append") as slow:
         slow.write({"y": None})
         write(out, {"y": "label?"}, [{"y": "cat"}])

@@ -19,7 +19,7 @@ from tests.support import write
         (pa.array, [2**53 + 1, None, 3], "int64?"),
     ],
 )
-def test_gaps_in_pandas_and_arrow_columns_stay_gaps(tmp_path, make, values, kind):
+def test_nulls_in_pandas_and_arrow_columns_stay_nulls(tmp_path, make, values, kind):
     with shardfmt.Writer(tmp_path / "written") as writer:
         writer.write_batch({"a": make(values)})
     for ds in (shardfmt.open(tmp_path / "written"), shardfmt.pack({"a": make(values)}, tmp_path / "packed")):

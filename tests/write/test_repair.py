@@ -69,7 +69,7 @@ def test_without_either_the_shards_are_salvaged_and_the_losses_named(out):
         ("foreign shard", range(30, 60)),
     ],
 )
-def test_a_copy_has_every_record_that_is_sound(tmp_path, out, damage, lost):
+def test_a_copy_has_every_record_that_is_intact(tmp_path, out, damage, lost):
     DAMAGE[damage](write_target(source := tmp_path / "source"))
     assert copy(source, out) == list(lost)
     ds, kept = shardfmt.open(out), [i for i in IDS if i not in lost]

@@ -80,7 +80,7 @@ def test_resuming_another_job_is_refused_and_harms_nothing(out, change, says):
 
 
 @pytest.mark.parametrize("job", ["twenty", "other", None])
-def test_without_resume_a_run_starts_afresh_and_leaves_nothing_behind(out, job):
+def test_without_resume_a_run_starts_again_and_leaves_nothing_behind(out, job):
     interrupt(out)
     assert (run(out, job=job), len(shardfmt.open(out)), stages(out)) == (0, 20, [])
 

@@ -1,7 +1,7 @@
 """Downloaded shards, in a folder that all of a user's processes on a machine share.
 
 A file has its name only once it is whole. Until then it is a `.part` of its full size, whose downloader holds a lock
-that dies with it. A file's time is when it was last wanted, and the oldest goes first.
+that dies with it. A file's time is when it was last needed, and the oldest is evicted first.
 """
 
 import os
@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cached_property
 
 from xxhash import xxh3_64_hexdigest, xxh3_128
@@ -73,17 +73,16 @@ class Cache:
         """Download a shard, unless it is here or another process is doing so. Gives `False` if there is no room."""
         name = self._name(entry)
         path = self._folder.path(name)
-        with storage_errors(self._folder.root), ExitStack() as stack:
-            stack.callback(disk.lock(self._lock_of(name), wait=True).release)
+        with storage_errors(self._folder.root), disk.lock(self._lock_of(name), wait=True) as stack:
             if self.has(entry):
                 return True
             stack.callback(_unlink, part := f"{path}.part")
             if not self._reserve(part, entry.size):
                 return False
-            # If it comes wrong twice, the store's copy is damaged: the records' checksums will say which are lost.
+            # If the hash is wrong twice, the store's copy is damaged: the records' checksums will say which are lost.
             if not entry.name.startswith(self._download(entry, part)):
                 self._download(entry, part)
-            with self._folder.lock():  # A count of the files must meet it under one name or the other.
+            with self._folder.lock():  # A count of the files must see it under one name or the other.
                 os.replace(part, path)
         return True
 
@@ -105,11 +104,9 @@ class Cache:
             _unlink(part)
             files = self._files()
             for name in [name for name in files if name.endswith(".part")]:
-                with suppress(TimeoutError):  # Its downloader lives.
-                    held = disk.lock(self._lock_of(name.removesuffix(".part")), wait=False)
-                    _unlink(self._folder.path(name))
+                with suppress(TimeoutError), disk.lock(self._lock_of(name.removesuffix(".part")), wait=False):
+                    _unlink(self._folder.path(name))  # The lock was free, so its downloader is dead.
                     del files[name]
-                    held.release()
             whole = sorted((name for name in files if name.endswith(".shard")), key=lambda n: files[n].st_mtime_ns)
             excess = sum(found.st_size for found in files.values()) + size - self.size
             if excess > sum(files[name].st_size for name in whole):
@@ -130,7 +127,7 @@ class Cache:
         return found
 
     def _lock_of(self, name: str) -> str:
-        # Shards share 4,096 locks, for a lock file cannot safely be deleted, and one each would pile up.
+        # Shards share 4,096 locks, because a lock file cannot safely be deleted, and one each would pile up.
         os.makedirs(locks := self._folder.path("locks"), exist_ok=True)
         return os.path.join(locks, xxh3_64_hexdigest(name.encode())[:3])
 

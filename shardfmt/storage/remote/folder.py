@@ -3,8 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +24,7 @@ class RemoteFolder(Folder):
     def __init__(self, location: Location) -> None:
         self.store = store = Store(location)
         self._location, self.name, self.root = location, store.name, store.name.rstrip("/")
-        self.key = xxh3_64_hexdigest(self.root.encode())  # Stands for it in the names of local files.
+        self.key = xxh3_64_hexdigest(self.root.encode())  # Identifies it in the names of local files.
         self._piece = lru_cache(4)(lambda name, number: store.read(name, number * PIECE, PIECE))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,7 +60,7 @@ class RemoteFolder(Folder):
         return sorted(name for name, info in self.store.list().items() if info.is_folder)
 
     def open_shard(self, name: str, io: str) -> "RemoteFile":
-        """With "pread", which is how whole shards are gone through, many small reads share large requests."""
+        """With "pread", which is used to scan whole shards, many small reads share large requests."""
         if (info := self.store.info(name)) is None:
             raise self.missing(name)
         return RemoteFile(self.store, name, info.size, self._piece if io == "pread" else None)
@@ -81,7 +80,6 @@ class RemoteFolder(Folder):
     def delete(self, name: str) -> None:
         self.store.delete(name)
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self) -> AbstractContextManager[object]:
         """A store has no lock. The conditional PUT of the index takes its place."""
-        yield
+        return nullcontext()

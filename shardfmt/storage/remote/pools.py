@@ -1,4 +1,4 @@
-"""Threads that wait on a store, shared by all data sets of a process and begun anew after a fork."""
+"""Threads that wait on a store, shared by all data sets of a process and recreated after a fork."""
 
 import os
 from collections import deque
@@ -10,7 +10,7 @@ from typing import TypeVar
 A = TypeVar("A")
 T = TypeVar("T")
 
-# Work waits only on pools further down, so none can starve itself.
+# A task waits only on pools later in this list, so no pool can deadlock.
 _THREADS = {"downloads": 8, "reads": 16, "requests": 32}
 
 

@@ -1,4 +1,4 @@
-"""Which failures of a store are worth another try, and what to say of the others."""
+"""Which failures of a store are worth another try, and how to report the others."""
 
 import errno
 import random
@@ -13,8 +13,8 @@ T = TypeVar("T")
 TRIES = 8
 FIRST_PAUSE = 0.25  # Seconds. It doubles, so the last try comes 16 to 32 seconds after the first.
 
-# By name, for each driver brings its own, and none of them need be installed.
-_PASSING = {
+# By name, because each driver brings its own, and none of them need be installed.
+_TRANSIENT = {
     *("ConnectionError", "TimeoutError", "FSTimeoutError", "HTTPClientError", "ResponseParserError"),
     *("ClientConnectionError", "ClientPayloadError", "IncompleteRead", "IncompleteReadError"),
     *("EOFError", "error_temp", "SSHException"),
@@ -23,7 +23,7 @@ _FORBIDDEN = {"PermissionError", "NoCredentialsError", "PartialCredentialsError"
 
 
 def retried(request: Callable[[], T], where: str, scrub: Callable[[str], str]) -> T:
-    """The result of a request that is safe to repeat. `scrub` takes the secrets out of a driver's words."""
+    """The result of a request that is safe to repeat. `scrub` takes the secrets out of a driver's message."""
     tries = 0
     while True:
         try:
@@ -61,12 +61,12 @@ def _failure(error: Exception, where: str, words: str, tries: int) -> StorageErr
     code, kinds = status(error), {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     if code in (401, 403) or kinds & _FORBIDDEN:
         return ForbiddenError(f"{where}: access is forbidden ({words}). Check the credentials, and what they may do.")
-    if code >= 400 and not kinds & _PASSING:  # S3 answers a stalled upload with 400, and PUTs that collide with 409.
-        passing = code in (408, 409, 429) or (code >= 500 and code != 501) or "RequestTimeout" in str(error.__cause__)
+    if code >= 400 and not kinds & _TRANSIENT:  # S3 answers a stalled upload with 400, and PUTs that collide with 409.
+        transient = code in (408, 409, 429) or (code >= 500 and code != 501) or "RequestTimeout" in str(error.__cause__)
     else:
         is_cut = words == "Socket is closed"  # A bare OSError, from paramiko.
-        passing = is_cut or bool(kinds & _PASSING) or getattr(error, "errno", None) == errno.EIO
-    if passing:
+        transient = is_cut or bool(kinds & _TRANSIENT) or getattr(error, "errno", None) == errno.EIO
+    if transient:
         advice = "Check the network and the store's address, and try again."
         return None if tries < TRIES else StorageError(f"{where}: failed {tries} times, last with: {words}. {advice}")
     if isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -76,7 +76,7 @@ def _failure(error: Exception, where: str, words: str, tries: int) -> StorageErr
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(8):  # A chain may be a ring.
+    for _ in range(8):  # A chain may be a cycle.
         if error is not None:
             yield error
             error = error.__cause__

@@ -35,7 +35,7 @@ class Info(NamedTuple):
 class Store:
     """What lies at and beneath one URL. Every request is retried, and raises our errors, which hold no secret.
 
-    Threads may share it. It pickles, and after a fork it connects anew. The name "" is the URL itself.
+    Threads may share it. It pickles, and after a fork it reconnects. The name "" is the URL itself.
     """
 
     def __init__(self, location: Location) -> None:
@@ -43,7 +43,7 @@ class Store:
         self.name = str(location)
         self._scheme = self.name.partition(":")[0].lower()
         self._is_s3, self._is_gcs = (_EXTRAS.get(self._scheme) == extra for extra in ("s3", "gcs"))
-        # By process and thread, or 0 for all threads. A parent's stay here, for freeing them would use its sockets.
+        # By process and thread, or 0 for all threads. A parent's stay here, because freeing them would use its sockets.
         self._drivers: dict[tuple[int, int], tuple[Any, str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

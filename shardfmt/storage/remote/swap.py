@@ -7,27 +7,14 @@ metadata carries the marks of its latest writes, in which a writer finds its own
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from shardfmt.storage.remote import retry
 
 _MARKS = 100  # As many as fit the 2 KB that S3 allows for metadata.
 
 
-class Versioned(Protocol):
-    """A file whose store can make a write depend on its version. That of a missing file is `None`."""
-
-    def head(self) -> tuple[str | None, Mapping[str, str]]:
-        """The version and the metadata."""
-
-    def read(self, version: str) -> bytes | None:
-        """The content, at that version or a later one."""
-
-    def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
-        """Whether the file was still at that version, and so was written."""
-
-
-def swap(file: Versioned, old: bytes | None, new: bytes, mark: str) -> bool:
+def swap(file: "OnS3 | OnGcs", old: bytes | None, new: bytes, mark: str) -> bool:
     """Write `new` if the file holds `old`, and say whether it was. With the same `mark`, it is safe to repeat."""
 
     def state() -> tuple[str | None, list[str]]:
@@ -46,6 +33,8 @@ def content(fs: Any, key: str, **options: Any) -> bytes | None:
 
 
 class OnS3:
+    """`head` gives a file's version, or `None` if it is missing. `put` writes only if that version is still current."""
+
     def __init__(self, fs: Any, key: str) -> None:
         self._fs, self._key = fs, key
         self._place = dict(zip(("Bucket", "Key"), fs.split_path(key), strict=False))
@@ -57,7 +46,7 @@ class OnS3:
         return None, {}
 
     def read(self, version: str) -> bytes | None:
-        return content(self._fs, self._key)
+        return content(self._fs, self._key)  # It may be of a later version.
 
     def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
         put = {**self._place, "Body": data, "Metadata": metadata}

@@ -12,7 +12,7 @@ from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote.folder import RemoteFolder
 from shardfmt.storage.stage import Stage
 
-_AT_ONCE = 2  # Shards on their way. With the one being filled, this bounds the local space that a writer takes.
+_AT_ONCE = 2  # Shards being uploaded. With the one being filled, this bounds the local space that a writer takes.
 
 
 class UploadStage(Stage):
@@ -48,10 +48,6 @@ class UploadStage(Stage):
             self._uploads[0].result()  # One that failed stays, so that nothing can be committed without it.
             self._uploads.popleft()
 
-    def adopt(self, source: Folder, name: str, new_name: str | None = None) -> bool:
-        self._copy(source, name, new_name or name)
-        return False
-
     def move_out(self, names: Iterable[str]) -> None:
         self._wait(0)
         for name in names:
@@ -79,15 +75,11 @@ class UploadStage(Stage):
             ) from error
         return True
 
-    def release(self) -> None:
-        self._pool.shutdown()
-        super().release()
-
     def leave(self) -> None:
         self._pool.shutdown()
         super().leave()
 
     def remove(self) -> None:
-        """Uploaded shards stay, for another index may list the same. `shardfmt gc` deletes those that none does."""
+        """Uploaded shards stay, because another index may list them. `shardfmt gc` deletes the unlisted ones."""
         self._pool.shutdown(cancel_futures=True)
         super().remove()

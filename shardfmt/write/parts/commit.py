@@ -5,18 +5,18 @@ The entry of a job's first shard gets a stamp, so the index that adds the record
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import count, groupby, takewhile
+from itertools import count, takewhile
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
 from shardfmt.errors import ConflictError, Error, NotFoundError, SchemaError, UsageError, quote, storage_errors
-from shardfmt.format import index
 from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
 from shardfmt.read.dataset import Dataset, open
 from shardfmt.read.stored import Stored
+from shardfmt.read.verify import runs
 from shardfmt.storage.factory import make_stage
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.location import Path, StorageOptions
@@ -32,7 +32,7 @@ _STAMP = "job"
 
 
 class _Overtaken(Exception):
-    """Another commit came first, and this one must look again."""
+    """Another commit came first, so this one must start again."""
 
 
 def commit(
@@ -54,7 +54,7 @@ def commit(
                 with suppress(_Overtaken):
                     _assemble(parts, chosen, stamp, mode)
                     break
-        except (Error, OSError):  # The same commit, made earlier or just now, has taken the parts away.
+        except (Error, OSError):  # The same commit, made earlier or concurrently, may have removed the parts.
             if not _is_committed(parts.target, stamp, mode):
                 raise
         with parts.target.lock():
@@ -99,27 +99,21 @@ def _in_order(receipts: Iterable[Receipt]) -> list[Receipt]:
     if not given or not all(isinstance(receipt, Receipt) for receipt in given):
         raise UsageError(f"commit takes a list of one or more receipts, found {given or receipts!r:.80}.")
     first = given[0]
-    if other := next((r for r in given if r.job != first.job or _shares(r) != _shares(first)), None):
+    if other := next((r for r in given if r.job != first.job or terms_of(r) != terms_of(first)), None):
         raise UsageError(
             f"Parts {first.part} and {other.part} are of different jobs, or were packed from different input or "
             "options. Commit one job at a time."
         )
     chosen = {receipt.part: receipt for receipt in given}
-    numbers = range(_shares(first).get("of") or max(chosen) + 1)
+    numbers = range((terms_of(first) or {}).get("of") or max(chosen) + 1)
     if missing := [number for number in numbers if number not in chosen]:
         raise UsageError(f"These parts have no receipt: {_ranges(missing)}. Parts count from 0, and may be empty.")
     return [chosen[number] for number in numbers]
 
 
-def _shares(receipt: Receipt) -> dict[str, Any]:
-    """How `pack` shared one input out, if it did."""
-    return terms_of(receipt) or {}
-
-
 def _ranges(numbers: Sequence[int]) -> str:
-    """As a scheduler takes them: 2,5-7."""
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    """In the notation of job schedulers: 2,5-7."""
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs(numbers))
 
 
 def _stamps(shards: Iterable[Entry]) -> list[Any]:
@@ -127,10 +121,8 @@ def _stamps(shards: Iterable[Entry]) -> list[Any]:
 
 
 def _stamps_for(target: Folder, mode: str) -> list[Any]:
-    """Those of the jobs that a commit in `mode` may have put into the data set."""
-    if (data := target.read_index()) is None:
-        return []
-    shards = Index.decode(data, target.where(index.NAME)).shards
+    """The stamps of the jobs that a commit in `mode` may have put into the data set."""
+    shards = found.shards if (found := target.load_index()) else ()
     return _stamps(shards if mode == "append" else shards[:1])
 
 
@@ -147,13 +139,13 @@ def _is_committed(target: Folder, stamp: list[str], mode: str) -> bool:
 def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode: str) -> None:
     target = parts.target
     start = starting_point(target, mode)
-    base = Index.decode(start, target.where(index.NAME)) if start and mode == "append" else Index(Layout.plan({}))
+    base = target.parse_index(start) if start and mode == "append" else Index(Layout.plan({}))
     every = {receipt.part: Stored(parts.folder(receipt.part), index_of(receipt), "pread") for receipt in receipts}
     for number, part in every.items():
         if not all(part.folder.has(entry.name) for entry in part.index.shards):
             raise NotFoundError(f"{target.name}: the files of part {number} are not there. Write that part again.")
     filled = {number: part for number, part in every.items() if len(part)}
-    schema = schemas.schema_of(base) or schemas.common_schema(filled or every)
+    schema = base.layout.schema(target.name) or schemas.common_schema(filled or every)
     layout = base.layout if base.layout.spans else Layout.plan(schema)
     filled = {n: p if p.index.layout == layout else _rewritten(parts, n, p, schema) for n, p in filled.items()}
     classes = schemas.common_classes(filled or every, base.classes, sort=terms_of(receipts[0]) is not None)
@@ -169,7 +161,7 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
         shards: list[Entry] = []
         for part in filled.values():
             for shard, entry in enumerate(part.index.shards):
-                part.shards.open(shard)  # Holds its size and footer against the index.
+                part.shards.open(shard)  # Compares its size and footer with the index.
                 if not stage.files.has(entry.name):
                     stage.adopt(part.folder, entry.name)
             part.close()
@@ -180,8 +172,7 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
 
 def _rewritten(parts: Parts, number: int, part: Stored, schema: dict[str, Field]) -> Stored:
     folder = parts.folder(place := f"{number}-rewritten")
-    labels = [name for name, field in schema.items() if field.meaning == "label"]
-    classes = {name: names for name in labels if (names := part.index.classes.get(name))}
+    classes = {n: names for n, f in schema.items() if f.meaning == "label" and (names := part.index.classes.get(n))}
     size = max(2**20, *(entry.size for entry in part.index.shards))
     try:
         with parts.writer(place, schema, classes=classes, shard_size=size) as writer:

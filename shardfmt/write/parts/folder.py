@@ -12,7 +12,6 @@ from typing import Any
 
 from shardfmt.errors import ConflictError, Error, UsageError
 from shardfmt.format import index
-from shardfmt.format.index import Index
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.folder import LOCK_NAME, Folder
 from shardfmt.storage.location import Location, Path, StorageOptions
@@ -43,7 +42,7 @@ class Parts:
         return [job for job in jobs if job.places()]
 
     def places(self) -> list[str]:
-        """The names of all that the job keeps."""
+        """The names of the job's folders."""
         inner = folder_at(self.target.locate(self.name)).subfolders()
         return [name for name in inner if _PLACE.fullmatch(name)]
 
@@ -54,22 +53,20 @@ class Parts:
         return folder_at(self.path(name))
 
     def writer(self, name: str, schema: Types | None = None, **options: Any) -> Writer:
-        """For something that the job keeps beside its parts."""
+        """A writer for a data set that the job keeps beside its parts."""
         return Writer(self.path(name), schema, mode="overwrite", **options)
 
     def receipt(self, part: int) -> Receipt | None:
-        """For the last attempt that finished."""
+        """The receipt of the last attempt that finished."""
         data = self.folder(part).read_index()
         return None if data is None else Receipt(self.job, part, data)
 
     def terms(self) -> dict[str, Any] | None:
-        """What was last announced."""
-        folder = self.folder("terms")
-        data = folder.read_index()
-        return None if data is None else Index.decode(data, folder.where(index.NAME)).metadata
+        """What was last passed to `announce`."""
+        return found.metadata if (found := self.folder("terms").load_index()) else None
 
     def announce(self, terms: dict[str, Any]) -> None:
-        """Say what the job consists of, for a commit that has no receipts."""
+        """Record what the job consists of, for a commit that has no receipts."""
         if self.terms() != terms:
             with suppress(ConflictError):  # Another part was quicker.
                 self.writer("terms", metadata=terms).close()

@@ -9,7 +9,7 @@ from shardfmt.format.index import Index
 
 @dataclass(frozen=True)
 class Receipt:
-    """Stands for one finished part. Pickle it, and hand it to `shardfmt.commit`."""
+    """Identifies one finished part. Pickle it, and hand it to `shardfmt.commit`."""
 
     job: str
     part: int

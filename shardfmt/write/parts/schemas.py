@@ -1,4 +1,4 @@
-"""One schema and one list of classes for parts that each settled their own, and rewriting a part to match."""
+"""One schema and one list of classes for parts that each inferred their own, and rewriting a part to match."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,6 @@ import numpy as np
 
 from shardfmt.errors import SchemaError, quote
 from shardfmt.format.field import Field
-from shardfmt.format.index import Index
 from shardfmt.options import is_in_command, option
 from shardfmt.read.columns import Column
 from shardfmt.read.stored import Stored
@@ -21,13 +20,9 @@ _MOST_RECORDS, _BATCH_SIZE = 2**14, 2**22
 Numbered = Mapping[int, Stored]
 
 
-def schema_of(index: Index) -> dict[str, Field]:
-    return {member.name: member.field for member in index.layout.select(None, "A part")}
-
-
 def common_schema(parts: Numbered) -> dict[str, Field]:
     """The narrowest types that hold every value exactly. Raises `SchemaError` for a field that has none."""
-    schemas = {number: schema_of(part.index) for number, part in parts.items()}
+    schemas = {number: part.index.layout.schema("A part") for number, part in parts.items()}
     common = {}
     for name in {name: None for schema in schemas.values() for name in schema}:
         fields = {number: schema[name] for number, schema in schemas.items() if name in schema}
@@ -55,7 +50,7 @@ def _widest(name: str, fields: Mapping[int, Field], parts: Numbered) -> Field:
 
 
 def _seen(part: Stored, name: str, field: Field) -> Guess:
-    """What the values need. Where all are gaps or empty lists, the part's type was only a default."""
+    """What the values need. Where all are nulls or empty lists, the part's type was only a default."""
     guesses = []
     for columns in _batches(part, [name]):
         values = columns[name]
@@ -91,7 +86,7 @@ def common_classes(parts: Numbered, stored: Mapping[str, Sequence[str]], sort: b
 
 def copy_records(part: Stored, writer: Writer) -> None:
     """Write the records of a part under the writer's schema. Labels keep their numbers."""
-    own, wanted = schema_of(part.index), writer.schema
+    own, wanted = part.index.layout.schema("A part"), writer.schema
     for name, names in part.index.classes.items():
         if names and name in wanted and wanted[name].meaning != "label":
             raise SchemaError(f"field {quote(name)} has class names, which {wanted[name]} would lose.")

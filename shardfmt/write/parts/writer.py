@@ -35,7 +35,7 @@ class Attempt(Writer):
     def receipt(self) -> Receipt:
         """What `shardfmt.commit` takes. There is one once the writer is closed."""
         if self._receipt is None:
-            raise UsageError(f"Part {self._place[1]} has no receipt, for its writer was not closed.")
+            raise UsageError(f"Part {self._place[1]} has no receipt, because its writer was not closed.")
         return self._receipt
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ IMPATIENT = {"config_kwargs": {"read_timeout": 1}}
 
 
 @pytest.mark.parametrize("fault", [(500, "InternalError"), (503, "SlowDown"), (429, "Busy"), "cut", "lose reply"])
-def test_a_passing_fault_is_retried(url, proxy, fault):
+def test_a_transient_fault_is_retried(url, proxy, fault):
     proxy.fail(fault if fault != "cut" else "lose reply", "PUT", ".shard", times=2)
     write(url, 1)
     proxy.fail(fault, "GET", ".shard", times=2)

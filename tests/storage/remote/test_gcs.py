@@ -109,7 +109,7 @@ def test_a_commit_whose_reply_is_lost_adds_nothing_twice(url, gcs):
 
 
 @pytest.mark.parametrize("fault", [(503, "Busy"), "cut"])
-def test_a_passing_fault_is_retried(url, gcs, fault):
+def test_a_transient_fault_is_retried(url, gcs, fault):
     add(url, 0)
     gcs.fail(fault, ending=".shard?alt=media")
     gcs.requests.clear()

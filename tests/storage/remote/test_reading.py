@@ -152,24 +152,24 @@ def test_a_damaged_cached_shard_is_fetched_again(sets, harm, io):
     shardfmt.open(sets[4][0]).take([0])
     gc.collect()
     (path,) = cached()
-    sound = path.read_bytes()
+    intact = path.read_bytes()
     path.unlink()
     if harm != "delete":
-        path.write_bytes(sound[:500] if harm == "cut" else sound[:80] + b"\xff" + sound[81:])
+        path.write_bytes(intact[:500] if harm == "cut" else intact[:80] + b"\xff" + intact[81:])
     assert shardfmt.open(sets[4][0], io=io).take([0, 1])["id"].tolist() == [0, 1]
-    assert path.read_bytes() == sound
+    assert path.read_bytes() == intact
 
 
 def test_damage_in_the_store_costs_only_its_record_and_is_not_fetched_for_ever(s3, url, proxy):
     dataset = shardfmt.open(write(url, 2))
     first, second = (f"{url}/{entry.name}" for entry in dataset._source.index.shards)
-    s3.pipe(first, (sound := s3.cat(first))[:80] + b"\xff" + sound[81:])
+    s3.pipe(first, (intact := s3.cat(first))[:80] + b"\xff" + intact[81:])
     s3.rm(second)
     for _ in range(10):
         with pytest.raises(shardfmt.CorruptError, match=f"{first}: record 0"):
             dataset.take([0])
     assert dataset.take([1])["id"] == 1
-    assert proxy.downloaded() <= 4 * len(sound)
+    assert proxy.downloaded() <= 4 * len(intact)
     with pytest.raises(shardfmt.NotFoundError, match=f"{second}: the index lists this shard"):
         dataset.take([300])
 

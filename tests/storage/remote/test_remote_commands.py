@@ -18,7 +18,7 @@ def run(*arguments):
     return result.output
 
 
-def picture(shade):
+def png(shade):
     Image.new("L", (4, 4), shade).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
@@ -44,9 +44,9 @@ def test_verify_reads_the_store_and_not_the_cache(s3, url):
     dataset = shardfmt.open(write(url, 1))
     dataset.take([0])
     (shard,) = s3.glob(f"{url}/*.shard")
-    s3.pipe(shard, (sound := s3.cat(shard))[:80] + b"\xff" + sound[81:])
+    s3.pipe(shard, (intact := s3.cat(shard))[:80] + b"\xff" + intact[81:])
     assert json.loads(run("verify", url, "--json"))["damaged"] == [[0, 1]]
-    assert f"ok, {PER_SHARD - 1} records" in run("repair", url, "-o", f"{url}-sound")
+    assert f"ok, {PER_SHARD - 1} records" in run("repair", url, "-o", f"{url}-intact")
 
 
 @pytest.mark.parametrize("scheme", ["s3", "memory"])
@@ -64,13 +64,13 @@ def test_an_export_to_a_url_packs_again_from_there(url, to, scheme):
 
 def test_storage_options_reach_every_file_of_a_pack(s3, url, proxy):
     names = [f"{split}/{label}/{n}.png" for split in ("train", "val") for label in ("cat", "dog") for n in (1, 2)]
-    s3.pipe({f"{url}/in/{name}": picture(shade) for shade, name in enumerate(names)})
+    s3.pipe({f"{url}/in/{name}": png(shade) for shade, name in enumerate(names)})
     s3.pipe(f"{url}/list.csv", b"file\nval/dog/2.png\n")
     direct = {"endpoint_url": f"http://127.0.0.1:{proxy.upstream}"}
     splits = shardfmt.pack(f"{url}/in", f"{url}/out", storage_options=direct)
-    assert splits["val"][3] == {"image": picture(7), "label": 1, "path": "dog/2.png"}
+    assert splits["val"][3] == {"image": png(7), "label": 1, "path": "dog/2.png"}
     options = {"types": {"file": "image"}, "root": f"{url}/in", "storage_options": direct}
-    assert shardfmt.pack(f"{url}/list.csv", f"{url}/listed", **options)[0]["file"] == picture(7)
+    assert shardfmt.pack(f"{url}/list.csv", f"{url}/listed", **options)[0]["file"] == png(7)
     assert not proxy.requests
 
 
@@ -84,7 +84,7 @@ def test_patterns_and_names_work_at_a_url(s3, url, out):
 
 
 def test_a_table_cannot_name_a_url(s3, url, proxy, tmp_path, out):
-    s3.pipe(f"{url}/a.png", picture(1))
+    s3.pipe(f"{url}/a.png", png(1))
     (tmp_path / "list.csv").write_text(f"file\n{url}/a.png\n")
     with pytest.raises(shardfmt.InputError, match="--root"):
         shardfmt.pack(tmp_path / "list.csv", out, types={"file": "image"}, root="")
