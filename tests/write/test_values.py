@@ -144,7 +144,7 @@ def test_a_column_is_inferred_from_all_its_values(out):
 @pytest.mark.parametrize(
     ("records", "says"),
     [
-        ([{"x": None}], "cannot be told"),
+        ([{"x": None}], "cannot be inferred"),
         ([{"x": object()}], "no type holds"),
         ([{"x": 1}, {"x": 1, "y": 2}], 'record 1: field "y" is not in the schema'),
         ([{"x": 1, "y": 2}, {"x": 1}], 'record 1: field "y" is missing. Declare it as "int64\\?"'),

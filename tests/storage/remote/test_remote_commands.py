@@ -86,6 +86,6 @@ def test_patterns_and_names_work_at_a_url(s3, url, out):
 def test_a_table_cannot_name_a_url(s3, url, proxy, tmp_path, out):
     s3.pipe(f"{url}/a.png", png(1))
     (tmp_path / "list.csv").write_text(f"file\n{url}/a.png\n")
-    with pytest.raises(shardfmt.InputError, match="--root"):
+    with pytest.raises(shardfmt.InputError, match="relative to root="):
         shardfmt.pack(tmp_path / "list.csv", out, types={"file": "image"}, root="")
     assert not proxy.requests
