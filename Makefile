@@ -46,7 +46,7 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 
 bench: $(VENV)-bench/ready $(KERNEL)
-	$(VENV)-bench/bin/python -m benchmarks.race
+	$(VENV)-bench/bin/python -m benchmarks.peers
 	$(VENV)-bench/bin/python -m benchmarks.kernel
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing

@@ -1,4 +1,4 @@
-"""Timing entrants side by side."""
+"""Timing readers side by side."""
 
 import statistics
 import time
@@ -12,10 +12,10 @@ def drain(batches: Iterable[object]) -> None:
 
 
 def interleave(
-    entrants: Mapping[str, Callable[[], object]], rounds: int, before: Callable[[], object] = lambda: None
+    readers: Mapping[str, Callable[[], object]], rounds: int, before: Callable[[], object] = lambda: None
 ) -> dict[str, float]:
-    """The median seconds of each entrant."""
-    return take_turns({name: partial(timed, run) for name, run in entrants.items()}, rounds, before)
+    """The median seconds of each reader."""
+    return take_turns({name: partial(timed, run) for name, run in readers.items()}, rounds, before)
 
 
 def take_turns(

@@ -1,5 +1,6 @@
 """The workloads that every benchmark uses."""
 
+import gzip
 import io
 import os
 from collections.abc import Iterator
@@ -8,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from shardfmt.convert.sources.arrays import find_arrays
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
@@ -45,7 +44,9 @@ class Workload:
             return {"x": documents(count)} | numbers
         images = FASHION_MNIST / "train-images-idx3-ubyte.gz"
         if self.name == "small" and images.exists():
-            x = np.resize(np.concatenate(list(find_arrays(str(images))[0].pieces(60_000))), (count, *self.shape))
+            x = np.resize(
+                np.frombuffer(gzip.decompress(images.read_bytes()), np.uint8, offset=16), (count, *self.shape)
+            )
         else:
             most = 256 if self.dtype == "uint8" else 50_257
             x = np.random.default_rng(0).integers(0, most, (count, *self.shape), self.dtype)

@@ -40,7 +40,7 @@ def run(chosen, **names):
 
 
 def write_photos():
-    """One picture in each of two classes, whose names sort differently as text and as numbers."""
+    """One image in each of two classes, whose names sort differently as text and as numbers."""
     for name in ("2", "10"):
         Path("photos", name).mkdir(parents=True)
         Image.new("RGB", (40, 30), "red").save(f"photos/{name}/a.jpg")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.delivery import WrongDelivery, check_epoch
-from benchmarks.race.check import check
+from benchmarks.peers.check import check
 from benchmarks.workloads import ALL_WORKLOADS, Workload
 from benchmarks.writing import save
 from tests.support import ROOT
@@ -35,13 +35,13 @@ def results_in(table):
 
 
 @on_linux
-def test_a_quick_race_checks_and_measures_every_installed_entrant(tmp_path):
-    report = run("race", "--quick", "--json", tmp_path / "race.json", "--chart", tmp_path / "race.svg")
-    results = json.loads((tmp_path / "race.json").read_text())
-    assert {"loader", "sharddataset", "shardfmt-tf", "tfrecord", "memmap"} <= results["entrants"].keys()
+def test_a_quick_run_checks_and_measures_every_installed_reader(tmp_path):
+    report = run("peers", "--quick", "--json", tmp_path / "benchmark.json", "--chart", tmp_path / "results.svg")
+    results = json.loads((tmp_path / "benchmark.json").read_text())
+    assert {"loader", "sharddataset", "shardfmt-tf", "tfrecord", "memmap"} <= results["readers"].keys()
     for workload in ("small", "tokens", "frames", "jpeg"):
-        assert all(e["checked"] and e["warm"]["runs"] for e in results["workloads"][workload]["entrants"].values())
-    assert "TFRecord" in "".join(ElementTree.parse(tmp_path / "race.svg").getroot().itertext())
+        assert all(e["checked"] and e["warm"]["runs"] for e in results["workloads"][workload]["readers"].values())
+    assert "TFRecord" in "".join(ElementTree.parse(tmp_path / "results.svg").getroot().itertext())
     assert "bytes read / delivered, shardfmt ShardLoader, preload=False | tokens-4gb" in report
 
 
@@ -90,7 +90,7 @@ def epoch(rows, x=X):
         (epoch(SHUFFLED[np.argsort(SHUFFLED // 50, kind="stable")]), "globally"),
     ],
 )
-def test_the_race_refuses_a_wrong_delivery(batches, fault):
+def test_the_benchmark_refuses_a_wrong_delivery(batches, fault):
     assert check(epoch(SHUFFLED), WORKLOAD, {"x": X}, True, 60) == 1000
     with pytest.raises(WrongDelivery, match=fault):
         check(batches, WORKLOAD, {"x": X}, True, 60)

@@ -33,8 +33,9 @@ shardfmt.pack("x", "y", on_error="ignore")  # wrong
 """
 
 
-def test_mypy_finds_wrong_options_and_accepts_right_ones():
-    done = subprocess.run([sys.executable, "-m", "mypy", "-c", PROGRAM], capture_output=True, text=True, cwd=ROOT)
+def test_mypy_finds_wrong_options_and_accepts_right_ones(tmp_path):
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    done = subprocess.run([sys.executable, "-m", "mypy", program], capture_output=True, text=True, cwd=ROOT)
     found = {int(line.split(":")[1]) for line in done.stdout.splitlines() if ": error:" in line}
     assert found == {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
 

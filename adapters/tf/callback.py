@@ -9,7 +9,7 @@ from shardfmt.errors import UsageError
 
 
 class EpochCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
-    """Has `dataset` read the epoch that `fit` is at, so that `initial_epoch` and `BackupAndRestore` keep the order.
+    """Makes `dataset` read the epoch that `fit` is at, so that `initial_epoch` and `BackupAndRestore` keep the order.
 
     `dataset` is what `adapters.tf.dataset` gave, or a pipeline built on it.
     """

@@ -1,7 +1,7 @@
 """Calls from TensorFlow's threads into Python, and a clean exit while a pipeline is still reading ahead.
 
 An interpreter that is shutting down ends any thread that asks for the GIL, and TensorFlow then waits for that thread
-for ever. So at exit every call reports the end of its input, and the exit waits until the calls have stopped.
+forever. So at exit every call reports the end of its input, and the exit waits until the calls have stopped.
 """
 
 import atexit
@@ -17,6 +17,8 @@ import tensorflow as tf
 
 _QUIET = 0.25  # Seconds without a call, after which no more is expected.
 _LONGEST_WAIT = 30
+
+plain = tf.autograph.experimental.do_not_convert
 
 
 class _Calls:

@@ -23,14 +23,12 @@ from shardfmt.load.stages.stage import Spread, in_turn
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset
 
-from .calls import call
+from .calls import call, plain
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
 _BYTES_PER_CALL = 2**23
 _LARGE_BATCH = 2**23  # Bytes. Larger batches are read one to a call, and so are never copied.
-
-_plain = tf.autograph.experimental.do_not_convert
 
 
 @documents(LoaderOptions)
@@ -39,7 +37,7 @@ def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Un
 
     A field whose size varies is batched as a `tf.RaggedTensor`. A complete pass moves the data set on to the next
     epoch. Its cardinality is known, and its iterators can be checkpointed. Its attribute `epoch` is the variable that
-    says which epoch a new pass reads: checkpoint it too, for an iterator knows its epoch only in mid-pass.
+    says which epoch a new pass reads: checkpoint it too, because an iterator knows its epoch only in mid-pass.
     """
     single = batch_size is None
     if single and options.get("pad"):
@@ -47,8 +45,8 @@ def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Un
     given = LoaderSettings(1 if batch_size is None else batch_size, options)
     pipeline = _Pipeline(path, given, single)
     # The signature travels with the epoch, so that a checkpoint of an iterator holds it.
-    passes = tf.data.Dataset.range(1).map(_plain(lambda _: (pipeline.epoch.read_value(), pipeline.signature)))
-    elements = passes.flat_map(_plain(lambda epoch, signature: pipeline.one_pass(epoch, signature)))
+    passes = tf.data.Dataset.range(1).map(plain(lambda _: (pipeline.epoch.read_value(), pipeline.signature)))
+    elements = passes.flat_map(plain(lambda epoch, signature: pipeline.one_pass(epoch, signature)))
     settings = tf.data.Options()
     settings.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     settings.experimental_optimization.inject_prefetch = False  # It would end an epoch before its last step.
@@ -98,7 +96,7 @@ class _Pipeline:
             self.epoch.assign(epoch + tf.cast(step == self.steps - 1, tf.int64))
             return element
 
-        last = self._elements(epoch, signature, tail, self.steps, 1).enumerate(tail).map(_plain(deliver))
+        last = self._elements(epoch, signature, tail, self.steps, 1).enumerate(tail).map(plain(deliver))
         return self._elements(epoch, signature, 0, tail, self._stack).concatenate(last)
 
     def _elements(self, epoch: tf.Tensor, signature: tf.Tensor, begin: int, end: int, stack: int) -> tf.data.Dataset:
@@ -131,12 +129,12 @@ class _Pipeline:
 
         # Two calls at once keep the decoding threads busy between batches.
         parallel = 2 if self._spread is not in_turn and options.prefetch != 0 else None
-        calls = tf.data.Dataset.range(begin, end, stack).map(_plain(fetch), parallel, deterministic=parallel and True)
+        calls = tf.data.Dataset.range(begin, end, stack).map(plain(fetch), parallel, deterministic=parallel and True)
         if stacked:
             calls = calls.unbatch()
         if ahead := (stack + 1 if stacked else 2) if options.prefetch is None else options.prefetch:
             calls = calls.prefetch(ahead)
-        return calls.unbatch().map(_plain(finish)) if self._single else calls
+        return calls.unbatch().map(plain(finish)) if self._single else calls
 
 
 def _local_variable(value: int) -> tf.Variable:

@@ -10,18 +10,18 @@ import tensorflow as tf
 
 from shardfmt.convert.description import SCHEMA_NAME
 from shardfmt.convert.tfrecord_format import SHAPE, list_kind
-from shardfmt.errors import NotFoundError, UsageError
+from shardfmt.errors import NotFoundError, UsageError, whole
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
+from shardfmt.load.options import as_list
 from shardfmt.read.columns import PRESENT, blank
 
+from .calls import plain
 from .tensors import Carrier
 
 _STORED = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 _FILES_AT_ONCE = 16
 _RECORDS_PER_PARSE = 64  # When single records are delivered.
-
-_plain = tf.autograph.experimental.do_not_convert
 
 
 def tfrecord_dataset(
@@ -43,15 +43,14 @@ def tfrecord_dataset(
     `known_length` off where each of several workers reads only some of the files.
     """
     folder = os.fspath(path)
-    if batch_size is not None and batch_size < 1:
-        raise UsageError(f"batch_size is a whole number from 1 up, found {batch_size!r}.")
+    batch_size = None if batch_size is None else whole("batch_size", batch_size, 1)
     try:
         with tf.io.gfile.GFile(tf.io.gfile.join(folder, SCHEMA_NAME), "rb") as file:
             facts = json.loads(file.read())
     except tf.errors.NotFoundError:
         raise NotFoundError(f'{folder}: there is no {SCHEMA_NAME}. Run "shardfmt export --to tfrecord".') from None
-    targets = _names(target, [])
-    features = [name for name in _names(fields, facts["types"]) if name not in targets]
+    targets = as_list(target)
+    features = [name for name in (facts["types"] if fields is None else as_list(fields)) if name not in targets]
     for name in (name for name in features + targets if name not in facts["types"]):
         raise no_such_field(name, facts["types"], folder)
     schema = {name: Field.parse(facts["types"][name]) for name in features + targets}
@@ -82,7 +81,7 @@ def tfrecord_dataset(
     paths = [tf.io.gfile.join(folder, name) for name in facts["tfrecords"]]
     files = tf.data.Dataset.from_tensor_slices(paths)
     records = (files.shuffle(len(paths), seed) if shuffle else files).interleave(
-        _plain(lambda file: tf.data.TFRecordDataset(file, facts["compression"])),
+        plain(lambda file: tf.data.TFRecordDataset(file, facts["compression"])),
         cycle_length=min(len(paths), _FILES_AT_ONCE) if shuffle else 1,
         num_parallel_calls=tf.data.AUTOTUNE,
     )
@@ -91,16 +90,12 @@ def tfrecord_dataset(
     if shuffle:
         records = records.shuffle(shuffle_buffer, seed)
     batches = records.batch(batch_size or _RECORDS_PER_PARSE, drop_remainder=drop_last and batch_size is not None)
-    elements = batches.map(_plain(parse), num_parallel_calls=tf.data.AUTOTUNE)
+    elements = batches.map(plain(parse), num_parallel_calls=tf.data.AUTOTUNE)
     if batch_size is None:
-        elements = elements.unbatch().map(_plain(finish))
+        elements = elements.unbatch().map(plain(finish))
         if known_length:
             elements = elements.apply(tf.data.experimental.assert_cardinality(records.cardinality()))
     return elements.prefetch(tf.data.AUTOTUNE)
-
-
-def _names(given: str | Sequence[str] | None, default: Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(default if given is None else given)
 
 
 def _is_raw(field: Field) -> bool:

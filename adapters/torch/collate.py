@@ -1,4 +1,4 @@
-"""How a stock DataLoader comes to get whole batches.
+"""How a stock DataLoader gets whole batches.
 
 A DataLoader hands the result of `__getitems__` to its `collate_fn`, which expects a list of samples. Cutting a batch
 into samples only to stack them again costs more than reading it. So where the result is sure to go straight to

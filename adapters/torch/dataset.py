@@ -26,9 +26,9 @@ from .tensors import to_tensors
 class ShardDataset(Dataset[Any]):
     """A data set for a stock `DataLoader`, which gets whole batches from it. It knows nothing of ranks.
 
-    `transform` is `f(record)` or `{"image": f}`, and is given tensors, with pictures
-    as CHW. Random crops draw from torch's generator. Samples and batches hold fresh, writable tensors; a field whose
-    values vary in size is batched as a list. `dataset` is the `shardfmt.Dataset` beneath, with the class names.
+    `transform` is `f(record)` or `{"image": f}`, and is given tensors, with images as CHW. Random crops draw
+    from torch's generator. Samples and batches hold fresh, writable tensors; a field whose values vary in size is
+    batched as a list. `dataset` is the underlying `shardfmt.Dataset`, with the class names.
     """
 
     def __init__(self, path: PathOrDataset, **options: Unpack[RecordOptions]) -> None:
@@ -63,9 +63,7 @@ class ShardDataset(Dataset[Any]):
             samples = list(self._samples(indices))
         else:
             batch = self._form(self._read(indices))
-            return [
-                Collated(list(batch) if isinstance(batch, tuple) else batch)
-            ]  # default_collate gives pairs as lists.
+            return [Collated(list(batch) if isinstance(batch, tuple) else batch)]  # Torch collates pairs as lists.
         return [Collated(collate(samples, self._kinds))] if stock else samples
 
     def _read(self, indices: Sequence[Any]) -> Batch:

@@ -20,10 +20,10 @@ from .tensors import map_tensors, to_tensors, with_lists
 
 @documents(LoaderOptions)
 class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, and shard it again.
-    """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with pictures as CHW.
+    """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with images as CHW.
 
     `rank` and `world_size` default to those of `torch.distributed` at the time of each pass. A `transform` is given
-    NumPy arrays, with pictures as HWC.
+    NumPy arrays, with images as HWC.
     """
 
     batch_sampler = None  # Lightning looks for this, and for `sampler.set_epoch`.

@@ -11,7 +11,7 @@ from shardfmt.load.options import OrderSettings
 
 
 def without_unset_ranks(options: Mapping[str, Any]) -> dict[str, Any]:
-    """`options` less a `rank` and `world_size` of `None`. The two come together, or not at all."""
+    """`options` without a `rank` and `world_size` of `None`. The two come together, or not at all."""
     kept = {name: value for name, value in options.items() if value is not None or name not in ("rank", "world_size")}
     if ("rank" in kept) != ("world_size" in kept) and kept.get("world_size") != 1:
         raise UsageError("Give both rank and world_size, or neither to take them from torch.distributed.")

@@ -24,9 +24,8 @@ _RUN = 1024
 class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind of sampler again.
     """The order of `shardfmt.Loader`, shared out among the ranks with no repeats, and resumable.
 
-    It yields indices. With `batch_size`
-    it yields the loader's very batches instead, and goes to a DataLoader as its `batch_sampler`. A DataLoader with
-    workers draws ahead, so save the state through torchdata's `StatefulDataLoader`, which allows for that.
+    It yields indices. With `batch_size` it yields the loader's batches instead, as a DataLoader's `batch_sampler`. A
+    DataLoader with workers reads ahead, so save the state through torchdata's `StatefulDataLoader`, which knows that.
     """
 
     def __init__(
@@ -37,11 +36,8 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         self._batched, self._ranks_given = batch_size is not None, "world_size" in given
         self._view = reader_of(open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[])).view
         self._cursor, self._chosen_epoch = Cursor(self._view, self._options), -1
-        self.shuffle, self.seed, self.drop_last = (
-            bool(self._options.shuffle),
-            self._options.seed,
-            self._options.drop_last,
-        )
+        self.shuffle, self.seed = bool(self._options.shuffle), self._options.seed
+        self.drop_last = self._options.drop_last
 
     def __len__(self) -> int:
         options = placed(self._options, self._ranks_given)
@@ -50,7 +46,7 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         return Share(self._view, options, 0).count
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator, for a DataLoader makes iterators that it never uses.
+        # A generator, because a DataLoader makes iterators that it never uses.
         cursor, options = self._cursor, placed(self._options, self._ranks_given)
         if cursor.loaded and cursor.at_end and self._chosen_epoch != cursor.epoch:
             cursor.set_epoch(cursor.epoch + 1)  # A sampler is not told whether its loader saw the end of the pass.

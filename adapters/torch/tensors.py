@@ -24,7 +24,7 @@ class Pieces(NamedTuple):
 
 
 def to_tensor(array: NDArray[Any]) -> torch.Tensor:
-    """Times become their int64 counts, for PyTorch has no such dtype."""
+    """Times become their int64 counts, because PyTorch has no such dtype."""
     kind = array.dtype.kind
     if kind == "V":  # bfloat16
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

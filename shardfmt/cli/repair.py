@@ -27,17 +27,17 @@ def repair(data: str, out: str | None, deep: bool) -> int:
     """
     from shardfmt.read.verify import faults, list_records
     from shardfmt.storage.factory import folder_at
-    from shardfmt.write.repair import copy_sound, mend_index, recover
+    from shardfmt.write.repair import copy_intact, recover, repair_index
 
     folder = folder_at(data)
     if out is not None and folder_at(out).is_same(folder):
         raise UsageError(f"{shown(out)}: the copy cannot take the place of the data set. Choose another folder.")
-    stored, remarks = mend_index(folder) if out is None else recover(folder)
+    stored, remarks = repair_index(folder) if out is None else recover(folder)
     for remark in remarks:
         click.echo(remark)
     with progress_bar(True, total=stored.index.size, unit="B") as bar:
         found = list(faults(stored, bar.update, deep)) if out is None else []
-        lost = [] if out is None else copy_sound(stored, folder_at(out), bar.update, deep)
+        lost = [] if out is None else copy_intact(stored, folder_at(out), bar.update, deep)
     if found:
         report(found)
         click.echo(f'Copy the damaged shards again, or run "shardfmt repair {folder.name} -o FOLDER".', err=True)

@@ -26,7 +26,7 @@ def identity(view: View, options: OrderSettings) -> dict[str, Any]:
 def check_identity(saved: Mapping[str, Any], found: Mapping[str, Any], where: str) -> None:
     for key, value in found.items():
         if saved.get(key) != value:
-            cause = _CAUSES.get(key, "Start the epoch afresh, or restore it as it was saved.")
+            cause = _CAUSES.get(key, "Start the epoch again, or restore it as it was saved.")
             raise UsageError(
                 f"{where}: the saved state has {key} {saved.get(key)!r}, but this loader has {value!r}. {cause}"
             )

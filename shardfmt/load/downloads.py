@@ -1,4 +1,4 @@
-"""Having the shards of a remote data set downloaded in the order in which a plan will need them."""
+"""Downloading the shards of a remote data set in the order in which a plan will need them."""
 
 import threading
 
@@ -19,15 +19,15 @@ class Downloads:
     def __init__(self, reader: Reader, options: OrderSettings) -> None:
         self._reader, self._options, self._shuffle = reader, options, options.shuffle
         self._plan: Plan | None = None
-        self._due = 0  # The position at which what is expected next changes.
+        self._due = 0  # The position at which the list of expected shards changes next.
         self._lock = threading.Lock()
-        self.busy = True  # Whether shards are being downloaded for the plan in hand.
+        self.busy = True  # Whether shards are being downloaded for the current plan.
 
     def __reduce__(self) -> tuple[object, ...]:
         return Downloads, (self._reader, self._options)
 
     def follow(self, plan: Plan, step: int) -> None:
-        """Call before each step is read. It costs a comparison, but for the steps that finish a shard."""
+        """Call before each step is read. It costs one comparison, except at the steps that finish a shard."""
         position = plan.position_after(step - 1) if step else plan.start
         if plan is self._plan and step and position < self._due:
             return
@@ -38,7 +38,7 @@ class Downloads:
                 return
             visits = np.flatnonzero(self._lasts >= position)
             now = int(np.count_nonzero(self._firsts[visits] < plan.position_after(step)))
-            # The first batch shares the line with nothing. After it, each lane has its next shard on the way.
+            # Download the first batch's shards before any others. After that, also each lane's next shard.
             visits = visits[: now if is_first else now + (plan.lanes if self._shuffle else _AHEAD)]
             self._expect(self._records[visits].tolist(), now, plan.lanes / LANES if self._shuffle else 1)
             self._due = position + 1 if is_first else int(self._lasts[visits].min(initial=plan.size)) + 1

@@ -39,7 +39,7 @@ class Loader:
         self._prefetch = usual if self._options.prefetch is None else self._options.prefetch
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, which are as many on every rank."""
+        """The steps of a whole epoch, which are the same number on every rank."""
         return Plan(self._batcher.view, self._order(), self._cursor.epoch).steps
 
     def __iter__(self) -> Iterator[Any]:
@@ -66,7 +66,7 @@ class Loader:
         return self._cursor.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next pass go on from `state`, which any number of ranks and any batch size may have saved."""
+        """Make the next pass continue from `state`, which any number of ranks and any batch size may have saved."""
         self._cursor.load_state_dict(state)
 
     def stats(self) -> dict[str, Any]:

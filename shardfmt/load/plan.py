@@ -58,7 +58,7 @@ class Share:
         return self.count * self._ranks * self.lanes // (LANES if isinstance(self._order, BlockShuffle) else 1)
 
     def visits(self) -> tuple[Numbers, Numbers, Numbers]:
-        """Each stay of the rank in a block, earliest first: a record of the block, and the first and last position."""
+        """For each block that the rank reads, earliest first: one of its records, and its first and last position."""
         if isinstance(self._order, BlockShuffle):
             records, firsts, lasts = self._order.visits()
             ours = np.flatnonzero((firsts - self.start - self._seat) % (LANES // self.lanes) == 0)

@@ -71,7 +71,7 @@ def _preload(reader: Reader, plan: Plan, is_auto: bool, is_wanted: Callable[[], 
 
 
 def _shards(reader: Reader, plan: Plan) -> dict[str, int]:
-    """The path and size of each local shard that this rank reads more than a trace of, earliest first."""
+    """The path and size of each local shard that a sample of this rank's records lies in, earliest first."""
     return {
         stored.folder.path(stored.index.shards[shard].name): stored.index.shards[shard].size
         for stored, inner in reader.origins(plan.sample(_RECORDS_TO_FIND_SHARDS))

@@ -1,4 +1,4 @@
-"""`on_corrupt="replace"`: choosing the records that stand in for damaged ones."""
+"""`on_corrupt="replace"`: choosing the records that replace damaged ones."""
 
 import warnings
 
@@ -39,4 +39,4 @@ class StandIns:
                 if len(self.replaced) <= _FEWEST_REPLACEMENTS:
                     warnings.warn(f"Another record stands in for a damaged one. {last}", stacklevel=2)
             candidate = derive_key("replace", self._seed, epoch, number, attempt) % size
-        raise CorruptError(f"No sound record was found to stand in for a damaged one. {last}") from last
+        raise CorruptError(f"No intact record was found to stand in for a damaged one. {last}") from last

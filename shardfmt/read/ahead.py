@@ -1,7 +1,7 @@
 """Read-ahead: telling the system which pages a shuffled read is about to need, for as long as they come from disk.
 
 Left alone, it answers each fault by reading the neighbours too, which for a shuffle can be a hundred times the
-bytes needed. Advice costs a system call a record, several times a warm read, so it stops once the disk falls silent.
+bytes needed. Advice costs one system call per record, more than a warm read, so it stops when the disk is idle.
 """
 
 import threading

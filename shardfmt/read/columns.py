@@ -1,4 +1,4 @@
-"""The values of one field for many records, and what stands in for the missing ones."""
+"""The values of one field for many records, and what replaces the missing ones."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ Columns = dict[str, Column]
 
 
 def blank(field: Field) -> Any:
-    """What stands in for a missing value unless the caller says: NaN, NaT, zero or empty."""
+    """The default for a missing value: NaN, NaT, zero or empty."""
     if not field.is_array:
         return [] if field.shape else {"str": "", "bytes": b"", "json": None}[field.dtype]
     filler = "NaT" if field.dtype.startswith("datetime") else np.nan if "float" in field.dtype else 0

@@ -37,17 +37,9 @@ class Dataset:
     to the folder later.
     """
 
-    def __init__(
-        self,
-        source: View,
-        schema: Mapping[str, Field],
-        classes: Mapping[str, tuple[str, ...]],
-        metadata: dict[str, Any],
-        verify: bool,
-    ) -> None:
-        self._reader = Reader(source, schema, verify)
-        self._source, self._schema, self._verify = source, self._reader.schema, verify
-        self._classes, self._metadata = classes, metadata
+    def __init__(self, reader: Reader, classes: Mapping[str, tuple[str, ...]], metadata: dict[str, Any]) -> None:
+        self._reader, self._classes, self._metadata = reader, classes, metadata
+        self._source, self._schema, self._verify = reader.view, reader.schema, reader.verify
 
     @property
     def schema(self) -> Mapping[str, Field]:
@@ -60,7 +52,7 @@ class Dataset:
         return copy.deepcopy(self._metadata)
 
     def classes(self, name: str) -> list[str]:
-        """The class names of a label field, by number. Empty if its labels were written as bare numbers."""
+        """The class names of a label field, by number. Empty if its labels were written as plain numbers."""
         if (field := self._reader.field(name)).meaning != "label":
             raise UsageError(f"{self._source!r}: field {quote(name)} is {field}, not a label, so it has no classes.")
         return list(self._classes.get(name, ()))
@@ -126,7 +118,7 @@ class Dataset:
         return self._view(Selected(self._source, self._reader.numbers(indices).copy()))
 
     def split(self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None) -> list["Dataset"]:
-        """Random views that share the records out, in stored order, each very close to its fraction.
+        """Random views that divide the records, in stored order, each very close to its fraction.
 
         With `stratify`, that holds for each value of the field. An append moves no record from one view to another.
         """
@@ -142,7 +134,7 @@ class Dataset:
         return [self._view(part) for part in split.parts()]
 
     def close(self) -> None:
-        """Let go of the mappings. Views stay valid, and a later read maps its shard again."""
+        """Release the mappings. Views stay valid, and a later read maps its shard again."""
         self._source.close()
 
     def __enter__(self) -> "Dataset":
@@ -152,7 +144,7 @@ class Dataset:
         self.close()
 
     def _view(self, source: View) -> "Dataset":
-        return Dataset(source, self._schema, self._classes, self._metadata, self._verify)
+        return Dataset(Reader(source, self._schema, self._verify), self._classes, self._metadata)
 
     def _check_length(self) -> None:
         """Before memory is spent on every record, open some shards: an index can claim more than they hold."""
@@ -198,7 +190,7 @@ def open(
         if (cache_dir, cache_size, storage_options) != (None, None, None):
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
         schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
-        return Dataset(path._source, schema, path._classes, path._metadata, verify)
+        return Dataset(Reader(path._source, schema, verify), path._classes, path._metadata)
     folder = folder_at(path, storage_options)
     stored: Stored
     if isinstance(folder, RemoteFolder):
@@ -206,18 +198,14 @@ def open(
     else:
         stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
-    return Dataset(stored, schema, stored.index.classes, stored.index.metadata, verify)
+    return Dataset(Reader(stored, schema, verify), stored.index.classes, stored.index.metadata)
 
 
 def concat(sources: Sequence[PathOrDataset]) -> Dataset:
     """A view of several data sets, one after another. They need the same fields, and class lists that agree."""
-    parts = (
-        [source if isinstance(source, Dataset) else open(source) for source in sources]
-        if isinstance(sources, list | tuple)
-        else []
-    )
-    if not parts:
+    if not sources or not isinstance(sources, list | tuple):
         raise UsageError("concat takes a list of one or more data sets or paths.")
+    parts = [source if isinstance(source, Dataset) else open(source) for source in sources]
     first, classes, metadata = parts[0], dict[str, tuple[str, ...]](), dict[str, Any]()
     for part in parts:
         for name in first._schema | part._schema:
@@ -235,5 +223,5 @@ def concat(sources: Sequence[PathOrDataset]) -> Dataset:
                 )
             classes[name] = longer
         metadata = part._metadata | metadata
-    joined = Joined([part._source for part in parts])
-    return Dataset(joined, first._schema, {**first._classes, **classes}, metadata, any(part._verify for part in parts))
+    reader = Reader(Joined([part._source for part in parts]), first._schema, any(part._verify for part in parts))
+    return Dataset(reader, {**first._classes, **classes}, metadata)

@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardfmt.errors import CorruptError, NotFoundError
 from shardfmt.format.index import Entry
@@ -24,14 +23,14 @@ from shardfmt.read.stored import Stored
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote.cache import Cache
 from shardfmt.storage.remote.pools import in_order, pool
-from shardfmt.storage.shards import Shards
+from shardfmt.storage.shards import Numbers, Shards
 from shardfmt.storage.size import format_size
 
 T = TypeVar("T")
 
-_RECENT = 64  # Records whose shards tell reads that stay in a few shards from reads that are scattered.
+_RECENT = 64  # Recent records that show whether reads stay in a few shards, or are scattered.
 _PATIENCE = 8  # Scattered reads in a row, after which the user is told.
-_FEW_RECORDS = 32  # Single records that a shard gives by range at least, before it is worth downloading.
+_FEW_RECORDS = 32  # After this many single reads from a shard (more if it is over 32 MiB), it is downloaded.
 _REQUEST_COST = 2**20  # Bytes that could be downloaded in the time that a request takes.
 _SWEEP_SECONDS = 1.0
 
@@ -41,7 +40,7 @@ _all: "weakref.WeakSet[RemoteStored]" = weakref.WeakSet()
 class RemoteStored(Stored):
     """`shards` reads by range, and `_held` has the shards that are open in the cache.
 
-    A read keeps to the `Shards` that it began with. So a shard is let go by replacing `_held` with one that lacks it,
+    A read uses the `Shards` that it began with. So a shard is released by replacing `_held` with one that lacks it,
     and is unmapped when the last read of it ends.
     """
 
@@ -73,7 +72,7 @@ class RemoteStored(Stored):
         self._met_size = self._scattered = self._next = self._run = 0
 
     def expect(self, shards: Sequence[int]) -> None:
-        """Download these in the background, in this order, and be done with those that were expected before."""
+        """Download these in the background, in this order, and mark those expected before as finished."""
         self.cache.mark(self._entries(set(self._planned).difference(shards)), done=True)
         self.cache.mark(self._entries(reversed(shards)))
         self._planned = set(shards)
@@ -97,7 +96,7 @@ class RemoteStored(Stored):
                 stacklevel=2,
             )
 
-    def at_hand(self, numbers: NDArray[np.int64]) -> Shards | None:
+    def at_hand(self, numbers: Numbers) -> Shards | None:
         held = self._held
         return held if held.opened.keys() >= set(held.homes(numbers).tolist()) else None
 
@@ -116,12 +115,12 @@ class RemoteStored(Stored):
                 held = self._hold({shard}, is_worth)
             return Stored.record(self, number, names, verify, held if shard in held.opened else None)
 
-        return self._mending(attempt)
+        return self._refetching(attempt)
 
-    def read(self, numbers: NDArray[np.int64], names: Sequence[str], verify: bool) -> Columns:
-        return self._mending(lambda: self._read(numbers, self.members(names), verify))
+    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+        return self._refetching(lambda: self._read(numbers, self.members(names), verify))
 
-    def _read(self, numbers: NDArray[np.int64], members: Sequence[Member], verify: bool) -> Columns:
+    def _read(self, numbers: Numbers, members: Sequence[Member], verify: bool) -> Columns:
         if len((held := self._held).opened) == len(self.index.shards):
             return Gather(held, numbers, verify).columns(members)
         homes = held.homes(numbers)
@@ -142,7 +141,7 @@ class RemoteStored(Stored):
         return interleave(list(zip([here, *far], found, strict=True)))
 
     def _is_worth(self, needed: set[int], count: int) -> bool:
-        """Whether to download what a read needs: if all that was ever read fits the cache, or reads keep to a few."""
+        """Whether to download what a read needs: if all that was ever read fits the cache, or reads use few shards."""
         with self._lock:
             self._met_size += self._size(needed - self._met)
             self._met |= needed
@@ -180,14 +179,16 @@ class RemoteStored(Stored):
                 self._downloads[shard] = pool("downloads").submit(self.cache.fetch, self.index.shards[shard])
             return self._downloads[shard]
 
-    def _mending(self, attempt: Callable[[], T]) -> T:
+    def _refetching(self, attempt: Callable[[], T]) -> T:
         """Read, and if a cached shard turns out damaged or gone, fetch it again and read again."""
         fetched: set[int] = set()
         while True:
             try:
                 return attempt()
             except (CorruptError, NotFoundError) as error:
-                named = {shard for shard in self._suspects() if error.file.endswith(self.index.shards[shard].name)}
+                with self._lock:
+                    suspects = self._met.union(self._singles, self._held.opened)
+                named = {shard for shard in suspects if error.file.endswith(self.index.shards[shard].name)}
                 self._damaged |= named & fetched
                 if not named or named & self._damaged:
                     raise
@@ -195,10 +196,6 @@ class RemoteStored(Stored):
             self.cache.discard_if_damaged(self.index.shards[min(named)])
             with self._lock:
                 self._held = self._held.holding(set(self._held.opened) - named)
-
-    def _suspects(self) -> set[int]:
-        with self._lock:
-            return self._met.union(self._singles, self._held.opened)
 
     def _drop_evicted(self, in_use: Collection[int]) -> None:
         """A deleted file takes up space for as long as it is mapped. The caller holds the lock."""
@@ -210,7 +207,7 @@ class RemoteStored(Stored):
                 self._singles[shard] = 0
 
     def sweep(self) -> bool:
-        """Let go of what was evicted while this process was not reading. Returns whether any shard is still open."""
+        """Release what was evicted while this process was not reading. Returns whether any shard is still open."""
         with self._lock:
             used, self._used = self._used, set()
             self._drop_evicted(used)

@@ -13,7 +13,7 @@ from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer, read_footer
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.shards import OpenShard
 
-_WITNESSES = 1024  # Records asked for the salt.
+_SAMPLES = 1024  # Records from which the salt is worked out.
 
 
 def index_from_shards(folder: Folder) -> tuple[Index, list[str]]:
@@ -30,7 +30,7 @@ def index_from_shards(folder: Folder) -> tuple[Index, list[str]]:
             unreadable.append(name)
     if not found:
         raise CorruptError(
-            f"{folder.name}: there is no sound {index.NAME}, backup or shard to repair from. Copy the data set again."
+            f"{folder.name}: there is no intact {index.NAME}, backup or shard to repair from. Copy the data set again."
         )
     layout = found[-1][0]
     labels = [span.name for span in layout.spans if isinstance(span, Member) and span.field.meaning == "label"]
@@ -40,17 +40,17 @@ def index_from_shards(folder: Folder) -> tuple[Index, list[str]]:
         "A shard that was listed twice is now listed once, and shards that were overwritten but not deleted are back.",
     ]
     if labels:
-        doubts.append(f"The class names of {listing(labels)} are lost: the labels are now bare numbers.")
+        doubts.append(f"The class names of {listing(labels)} are lost: the labels are now plain numbers.")
     if others := [entry.name for theirs, entry in found if theirs != layout]:
-        doubts.append(f"Left out, for their schema is not that of the newest shard: {listing(others)}.")
+        doubts.append(f"Left out, because their schema is not that of the newest shard: {listing(others)}.")
     if unreadable:
-        doubts.append(f"Left out, for their footers are damaged: {listing(unreadable)}.")
+        doubts.append(f"Left out, because their footers are damaged: {listing(unreadable)}.")
     entries = tuple(entry for theirs, entry in found if theirs == layout)
     return Index(layout, entries, dict.fromkeys(labels, ())), doubts
 
 
 def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenShard, int] | None:
-    """A shard that was cut short or whose frame is damaged, and how many of its records it may still have.
+    """A shard that was truncated or whose frame is damaged, and how many of its records it may still have.
 
     The table is taken to lie where shardfmt's writer puts it. The records' checksums show whether it does.
     """
@@ -62,7 +62,7 @@ def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenSh
     except Error:
         return None
     else:
-        return None  # It is whole, and so it is another shard.
+        return None  # It is intact, so it must be a different shard.
     size, head = layout.record_size, layout.head_size
     longest_tail, _ = Footer(layout, entry.records, entry.size, 2**63, "0" * 32).encode()
     table = round_up(entry.size - len(longest_tail) - entry.records * size, TABLE_ALIGNMENT)
@@ -70,10 +70,10 @@ def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenSh
     if table < len(HEADER) or records < 1:
         return None
     salts: Counter[int] = Counter()
-    for position in range(0, records, -(-records // _WITNESSES)):
+    for position in range(0, records, -(-records // _SAMPLES)):
         data = file.read(table + position * size, head + WORD)
         hashed = xxh3_64_intdigest(data[:head])
         salt = (int.from_bytes(data[head:], "little") - hashed - position) % 2**64
-        salts[salt] += 1 + (salt == hashed)  # The first record's hash is the salt, so that record vouches for itself.
-    salt, witnesses = salts.most_common(1)[0]
-    return (OpenShard(file, table, salt), records) if witnesses > 1 else None
+        salts[salt] += 1 + (salt == hashed)  # The first record's hash is the salt, so that record is proof enough.
+    salt, votes = salts.most_common(1)[0]
+    return (OpenShard(file, table, salt), records) if votes > 1 else None

@@ -42,7 +42,7 @@ class Stored:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Stands for the records and their order, wherever the folder lies."""
+        """Identifies the records and their order, wherever the folder lies."""
         return xxh3_64_hexdigest("".join(entry.name for entry in self.index.shards).encode())
 
     def close(self) -> None:
@@ -105,7 +105,13 @@ class Stored:
                 slot = struct.unpack_from(f"<{member.size // WORD}Q", head, member.offset)
                 if slot[OFFSET] < len(HEADER) or slot[OFFSET] + slot[LENGTH] > table:
                     raise damage(shards, number, member, OUTSIDE)
-                record[name] = self._heap_value(number, member, slot, file.read(slot[OFFSET], slot[LENGTH]), verify)
+                data = file.read(slot[OFFSET], slot[LENGTH])
+                if verify:
+                    self._compare(number, member, xxh3_64_intdigest(data), slot[CHECKSUM])
+                try:
+                    record[name] = heap.decode(field, data, slot[RAW_LENGTH], slot[AXES:])
+                except Malformed as error:
+                    raise damage(shards, number, member, str(error)) from error
             else:
                 if member.checksum is None:
                     data = head[member.offset : member.offset + member.size]
@@ -115,16 +121,8 @@ class Stored:
                         self._compare(number, member, xxh3_64_intdigest(data), _word(head, member.checksum))
                 values = np.frombuffer(data, field.numpy_dtype)
                 value = values.reshape(field.shape) if field.shape else values[0]  # type: ignore[arg-type]
-                record[name] = int(value) if field.meaning else value
+                record[name] = int(value) if field.meaning == "label" else value
         return record
-
-    def _heap_value(self, number: int, member: Member, slot: Sequence[int], data: memoryview, verify: bool) -> Any:
-        if verify:
-            self._compare(number, member, xxh3_64_intdigest(data), slot[CHECKSUM])
-        try:
-            return heap.decode(member.field, data, slot[RAW_LENGTH], slot[AXES:])
-        except Malformed as error:
-            raise damage(self.shards, number, member, str(error)) from error
 
     def _compare(self, number: int, member: Member | None, found: int, expected: int) -> None:
         if found != expected:

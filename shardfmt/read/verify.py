@@ -13,14 +13,14 @@ from shardfmt.read.stored import Stored
 from shardfmt.storage.files import content_hash
 from shardfmt.storage.folder import Folder
 
-Progress = Callable[[int], object]  # Is told of the bytes checked.
+Progress = Callable[[int], object]  # Is called with each count of bytes checked.
 
 
 class Fault(NamedTuple):
     file: str
     message: str
     records: range = range(0)  # Those that cannot be read because of it.
-    field: str | None = None  # The only one that cannot be, if the others can.
+    field: str | None = None  # The damaged field, if the other fields can still be read.
 
 
 def open_indexed(folder: Folder) -> tuple[Stored | None, list[Fault]]:
@@ -39,14 +39,14 @@ def open_indexed(folder: Folder) -> tuple[Stored | None, list[Fault]]:
 
 
 def faults(stored: Stored, progress: Progress = int, deep: bool = False) -> Iterator[Fault]:
-    """The faults of every shard. With `deep`, values are decoded too, which finds what a faulty writer made."""
-    sound = set()
+    """The faults of every shard. With `deep`, values are decoded too, which finds a faulty writer's errors."""
+    checked = set()
     for shard, entry in enumerate(stored.index.shards):
-        if entry[:4] not in sound:
+        if entry[:4] not in checked:
             found = list(shard_faults(stored, shard, progress, deep))
             yield from found
             if not found:
-                sound.add(entry[:4])
+                checked.add(entry[:4])
 
 
 def shard_faults(stored: Stored, shard: int, progress: Progress = int, deep: bool = False) -> Iterator[Fault]:
@@ -66,17 +66,17 @@ def shard_faults(stored: Stored, shard: int, progress: Progress = int, deep: boo
         return
     for field in dict.fromkeys(flaw.field for flaw in flaws):
         problems = {start + flaw.position: flaw.problem for flaw in flaws if flaw.field == field}
-        for run in runs(problems):
+        for run in merged(range(number, number + 1) for number in problems):
             place = name_records(run) + ("" if field is None else f", field {quote(field)}")
             yield Fault(entry.name, f"{where}: {place}: {problems[run.start]}.", run, field)
     if not (intact or flaws):
-        problem = f"the hash of its content is {digest}, which is not its name, though every record is sound"
+        problem = f"the hash of its content is {digest}, which is not its name, though every record is intact"
         yield Fault(entry.name, f"{where}: {problem}.")
 
 
 def _undecodable(stored: Stored, shard: int, known: list[scan.Flaw]) -> Iterator[scan.Flaw]:
     members = [span for span in stored.index.layout.spans if isinstance(span, Member)]
-    names = [member.name for member in members if member.placement == "heap" or member.field.meaning]
+    names = [member.name for member in members if member.placement == "heap" or member.field.meaning == "label"]
     classes = {m.name: len(stored.index.classes.get(m.name, ())) for m in members if m.field.meaning == "label"}
     start, damaged = int(stored.shards.bounds[shard]), {flaw.position for flaw in known}
     for position in range(stored.index.shards[shard].records):
@@ -90,11 +90,6 @@ def _undecodable(stored: Stored, shard: int, known: list[scan.Flaw]) -> Iterator
                 low, high = int(np.min(value)), int(np.max(value))
                 if low < 0 or 0 < classes[name] <= high:
                     yield scan.Flaw(position, name, f"label {low if low < 0 else high} is not one of the classes")
-
-
-def runs(numbers: Iterable[int]) -> list[range]:
-    """Rising numbers as ranges."""
-    return merged(range(number, number + 1) for number in numbers)
 
 
 def merged(ranges: Iterable[range]) -> list[range]:

@@ -35,7 +35,7 @@ class Guess(NamedTuple):
     wide: bool = False  # It has an integer beyond `EXACT`.
     fallback: str = "json"  # What holds mixed values.
     listed: bool = False  # The input wraps every value in a list, so a last axis of 1 means a bare value.
-    spelt_gaps: bool = False  # It has cells such as NA, which are nulls unless the field is text.
+    spelled_nulls: bool = False  # It has cells such as NA, which are nulls unless the field is text.
     zoned: frozenset[bool] = frozenset()  # Whether its times have a zone. Both at once cannot be put in order.
 
     def merge(self, other: "Guess", exact: bool = True) -> "Guess":
@@ -47,7 +47,7 @@ class Guess(NamedTuple):
             self.wide or other.wide,
             other.fallback if self.shape is None else self.fallback,
             self.listed or other.listed,
-            self.spelt_gaps or other.spelt_gaps,
+            self.spelled_nulls or other.spelled_nulls,
             self.zoned | other.zoned,
         )
         dtype, a, b = _common(self.dtype, other.dtype, both, exact), self.shape, other.shape
@@ -67,7 +67,7 @@ class Guess(NamedTuple):
         shape = tuple(n or None for n in shape)
         dtype = self.dtype or ("float64" if shape else "str")
         if dtype in ELEMENT_SIZES:
-            return Field(dtype, shape, self.nullable or self.spelt_gaps)
+            return Field(dtype, shape, self.nullable or self.spelled_nulls)
         if dtype == "image" and shape:
             dtype = "bytes"
         if dtype in (MIXED, "json") or len(shape) > 1:

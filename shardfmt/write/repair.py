@@ -51,7 +51,7 @@ def _require_remains(folder: Folder) -> None:
     folder.require_index()
 
 
-def mend_index(folder: Folder) -> Recovered:
+def repair_index(folder: Folder) -> Recovered:
     """Make the index and its backup valid and equal. What they held before is kept under other names."""
     _require_remains(folder)  # Before the lock, which would make the folder.
     with storage_errors(folder.name), folder.lock():
@@ -69,7 +69,7 @@ def mend_index(folder: Folder) -> Recovered:
     return Recovered(stored, remarks)
 
 
-def copy_sound(stored: Stored, out: Folder, progress: Progress = int, deep: bool = False) -> list[range]:
+def copy_intact(stored: Stored, out: Folder, progress: Progress = int, deep: bool = False) -> list[range]:
     """Create a data set of the records that pass every check, and return the numbers of the others."""
     stored.index.check_writable(stored.folder.name)
     start = starting_point(out, "create")

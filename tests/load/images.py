@@ -1,4 +1,4 @@
-"""A small data set of pictures."""
+"""A small data set of images."""
 
 import io
 
@@ -8,16 +8,16 @@ from PIL import Image
 from tests.support import write
 
 
-def picture(i):
+def pixels_of(i):
     return np.random.default_rng(i).integers(0, 256, (10 + i % 3, 16, 3), np.uint8)
 
 
 def png(i):
-    Image.fromarray(picture(i)).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(pixels_of(i)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
-def write_pictures(path, count=12, broken=()):
+def write_images(path, count=12, broken=()):
     return write(
         path,
         {"image": "image", "id": "int64"},

@@ -61,9 +61,9 @@ def test_a_field_is_never_hidden_by_a_companion(out):
     [
         ({"batch_size": 0}, "batch_size is a whole number of at least 1"),
         ({"seed": -1}, "seed is"),
-        ({"shuffle": "yes"}, "shuffle is"),
+        ({"shuffle": "yes"}, "shuffle must be"),
         ({"shufle": True}, "Did you mean shuffle"),
-        ({"fields": []}, "fields is"),
+        ({"fields": []}, "fields must be"),
         ({"target": "nope"}, 'no field "nope"'),
         ({"fields": "id", "target": "id"}, "no features"),
         ({"target": "score"}, "can be missing"),

@@ -3,7 +3,7 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from tests.load.images import picture, png, write_pictures
+from tests.load.images import pixels_of, png, write_images
 from tests.support import bits, flip, shard_paths, write, write_ids
 
 
@@ -35,16 +35,16 @@ def test_pad_makes_a_dense_array_and_its_lengths(mixed):
         first(mixed, pad={"tokens": (0, 2)})
 
 
-def test_pictures_come_as_a_list_a_stack_or_their_files(out):
-    write_pictures(out)
-    assert bits(first(out)["image"]) == bits([picture(i) for i in range(4)])
-    assert bits(first(out, image_size=(10, 16))["image"][[0, 2]]) == bits(np.stack([picture(0), picture(2)[1:11]]))
+def test_images_come_as_a_list_a_stack_or_their_files(out):
+    write_images(out)
+    assert bits(first(out)["image"]) == bits([pixels_of(i) for i in range(4)])
+    assert bits(first(out, image_size=(10, 16))["image"][[0, 2]]) == bits(np.stack([pixels_of(0), pixels_of(2)[1:11]]))
     assert first(out, image_size=5, channels=1)["image"].shape == (4, 5, 5, 1)
     assert first(out, decode=False)["image"] == [png(i) for i in range(4)]
     assert first(out, pad={"image": 0})["image__length"].tolist() == [[10, 16], [11, 16], [12, 16], [10, 16]]
 
 
-def test_a_missing_picture_is_blank(out):
+def test_a_missing_image_is_blank(out):
     write(out, {"image": "image?"}, [{"image": png(0)}, {}])
     batch = first(out, image_size=4, cast={"image": "float32"})
     assert (batch["image__present"].tolist(), np.isnan(batch["image"][1]).all()) == ([True, False], True)
@@ -58,7 +58,7 @@ def test_randomness_follows_the_record_whatever_the_threads_and_batches(out):
         batches = Loader(out, **{"batch_size": 4, "threads": 0} | noisy | options)
         return {i: (image.tobytes(), noise) for b in batches for image, i, noise in zip(*b.values(), strict=True)}
 
-    write_pictures(out)
+    write_images(out)
     assert by_id() == by_id(threads=3, batch_size=5, shuffle=True) == by_id(threads=1, prefetch=0)
     for other in (by_id(seed=1), by_id(epoch=1)):
         assert all(
@@ -78,7 +78,7 @@ def test_what_a_transform_makes_is_stacked_and_what_it_leaves_keeps_its_form(mix
 
 @pytest.mark.parametrize("threads", [0, 2])
 def test_a_damaged_record_is_replaced_alike_every_time_counted_and_warned_of(out, threads):
-    flip(shard_paths(write_pictures(out, broken=[5]))[0], 30)
+    flip(shard_paths(write_images(out, broken=[5]))[0], 30)
 
     def run(**options):
         loader = Loader(out, batch_size=4, image_size=4, on_corrupt="replace", **options)
@@ -96,7 +96,7 @@ def test_a_damaged_record_is_replaced_alike_every_time_counted_and_warned_of(out
 @pytest.mark.filterwarnings("ignore:Another record")
 def test_replacing_is_capped(out):
     with pytest.raises(shardfmt.CorruptError, match="More than 16 records are damaged"):
-        list(Loader(write_pictures(out, 40, broken=range(20)), batch_size=4, on_corrupt="replace"))
+        list(Loader(write_images(out, 40, broken=range(20)), batch_size=4, on_corrupt="replace"))
 
 
 @pytest.mark.parametrize(
@@ -108,12 +108,12 @@ def test_replacing_is_capped(out):
         ({"fill": 0}, 'not a value for field "blob"'),
         ({"pad": {"id": 0}}, r"with a \* axis"),
         ({"pad": {"tokens": 0.5}}, "not a value"),
-        ({"pad": ["tokens"]}, "pad is"),
+        ({"pad": ["tokens"]}, "pad must be"),
         ({"image_size": 8}, "for image fields"),
-        ({"resize": "pad"}, "image_size is needed"),
+        ({"resize": "pad"}, "image_size must be given"),
         ({"rank": 2, "world_size": 2}, "rank is a whole number from 0 to 1"),
-        ({"on_corrupt": "skip"}, "on_corrupt is"),
-        ({"transform": {}}, "transform is"),
+        ({"on_corrupt": "skip"}, "on_corrupt must be"),
+        ({"transform": {}}, "transform must be"),
     ],
 )
 def test_a_bad_option_is_refused_at_once(mixed, options, says):
@@ -122,7 +122,7 @@ def test_a_bad_option_is_refused_at_once(mixed, options, says):
 
 
 def test_stats_account_for_every_stage(out):
-    loader = Loader(write_pictures(out), batch_size=5, transform=lambda record, _: record)
+    loader = Loader(write_images(out), batch_size=5, transform=lambda record, _: record)
     list(loader)
     stats = loader.stats()
     assert (stats["batches"], stats["records"]) == (3, 12)

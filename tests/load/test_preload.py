@@ -105,5 +105,5 @@ def test_a_missing_shard_is_reported_by_the_step_that_needs_it(cold):
 
 
 def test_a_wrong_value_is_refused(cold):
-    with pytest.raises(shardfmt.UsageError, match='preload is True, False or "auto"'):
+    with pytest.raises(shardfmt.UsageError, match='preload must be True, False or "auto"'):
         shardfmt.Loader(cold, batch_size=2, preload="yes")

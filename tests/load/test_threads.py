@@ -4,7 +4,7 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from tests.load.images import write_pictures
+from tests.load.images import write_images
 from tests.support import bits, python
 
 
@@ -24,7 +24,7 @@ def _note_the_threads_of_other_tests():
 
 
 def test_an_error_on_a_thread_comes_at_its_step_with_file_and_record(out):
-    batches = iter(Loader(shardfmt.open(write_pictures(out, broken=[9]))[2:], batch_size=2, threads=2))
+    batches = iter(Loader(shardfmt.open(write_images(out, broken=[9]))[2:], batch_size=2, threads=2))
     assert [next(batches)["id"][0] for _ in range(3)] == [2, 4, 6]
     with pytest.raises(shardfmt.CorruptError, match=r'\.shard: record 9, field "image": it is not an image'):
         next(batches)
@@ -45,7 +45,7 @@ def test_breaking_out_ends_the_threads(ids):
 
 @pytest.mark.parametrize("threads", [0, 2])
 def test_a_batch_that_is_kept_is_never_overwritten(out, threads):
-    loader = Loader(write_pictures(out, 30), batch_size=2, image_size=8, threads=threads)
+    loader = Loader(write_images(out, 30), batch_size=2, image_size=8, threads=threads)
     kept = [(batch, bits(batch)) for _ in range(2) for batch in loader]
     assert all(bits(batch) == then for batch, then in kept)
 
@@ -76,7 +76,7 @@ if child := os.fork():
     os.waitpid(child, 0)
 print([int(batch["id"][0]) for batch in batches])
 """
-    assert python(code, write_pictures(out)) == "[2, 4, 6, 8, 10]\n" * 2
+    assert python(code, write_images(out)) == "[2, 4, 6, 8, 10]\n" * 2
 
 
 def test_a_thread_goes_on_reading_and_writing_after_the_main_thread_has_ended(ids, tmp_path):

@@ -18,7 +18,7 @@ from shardfmt.read.verify import faults, open_indexed
 from shardfmt.storage.factory import folder_at
 from shardfmt.write.gc import collect
 from shardfmt.write.merge import merge
-from shardfmt.write.repair import mend_index
+from shardfmt.write.repair import repair_index
 from tests.disks import FaultyDisk, restore
 from tests.support import files, python, write
 
@@ -152,12 +152,12 @@ def test_a_crash_in_gc_or_repair_loses_nothing(tmp_path):
     for path in crashes(root, lambda: collect(root / "data")):
         assert state(path) == NEW
         (path / "index.msgpack").unlink()
-        mend_index(folder_at(path))
+        repair_index(folder_at(path))
         assert state(path) in (OLD, NEW)
         shutil.rmtree(path.parent)
     (root / "data/index.msgpack").write_bytes(b"junk")
-    for path in crashes(root, lambda: mend_index(folder_at(root / "data"))):
-        mend_index(folder_at(path))
+    for path in crashes(root, lambda: repair_index(folder_at(root / "data"))):
+        repair_index(folder_at(path))
         assert state(path) == NEW
         assert b"junk" in files(path).values()
 

@@ -5,7 +5,7 @@ import pytest
 import shardfmt
 from shardfmt.read.verify import faults
 from shardfmt.storage.factory import folder_at
-from shardfmt.write.repair import copy_sound, mend_index, recover
+from shardfmt.write.repair import copy_intact, recover, repair_index
 from tests import forge
 from tests.damage import DAMAGE, IDS, rows, write_target
 from tests.support import bits, cli, files, flip, mixed_expected, shard_paths, write, write_mixed
@@ -13,7 +13,7 @@ from tests.support import bits, cli, files, flip, mixed_expected, shard_paths, w
 
 def copy(source, out):
     before = files(source)
-    lost = copy_sound(recover(folder_at(source)).stored, folder_at(out))
+    lost = copy_intact(recover(folder_at(source)).stored, folder_at(out))
     assert files(source) == before
     assert list(faults(recover(folder_at(out)).stored, deep=True)) == []
     return [number for run in lost for number in run]
@@ -37,7 +37,7 @@ def test_an_older_backup_is_used_with_a_warning(out):
     older = (write(out, None, [{"x": 1}]) / "index.msgpack").read_bytes()
     (write(out, None, [{"x": 2}], mode="append") / "index.msgpack").unlink()
     (out / "index.backup.msgpack").write_bytes(older)
-    assert "does not list 1 of the shards" in " ".join(mend_index(folder_at(out)).remarks)
+    assert "does not list 1 of the shards" in " ".join(repair_index(folder_at(out)).remarks)
     assert len(list(out.glob("*.shard"))) == 2
 
 
@@ -106,5 +106,5 @@ def test_the_command_points_to_a_copy_and_never_writes_over_its_input(tmp_path, 
 
 def test_there_is_nothing_to_repair_where_there_is_no_data_set(out):
     with pytest.raises(shardfmt.NotFoundError, match="no such folder"):
-        mend_index(folder_at(out))
+        repair_index(folder_at(out))
     assert not out.exists()

@@ -117,7 +117,7 @@ class Cells:
             guess = Guess("str", ())
             self._note_near_numbers(nulls)
         is_empty = nulls is not None and bool(self._among(["", *self._style.options.missing]).any())
-        return guess._replace(nullable=is_empty, spelt_gaps=nulls is not None, fallback="str")
+        return guess._replace(nullable=is_empty, spelled_nulls=nulls is not None, fallback="str")
 
     def _note_near_numbers(self, nulls: NDArray[np.bool_] | None) -> None:
         """Warn if text was probably meant to be numbers or dates."""

@@ -1,4 +1,4 @@
-"""Giving missing values something in their place."""
+"""Replacing missing values."""
 
 from collections.abc import Collection
 from typing import Any

@@ -31,9 +31,8 @@ class Work:
     present: dict[str, NDArray[np.bool_]] = dataclasses.field(default_factory=dict)  # For each nullable field.
 
 
-BatchStage = Callable[
-    [Batch, Work], Batch
-]  # It may change the batch that it is given. Threads share it, and it pickles.
+# A stage may change the batch that it is given. Threads share it, and it pickles.
+BatchStage = Callable[[Batch, Work], Batch]
 
 
 def run(stages: Iterable[BatchStage], batch: Batch, work: Work) -> Batch:

@@ -28,10 +28,8 @@ class Split:
             key = derive_key("split", self._seed, stratum)
             for start in range(0, len(members), _PIECE):
                 piece = members[start : start + _PIECE]
-                points = split_points(start, len(piece), key)
-                homes[slice(piece.start, piece.stop) if isinstance(piece, range) else piece] = limits.searchsorted(
-                    points, "right"
-                )
+                rows = slice(piece.start, piece.stop) if isinstance(piece, range) else piece
+                homes[rows] = limits.searchsorted(split_points(start, len(piece), key), "right")
         wanted = range(len(self._fractions)) if only is None else [only]
         return [_SplitPart(self._base, np.flatnonzero(homes == number), self, number) for number in wanted]
 

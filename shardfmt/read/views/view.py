@@ -16,7 +16,7 @@ class View(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Stands for the records and their order."""
+        """Identifies the records and their order."""
 
     @property
     def is_remote(self) -> bool:

@@ -12,7 +12,7 @@ import tensorflow as tf
 import adapters.tf
 import shardfmt
 from tests.adapters.tf.test_tf_dataset import Recorder, epoch_order
-from tests.load.images import picture, write_pictures
+from tests.load.images import pixels_of, write_images
 from tests.loopback import free_port
 from tests.support import bits, write_ids
 
@@ -33,15 +33,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:Depreca
 )
 def test_options_mean_what_they_mean_to_the_loader(out, options):
     options = options | {"batch_size": 2, "shuffle": True}
-    dataset = adapters.tf.dataset(write_pictures(out), **options)
+    dataset = adapters.tf.dataset(write_images(out), **options)
     assert bits(list(dataset.as_numpy_iterator())) == bits(list(shardfmt.Loader(out, **options)))
 
 
-def test_pictures_of_different_sizes_are_ragged_or_left_to_tensorflow(out):
-    (batch,) = adapters.tf.dataset(write_pictures(out, 3), batch_size=3, fields="image")
-    assert batch.to_list() == [picture(i).tolist() for i in range(3)]
+def test_images_of_different_sizes_are_ragged_or_left_to_tensorflow(out):
+    (batch,) = adapters.tf.dataset(write_images(out, 3), batch_size=3, fields="image")
+    assert batch.to_list() == [pixels_of(i).tolist() for i in range(3)]
     decoded = adapters.tf.dataset(out, fields="image", decode=False).map(tf.io.decode_image)
-    assert bits(list(decoded.as_numpy_iterator())) == bits([picture(i) for i in range(3)])
+    assert bits(list(decoded.as_numpy_iterator())) == bits([pixels_of(i) for i in range(3)])
 
 
 def test_a_transform_that_changes_its_type_is_refused(ids):

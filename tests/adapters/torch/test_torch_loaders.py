@@ -7,7 +7,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardfmt
 from adapters.torch import ShardDataset, ShardLoader, ShardSampler
-from tests.load.images import picture, write_pictures
+from tests.load.images import pixels_of, write_images
 from tests.support import python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*set_vital")  # torchdata's own use of torch.
@@ -18,9 +18,9 @@ def order(batches):
 
 
 @pytest.mark.parametrize("options", [{}, {"image_size": (10, 16)}])
-def test_pictures_have_their_channels_first(out, options):
-    dataset = ShardDataset(write_pictures(out), **options)
-    expected = torch.from_numpy(picture(0)).permute(2, 0, 1)
+def test_images_have_their_channels_first(out, options):
+    dataset = ShardDataset(write_images(out), **options)
+    expected = torch.from_numpy(pixels_of(0)).permute(2, 0, 1)
     assert torch.equal(dataset[0]["image"], expected)
     for loader in (DataLoader(dataset, 2), ShardLoader(out, batch_size=2, **options)):
         images = next(iter(loader))["image"]
@@ -32,7 +32,7 @@ def test_a_transform_is_given_tensors_and_its_results_are_stacked(out):
     def shrink(image):
         return torch.nn.functional.interpolate(image[None].float(), (4, 4))[0]
 
-    write_pictures(out)
+    write_images(out)
     for transform in ({"image": shrink}, lambda record: record | {"image": shrink(record["image"])}):
         images, labels = next(iter(DataLoader(ShardDataset(out, fields="image", target="id", transform=transform), 3)))
         assert (images.shape, labels.tolist()) == ((3, 3, 4, 4), [0, 1, 2])
@@ -41,7 +41,7 @@ def test_a_transform_is_given_tensors_and_its_results_are_stacked(out):
 def test_torchvisions_transforms_work(out):
     v2 = pytest.importorskip("torchvision.transforms.v2")
     steps = v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)])
-    write_pictures(out)
+    write_images(out)
     for transform in ({"image": steps}, steps):
         batch = next(iter(DataLoader(ShardDataset(out, transform=transform), 3)))
         assert (batch["image"].shape, batch["image"].dtype, batch["id"].tolist()) == (
@@ -52,7 +52,7 @@ def test_torchvisions_transforms_work(out):
 
 
 def test_random_crops_draw_from_torchs_generator(out):
-    dataset = ShardDataset(write_pictures(out), fields="image", image_size=6, resize="random_crop")
+    dataset = ShardDataset(write_images(out), fields="image", image_size=6, resize="random_crop")
 
     def crops(seed):
         torch.manual_seed(seed)
@@ -129,9 +129,9 @@ def test_batches_reach_a_busy_gpu_whole(ids, threads):
     assert [s.item() for s in sums] == [b["id"].sum() for b in shardfmt.Loader(ids, batch_size=4, shuffle=True)]
 
 
-def test_a_picture_that_a_transform_has_turned_is_not_turned_again(out):
+def test_an_image_that_a_transform_has_turned_is_not_turned_again(out):
     def to_tensor(record, _):
         return {"image": torch.from_numpy(record["image"]).permute(2, 0, 1).bfloat16()}
 
-    (batch,) = ShardLoader(write_pictures(out, 2), batch_size=2, image_size=(6, 8), transform=to_tensor)
+    (batch,) = ShardLoader(write_images(out, 2), batch_size=2, image_size=(6, 8), transform=to_tensor)
     assert (batch["image"].shape, batch["image"].dtype) == ((2, 3, 6, 8), torch.bfloat16)

@@ -52,11 +52,11 @@ def test_concat_takes_class_lists_that_agree_and_refuses_others(tmp_path):
         shardfmt.concat([a, write(tmp_path / "c", {"y": "int64"}, [])])
 
 
-@pytest.mark.parametrize("stratify", [None, "kind", "name", "gap"])
+@pytest.mark.parametrize("stratify", [None, "kind", "name", "nullable"])
 def test_a_split_shares_out_every_record_and_an_append_moves_none(out, stratify):
     def columns(ids):
         kind = (ids * 7919 % 100 > 9) + (ids % 50 == 0) * 2 + (ids > 1050) * -9
-        return {"id": ids, "kind": kind, "name": list(map(str, kind)), "gap": np.ma.masked_equal(kind, 0)}
+        return {"id": ids, "kind": kind, "name": list(map(str, kind)), "nullable": np.ma.masked_equal(kind, 0)}
 
     ds = shardfmt.pack(columns(np.arange(1000)), out)
     before = [part.column("id") for part in ds.split([0.7, 0.2, 0.1], seed=3, stratify=stratify)]

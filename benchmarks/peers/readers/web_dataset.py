@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import webdataset
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import CORES, Epochs
-from benchmarks.race.entrants.stock_torch import pool, stacked, tensors
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import CORES, Epochs
+from benchmarks.peers.readers.stock_torch import pool, stacked, tensors
 from benchmarks.workloads import Workload
 
 FILES, BUFFER = max(8, CORES), 1000

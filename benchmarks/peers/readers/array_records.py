@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.stock_torch import by_batch, stacked
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.stock_torch import by_batch, stacked
 from benchmarks.workloads import Workload
 
 

@@ -1,4 +1,4 @@
-"""The workloads of the race, and the records that every entrant starts from."""
+"""The workloads of the benchmark, and the records that every reader starts from."""
 
 import pickle
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The check that an entrant delivers the right values, shuffled, in real batches."""
+"""The check that a reader delivers the right values, shuffled, in real batches."""
 
 import io
 import time
@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.delivery import check_order, need
-from benchmarks.race.data import SIDE, Columns
+from benchmarks.peers.data import SIDE, Columns
 from benchmarks.workloads import Workload
 
-TOLERANCE = 2.5  # Of 255, averaged over a picture. Decoders and filters differ by less, and no antialiasing by more.
+TOLERANCE = 2.5  # Of 255, averaged over an image. Decoders and filters differ by less, and no antialiasing by more.
 LEAST_RECORDS = 128
 
 
@@ -33,8 +33,8 @@ def check(epoch: Iterable[Any], workload: Workload, source: Columns, global_shuf
             x = x.transpose(0, 2, 3, 1)
         need((x.dtype, x.shape) == (workload.dtype, (len(y), *workload.shape)), f"x is {x.dtype}{list(x.shape)}")
         if workload.name == "jpeg":
-            worst = max(distance(picture, source["x"][row]) for picture, row in zip(x, y, strict=True))
-            need(worst <= TOLERANCE, f"a picture has wrong values: it is off by {worst:.1f} on average")
+            worst = max(distance(image, source["x"][row]) for image, row in zip(x, y, strict=True))
+            need(worst <= TOLERANCE, f"an image has wrong values: it is off by {worst:.1f} on average")
         else:
             need(np.array_equal(x, source["x"][y]), "x has wrong values")
         seen.append(y.copy())
@@ -46,11 +46,11 @@ def check(epoch: Iterable[Any], workload: Workload, source: Columns, global_shuf
     return sum(map(len, seen))
 
 
-def distance(picture: np.ndarray, file: bytes) -> float:
-    """How far a picture is from the file's central square, resized by Pillow. The centre may round either way."""
+def distance(image: np.ndarray, file: bytes) -> float:
+    """How far an image is from the file's central square, resized by Pillow. The centre may round either way."""
     image = Image.open(io.BytesIO(file))
     side = min(image.size)
     corners = {((image.width - side + up) // 2, (image.height - side + up) // 2) for up in (0, 1)}
     squares = (image.crop((left, top, left + side, top + side)) for left, top in corners)
     wanted = (np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16) for square in squares)
-    return min(float(abs(picture - values).mean()) for values in wanted)
+    return min(float(abs(image - values).mean()) for values in wanted)

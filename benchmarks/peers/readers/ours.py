@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-# shardfmt imports these when it first needs them, and no entrant is charged for its imports.
+# shardfmt imports these when it first needs them, and no reader is charged for its imports.
 import cv2  # noqa: F401
 import filelock  # noqa: F401
 import numpy.ma  # noqa: F401
 import simplejpeg  # noqa: F401
 
-from benchmarks.race.data import SIDE, Columns
-from benchmarks.race.entrants import Epochs
+from benchmarks.peers.data import SIDE, Columns
+from benchmarks.peers.readers import Epochs
 from benchmarks.workloads import Workload
 from shardfmt import Loader, Writer
 

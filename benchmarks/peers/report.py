@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from benchmarks.race.data import SPARSE, SPARSE_STEPS
-from benchmarks.race.entrants import ALL, ARRAYS, ENTRANTS, NPY, OURS
+from benchmarks.peers.data import SPARSE, SPARSE_STEPS
+from benchmarks.peers.readers import ALL, ARRAYS, NPY, OURS, READERS
 from benchmarks.tables import line, rounded_down, short
 
 Results = dict[str, Any]
@@ -22,16 +22,16 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 _FILES = {OURS: "shardfmt", NPY: "np.save", "plain:pack_files": "JPEG files"}
 _BORROWERS = ("limit", "slices", "generator")
-_OURS = [name for name, entrant in ENTRANTS.items() if entrant.pack == OURS]
-_ON_DISK = [name for name, entrant in ENTRANTS.items() if entrant.disk and name not in _OURS]
-_TORCH = [name for name in _ON_DISK if ENTRANTS[name].framework == "PyTorch"]
+_OURS = [name for name, reader in READERS.items() if reader.pack == OURS]
+_ON_DISK = [name for name, reader in READERS.items() if reader.disk and name not in _OURS]
+_TORCH = [name for name in _ON_DISK if READERS[name].framework == "PyTorch"]
 
 
 def _each(*targets: float) -> dict[str, float]:
     return dict(zip(ARRAYS, targets, strict=True))
 
 
-# The figure, our entrants, theirs, and the target on each workload. On each side the best counts.
+# The figure, our readers, theirs, and the target on each workload. On each side the best counts.
 # fmt: off
 TARGETS = [
     ("floor", "warm", ["loader"], ["limit"], _each(0.6, 0.7, 0.9)),
@@ -56,14 +56,14 @@ MOST_READ = 2.5
 
 
 def entry(results: Results, workload: str, name: str) -> dict[str, Any]:
-    return results["workloads"].get(workload, {}).get("entrants", {}).get(name, {})
+    return results["workloads"].get(workload, {}).get("readers", {}).get(name, {})
 
 
 def markdown(results: Results) -> str:
     machine, yes = results["machine"], {True: "yes", False: "no"}
     facts = [
         [e["title"], e["framework"], yes[e["checksums"]], yes[e["global_shuffle"]], yes[e["disk"]], e["how"]]
-        for e in results["entrants"].values()
+        for e in results["readers"].values()
     ]
     parts = [
         f"{machine['cpu']}, {machine['cores']} cores, {machine['memory_gib']} GiB, {machine['system']}; "
@@ -72,7 +72,7 @@ def markdown(results: Results) -> str:
         ", ".join(f"{package} {version}" for package, version in results["versions"].items()) + ".",
         f"Not installed: {', '.join(results['not_installed'])}." if results["not_installed"] else "",
         _table(
-            "Entrants", ["", "batches for", "checks checksums", "shuffles globally", "reads from disk", "how"], facts
+            "Readers", ["", "batches for", "checks checksums", "shuffles globally", "reads from disk", "how"], facts
         ),
         *(_figure(results, figure) for figure in FIGURES),
         _table("Targets", ["", "ratio", "workload", "measured", "target", "met"], list(_ratios(results))),
@@ -96,18 +96,25 @@ def _figure(results: Results, figure: str) -> str:
         chosen = [f"{value}w" if key == "workers" else key for key, value in settings.items() if value is not False]
         return " ".join([show(figures[figure]["median"]), *spread, *(chosen if figure in ("warm", "cold") else ())])
 
-    heats = [name for name, heat in results["workloads"].items() if any(figure in e for e in heat["entrants"].values())]
-    titles = {name: e["title"] for name, e in results["entrants"].items()}
-    if figure in ("pack", "size"):  # Entrants that read the same files share a row.
-        first = {ENTRANTS[name].pack: name for name in reversed(titles) if name not in _BORROWERS}
-        titles = {name: _FILES.get(ENTRANTS[name].pack, titles[name]) for name in titles if name in first.values()}
-    rows = [[title, *(cell(entry(results, heat, name)) for heat in heats)] for name, title in titles.items()]
-    return _table(title, ["", *heats], [row for row in rows if any(row[1:])])
+    comparisons = [
+        name
+        for name, comparison in results["workloads"].items()
+        if any(figure in e for e in comparison["readers"].values())
+    ]
+    titles = {name: e["title"] for name, e in results["readers"].items()}
+    if figure in ("pack", "size"):  # Readers that read the same files share a row.
+        first = {READERS[name].pack: name for name in reversed(titles) if name not in _BORROWERS}
+        titles = {name: _FILES.get(READERS[name].pack, titles[name]) for name in titles if name in first.values()}
+    rows = [
+        [title, *(cell(entry(results, comparison, name)) for comparison in comparisons)]
+        for name, title in titles.items()
+    ]
+    return _table(title, ["", *comparisons], [row for row in rows if any(row[1:])])
 
 
 def _ratios(results: Results) -> Iterable[list[str]]:
     def best(names: list[str], workload: str, figure: str) -> tuple[float, str] | None:
-        found = [(entry(results, workload, name).get(figure), ENTRANTS[name].title) for name in names]
+        found = [(entry(results, workload, name).get(figure), READERS[name].title) for name in names]
         return max(((figures["median"], title) for figures, title in found if figures), default=None)
 
     for kind, figure, ours, theirs, targets in TARGETS:

@@ -8,9 +8,9 @@ import litdata
 import numpy as np
 import torch
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import CORES, Epochs
-from benchmarks.race.entrants.stock_torch import picture, pool
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import CORES, Epochs
+from benchmarks.peers.readers.stock_torch import pixels_of, pool
 from benchmarks.workloads import Workload
 
 PIECE = 250  # Records in one task for a packing worker.
@@ -48,7 +48,7 @@ def _blocks(start: int) -> Iterator[torch.Tensor]:
 def read(workload: Workload, folder: Path, workers: int) -> Epochs:
     options = {
         "tokens": {"item_loader": litdata.TokensLoader(workload.shape[0] + 1)},
-        "jpeg": {"transform": lambda sample: (picture(sample[0]), sample[1])},
+        "jpeg": {"transform": lambda sample: (pixels_of(sample[0]), sample[1])},
     }
     dataset = litdata.StreamingDataset(str(folder), shuffle=True, **options.get(workload.name, {}))
     loader = litdata.StreamingDataLoader(dataset, batch_size=workload.batch_size, **pool(workers))

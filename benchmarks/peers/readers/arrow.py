@@ -4,8 +4,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants.stock_torch import stacked
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers.stock_torch import stacked
 from benchmarks.workloads import Workload
 
 

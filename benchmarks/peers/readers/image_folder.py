@@ -6,8 +6,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.io import decode_image
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.stock_torch import by_sample, square
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.stock_torch import by_sample, square
 from benchmarks.workloads import Workload
 
 

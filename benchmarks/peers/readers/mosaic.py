@@ -6,9 +6,9 @@ from typing import Any
 import streaming
 from torch.utils.data import DataLoader
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.stock_torch import pool, stacked, tensors
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.stock_torch import pool, stacked, tensors
 from benchmarks.workloads import Workload
 
 

@@ -1,9 +1,9 @@
-"""The warm rates as an SVG chart: a panel for each workload, and a row for each entrant."""
+"""The warm rates as an SVG chart: a panel for each workload, and a row for each reader."""
 
 from html import escape
 
-from benchmarks.race.entrants import ALL
-from benchmarks.race.report import Results, entry
+from benchmarks.peers.readers import ALL
+from benchmarks.peers.report import Results, entry
 from benchmarks.tables import short
 
 LABELS, FACTS, PANEL, VALUE, ROW, TOP = 204, 120, 160, 50, 21, 84
@@ -18,12 +18,12 @@ text{font:12px system-ui,sans-serif;fill:#1f2328}.bold{font-weight:600}.end{text
 
 def svg(results: Results) -> str:
     rates = {
-        workload: {name: e["warm"] for name in results["entrants"] if "warm" in (e := entry(results, workload, name))}
+        workload: {name: e["warm"] for name in results["readers"] if "warm" in (e := entry(results, workload, name))}
         for workload in ALL
     }
     rates = {workload: found for workload, found in rates.items() if found}
-    entrants = {name: e for name, e in results["entrants"].items() if any(name in found for found in rates.values())}
-    width, bottom = LABELS + FACTS + 20 + PANEL * max(3, len(rates)), TOP + ROW * len(entrants)
+    readers = {name: e for name, e in results["readers"].items() if any(name in found for found in rates.values())}
+    width, bottom = LABELS + FACTS + 20 + PANEL * max(3, len(rates)), TOP + ROW * len(readers)
     parts = [_box(0, 0, width, bottom + 34, "page")]
     parts.append(
         _text(10, 24, "Shuffled records a second, warm cache. Longer is faster; each panel has its own scale.", "bold")
@@ -32,16 +32,16 @@ def svg(results: Results) -> str:
     parts.append(_text(LABELS + 100, TOP - 10, "shuffle", "mid"))
     lefts = {workload: LABELS + FACTS + 20 + PANEL * column for column, workload in enumerate(rates)}
     parts += [_text(left, TOP - 10, workload, "bold") for workload, left in lefts.items()]
-    for row, (name, entrant) in enumerate(entrants.items()):
+    for row, (name, reader) in enumerate(readers.items()):
         top = TOP + ROW * row
-        kind = "ours" if entrant["title"].startswith("shardfmt") else "disk" if entrant["disk"] else "ram"
+        kind = "ours" if reader["title"].startswith("shardfmt") else "disk" if reader["disk"] else "ram"
         if row % 2 == 0:
             parts.append(_box(0, top, width, ROW, "band"))
-        parts.append(_text(LABELS, top + 15, entrant["title"], "end bold" if kind == "ours" else "end"))
+        parts.append(_text(LABELS, top + 15, reader["title"], "end bold" if kind == "ours" else "end"))
         parts += [
             _text(LABELS + x, top + 15, "✓", "mid")
             for x, fact in ((36, "checksums"), (100, "global_shuffle"))
-            if entrant[fact]
+            if reader[fact]
         ]
         for workload, left in lefts.items():
             if rate := rates[workload].get(name):

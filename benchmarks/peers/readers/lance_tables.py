@@ -5,10 +5,10 @@ from pathlib import Path
 
 import lance
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.arrow import to_batch, to_table
-from benchmarks.race.entrants.stock_torch import by_batch
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.arrow import to_batch, to_table
+from benchmarks.peers.readers.stock_torch import by_batch
 from benchmarks.workloads import Workload
 
 

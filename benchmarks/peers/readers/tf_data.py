@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.race.data import SIDE, Columns
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.plain import mapped, picture_path, shuffled
+from benchmarks.peers.data import SIDE, Columns
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.plain import image_path, mapped, shuffled
 from benchmarks.workloads import Workload
 
 FILES, BUFFER, AUTO = 8, 1000, tf.data.AUTOTUNE
@@ -34,23 +34,23 @@ def tfrecord(workload: Workload, folder: Path, parallel_reads: bool) -> Epochs:
     paths = tf.data.Dataset.from_tensor_slices([str(path) for path in folder.iterdir()]).shuffle(FILES)
     records = tf.data.TFRecordDataset(paths, num_parallel_reads=AUTO if parallel_reads else None).shuffle(BUFFER)
 
-    def parse_picture(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return _picture(**tf.io.parse_single_example(record, FEATURES))
+    def parse_image(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return _image(**tf.io.parse_single_example(record, FEATURES))
 
     def parse_batch(batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         parsed = tf.io.parse_example(batch, FEATURES)
         return tf.reshape(tf.io.decode_raw(parsed["x"], workload.dtype), [-1, *workload.shape]), parsed["y"]
 
     if workload.name == "jpeg":
-        return _decoded(records, workload, parse_picture)
+        return _decoded(records, workload, parse_image)
     return records.batch(workload.batch_size).map(plain(parse_batch), AUTO).prefetch(AUTO).__iter__
 
 
 def slices(workload: Workload, folder: Path) -> Epochs:
     if workload.name == "jpeg":
         y = np.arange(workload.records)
-        files = tf.constant([picture_path(folder, number).read_bytes() for number in y])
-        return _decoded(tf.data.Dataset.from_tensor_slices((files, y)).shuffle(len(y)), workload, _picture)
+        files = tf.constant([image_path(folder, number).read_bytes() for number in y])
+        return _decoded(tf.data.Dataset.from_tensor_slices((files, y)).shuffle(len(y)), workload, _image)
     records = tf.data.Dataset.from_tensor_slices(tuple(np.load(folder / f"{name}.npy") for name in "xy"))
     return records.shuffle(workload.records).batch(workload.batch_size).prefetch(AUTO).__iter__
 
@@ -58,11 +58,11 @@ def slices(workload: Workload, folder: Path) -> Epochs:
 def generator(workload: Workload, folder: Path) -> Epochs:
     def files() -> Iterator[tuple[bytes, int]]:
         for number in np.random.default_rng().permutation(workload.records).tolist():
-            yield picture_path(folder, number).read_bytes(), number
+            yield image_path(folder, number).read_bytes(), number
 
     if workload.name == "jpeg":
         spec = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)
-        return _decoded(tf.data.Dataset.from_generator(files, output_signature=spec), workload, _picture)
+        return _decoded(tf.data.Dataset.from_generator(files, output_signature=spec), workload, _image)
     spec = tf.TensorSpec([None, *workload.shape], workload.dtype), tf.TensorSpec([None], tf.int64)
     batches = partial(shuffled, workload, *mapped(folder))
     return tf.data.Dataset.from_generator(batches, output_signature=spec).prefetch(AUTO).__iter__
@@ -72,7 +72,7 @@ def _decoded(records: tf.data.Dataset, workload: Workload, decode: Callable[...,
     return records.map(plain(decode), AUTO, deterministic=False).batch(workload.batch_size).prefetch(AUTO).__iter__
 
 
-def _picture(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _image(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     shape = tf.image.extract_jpeg_shape(x)
     side = tf.minimum(shape[0], shape[1])
     square = tf.io.decode_and_crop_jpeg(x, [(shape[0] - side) // 2, (shape[1] - side) // 2, side, side], channels=3)

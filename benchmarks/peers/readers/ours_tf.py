@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import adapters.tf
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.ours import options
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.ours import options
 from benchmarks.workloads import Workload
 
 

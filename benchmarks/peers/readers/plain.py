@@ -1,4 +1,4 @@
-"""Plain files, which several entrants read, and the limit."""
+"""Plain files, which several readers read, and the limit."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import Epochs
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import Epochs
 from benchmarks.workloads import Workload
 
 
@@ -18,11 +18,11 @@ def pack_npy(workload: Workload, folder: Path, columns: Columns) -> None:
 
 def pack_files(workload: Workload, folder: Path, columns: Columns) -> None:
     for number, file in enumerate(columns["x"]):
-        (path := picture_path(folder, number)).parent.mkdir(exist_ok=True)
+        (path := image_path(folder, number)).parent.mkdir(exist_ok=True)
         path.write_bytes(file)
 
 
-def picture_path(folder: Path, number: int) -> Path:
+def image_path(folder: Path, number: int) -> Path:
     return folder / f"{number % 10}/{number}.jpg"
 
 

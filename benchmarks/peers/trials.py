@@ -1,4 +1,4 @@
-"""The measurements. Each runs in a fresh process, and is given the entrant's function to pack or to read."""
+"""The measurements. Each runs in a fresh process, and is given the reader's function to pack or to read."""
 
 import math
 import os
@@ -11,8 +11,8 @@ from typing import Any
 import psutil
 
 from benchmarks.page_cache import evict, files, sync
-from benchmarks.race import check, data
-from benchmarks.race.entrants import Epochs
+from benchmarks.peers import check, data
+from benchmarks.peers.readers import Epochs
 from benchmarks.workloads import Workload
 
 Figures = dict[str, float]
@@ -60,7 +60,7 @@ def _steady(batches: Iterator[Any], seconds: float) -> float:
 
 
 def cold(read: Reader, workload: Workload, folder: Path, settings: dict, seconds: float, size: int) -> Figures:
-    """The first epoch, or as much as fits the time, with no file of the entrant's in the page cache."""
+    """The first epoch, or as much as fits the time, with no file of the reader's in the page cache."""
     evict(folder)
     before, epochs = _bytes_read(), read(workload, folder, **settings)
     start = time.perf_counter()

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from adapters.torch import ShardDataset, ShardLoader
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.ours import options
-from benchmarks.race.entrants.stock_torch import by_sample
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.ours import options
+from benchmarks.peers.readers.stock_torch import by_sample
 from benchmarks.workloads import Workload
 
 

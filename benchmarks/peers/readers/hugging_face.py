@@ -4,16 +4,16 @@ from pathlib import Path
 
 import datasets
 
-from benchmarks.race.data import Columns
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.arrow import to_batch, to_table
-from benchmarks.race.entrants.stock_torch import by_batch
+from benchmarks.peers.data import Columns
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.arrow import to_batch, to_table
+from benchmarks.peers.readers.stock_torch import by_batch
 from benchmarks.workloads import Workload
 
 
 def pack(workload: Workload, folder: Path, columns: Columns) -> None:
     # Without a fingerprint it would hash the whole table.
-    datasets.Dataset(to_table(workload, columns), fingerprint="race").save_to_disk(folder)
+    datasets.Dataset(to_table(workload, columns), fingerprint="benchmark").save_to_disk(folder)
 
 
 def read(workload: Workload, folder: Path, workers: int) -> Epochs:

@@ -81,7 +81,7 @@ def _serve(name: str, pipe: Connection, scratch: Path) -> None:
     multiprocessing.set_start_method("fork", force=True)  # Loaders would inherit "spawn" from this process.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a running trial is ended too.
     try:
-        module = importlib.import_module(f"benchmarks.race.entrants.{name}")
+        module = importlib.import_module(f"benchmarks.peers.readers.{name}")
         gc.freeze()  # A collection in a fork would copy every page of the libraries' objects.
         pipe.send(None)
         while True:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from benchmarks.race.data import SPARSE
+from benchmarks.peers.data import SPARSE
 from benchmarks.workloads import Workload
 
 Epochs = Callable[[], Iterable[Any]]  # Each call gives an epoch of batches: pairs, or dicts of `x` and `y`.
@@ -21,7 +21,7 @@ WORKERS = tuple({"workers": workers} for workers in sorted({0, 2, CORES}))
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Reader:
     name: str
     title: str
     framework: str
@@ -49,48 +49,48 @@ NPY, OURS = "plain:pack_npy", "ours:pack"
 _PICTURES = ALL if find_spec("torchvision") else ARRAYS
 
 # fmt: off
-_ENTRANTS = (
-    Entrant("limit", "ndarray.take in RAM (the limit)", "NumPy", "plain:take", NPY,
+_READERS = (
+    Reader("limit", "ndarray.take in RAM (the limit)", "NumPy", "plain:take", NPY,
             "a permutation, and one take a field", workloads=ARRAYS, disk=False),
-    Entrant("loader", "shardfmt Loader", "NumPy", "ours:loader", OURS, "defaults", checksums=True),
-    Entrant("shardloader", "shardfmt ShardLoader", "PyTorch", "ours_torch:loader", OURS, "defaults",
+    Reader("loader", "shardfmt Loader", "NumPy", "ours:loader", OURS, "defaults", checksums=True),
+    Reader("shardloader", "shardfmt ShardLoader", "PyTorch", "ours_torch:loader", OURS, "defaults",
             workloads=(*ALL, SPARSE), checksums=True),
-    Entrant("no-preload", "shardfmt ShardLoader, preload=False", "PyTorch", "ours_torch:without_preload", OURS,
+    Reader("no-preload", "shardfmt ShardLoader, preload=False", "PyTorch", "ours_torch:without_preload", OURS,
             "defaults, but never reads a whole shard", workloads=(SPARSE,), checksums=True),
-    Entrant("sharddataset", "shardfmt ShardDataset", "PyTorch", "ours_torch:dataset", OURS,
+    Reader("sharddataset", "shardfmt ShardDataset", "PyTorch", "ours_torch:dataset", OURS,
             "a stock DataLoader", settings=WORKERS, checksums=True),
-    Entrant("shardfmt-tf", "shardfmt tf.dataset", "TensorFlow", "ours_tf:dataset", OURS, "defaults", checksums=True),
-    Entrant("tfrecord", "TFRecord", "TensorFlow", "tf_data:tfrecord", "tf_data:pack",
+    Reader("shardfmt-tf", "shardfmt tf.dataset", "TensorFlow", "ours_tf:dataset", OURS, "defaults", checksums=True),
+    Reader("tfrecord", "TFRecord", "TensorFlow", "tf_data:tfrecord", "tf_data:pack",
             "8 files in random order, a shuffle buffer of 1,000, a batched parallel parse, prefetch",
             settings=({"parallel_reads": False}, {"parallel_reads": True}), checksums=True, global_shuffle=False),
-    Entrant("slices", "from_tensor_slices", "TensorFlow", "tf_data:slices", NPY,
+    Reader("slices", "from_tensor_slices", "TensorFlow", "tf_data:slices", NPY,
             "all in RAM, a full shuffle buffer, prefetch", disk=False),
-    Entrant("generator", "from_generator", "TensorFlow", "tf_data:generator", NPY,
+    Reader("generator", "from_generator", "TensorFlow", "tf_data:generator", NPY,
             "whole batches from an np.memmap, or JPEG files one by one; prefetch"),
-    Entrant("memmap", "np.memmap", "PyTorch", "stock_torch:memmap", NPY,
+    Reader("memmap", "np.memmap", "PyTorch", "stock_torch:memmap", NPY,
             "a stock DataLoader, sample by sample", settings=WORKERS, workloads=(*ARRAYS, SPARSE)),
-    Entrant("memmap-batched", "np.memmap, batched", "PyTorch", "stock_torch:memmap_batched", NPY,
+    Reader("memmap-batched", "np.memmap, batched", "PyTorch", "stock_torch:memmap_batched", NPY,
             "a DataLoader with __getitems__: one take a batch", settings=WORKERS, workloads=ARRAYS),
-    Entrant("imagefolder", "ImageFolder, Pillow", "PyTorch", "image_folder:pillow", "plain:pack_files",
+    Reader("imagefolder", "ImageFolder, Pillow", "PyTorch", "image_folder:pillow", "plain:pack_files",
             "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
-    Entrant("imagefolder-decode", "ImageFolder, decode_image", "PyTorch", "image_folder:native", "plain:pack_files",
+    Reader("imagefolder-decode", "ImageFolder, decode_image", "PyTorch", "image_folder:native", "plain:pack_files",
             "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
-    Entrant("arrayrecord", "ArrayRecord", "PyTorch", "array_records:read", "array_records:pack",
+    Reader("arrayrecord", "ArrayRecord", "PyTorch", "array_records:read", "array_records:pack",
             "group_size:1, uncompressed, no read-ahead, one read a batch", ("array_record",),
             (*WORKERS, {"workers": 0, "threads": True}), _PICTURES, checksums=True),
-    Entrant("lance", "Lance", "PyTorch", "lance_tables:read", "lance_tables:pack",
+    Reader("lance", "Lance", "PyTorch", "lance_tables:read", "lance_tables:pack",
             "fixed-size lists, one take a batch", ("lance",), WORKERS, _PICTURES),
-    Entrant("huggingface", "Hugging Face datasets", "PyTorch", "hugging_face:read", "hugging_face:pack",
+    Reader("huggingface", "Hugging Face datasets", "PyTorch", "hugging_face:read", "hugging_face:pack",
             "load_from_disk, fixed-size lists, the Arrow format, one query a batch", ("datasets",), WORKERS, _PICTURES),
-    Entrant("litdata", "LitData", "PyTorch", "lit_data:read", "lit_data:pack",
+    Reader("litdata", "LitData", "PyTorch", "lit_data:read", "lit_data:pack",
             "optimize on every core, 64 MB chunks, TokensLoader for tokens, StreamingDataLoader; shuffles chunks, "
             "and within each", ("litdata",), WORKERS, global_shuffle=False),
-    Entrant("mosaic", "MosaicML Streaming", "PyTorch", "mosaic:read", "mosaic:pack",
+    Reader("mosaic", "MosaicML Streaming", "PyTorch", "mosaic:read", "mosaic:pack",
             "local MDS shards of raw bytes; shuffles in blocks; checks hashes only on download",
             ("streaming",), WORKERS, global_shuffle=False),
-    Entrant("webdataset", "WebDataset", "PyTorch", "web_dataset:read", "web_dataset:pack",
+    Reader("webdataset", "WebDataset", "PyTorch", "web_dataset:read", "web_dataset:pack",
             "8 tars in random order, raw bytes, a shuffle buffer of 1,000, batched in the workers", ("webdataset",),
             WORKERS, _PICTURES, global_shuffle=False),
 )
 # fmt: on
-ENTRANTS = {entrant.name: entrant for entrant in _ENTRANTS}
+READERS = {reader.name: reader for reader in _READERS}

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from benchmarks.race.data import SIDE
-from benchmarks.race.entrants import Epochs
-from benchmarks.race.entrants.plain import mapped
+from benchmarks.peers.data import SIDE
+from benchmarks.peers.readers import Epochs
+from benchmarks.peers.readers.plain import mapped
 from benchmarks.workloads import Workload
 
 if find_spec("torchvision"):
@@ -55,21 +55,21 @@ def tensors(batch: tuple[Any, Any]) -> list[torch.Tensor]:
     return [torch.as_tensor(part) for part in batch]
 
 
-def square(picture: Any) -> Any:
+def square(image: Any) -> Any:
     """The central square of a tensor or a Pillow image, resized. Cropping first leaves less to resize."""
     return functional.resize(
-        functional.center_crop(picture, min(functional.get_size(picture))), [SIDE, SIDE], antialias=True
+        functional.center_crop(image, min(functional.get_size(image))), [SIDE, SIDE], antialias=True
     )
 
 
-def picture(file: Any) -> torch.Tensor:
+def pixels_of(file: Any) -> torch.Tensor:
     return square(decode_jpeg(torch.frombuffer(file, dtype=torch.uint8)))
 
 
 def stacked(values: Sequence[Any], workload: Workload) -> Any:
     """One batch from the bytes of its records."""
     if workload.name == "jpeg":
-        return torch.stack([picture(file) for file in values])
+        return torch.stack([pixels_of(file) for file in values])
     return np.frombuffer(bytearray().join(values), workload.dtype).reshape(-1, *workload.shape)
 
 

@@ -1,1 +1,0 @@
-"""shardfmt raced against its peers. Run `python -m benchmarks.race --help`; it needs Linux."""
