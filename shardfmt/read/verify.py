@@ -66,7 +66,7 @@ def shard_faults(stored: Stored, shard: int, progress: Progress = int, deep: boo
         return
     for field in dict.fromkeys(flaw.field for flaw in flaws):
         problems = {start + flaw.position: flaw.problem for flaw in flaws if flaw.field == field}
-        for run in merged(range(number, number + 1) for number in problems):
+        for run in runs(problems):
             place = name_records(run) + ("" if field is None else f", field {quote(field)}")
             yield Fault(entry.name, f"{where}: {place}: {problems[run.start]}.", run, field)
     if not (intact or flaws):
@@ -90,6 +90,11 @@ def _undecodable(stored: Stored, shard: int, known: list[scan.Flaw]) -> Iterator
                 low, high = int(np.min(value)), int(np.max(value))
                 if low < 0 or 0 < classes[name] <= high:
                     yield scan.Flaw(position, name, f"label {low if low < 0 else high} is not one of the classes")
+
+
+def runs(numbers: Iterable[int]) -> list[range]:
+    """Rising numbers as ranges."""
+    return merged(range(number, number + 1) for number in numbers)
 
 
 def merged(ranges: Iterable[range]) -> list[range]:
