@@ -99,13 +99,14 @@ def _in_order(receipts: Iterable[Receipt]) -> list[Receipt]:
     if not given or not all(isinstance(receipt, Receipt) for receipt in given):
         raise UsageError(f"commit takes a list of one or more receipts, found {given or receipts!r:.80}.")
     first = given[0]
-    if other := next((r for r in given if r.job != first.job or terms_of(r) != terms_of(first)), None):
+    terms = terms_of(first) or {}  # How `pack` divided one input, if it did.
+    if other := next((r for r in given if r.job != first.job or (terms_of(r) or {}) != terms), None):
         raise UsageError(
             f"Parts {first.part} and {other.part} are of different jobs, or were packed from different input or "
             "options. Commit one job at a time."
         )
     chosen = {receipt.part: receipt for receipt in given}
-    numbers = range((terms_of(first) or {}).get("of") or max(chosen) + 1)
+    numbers = range(terms.get("of") or max(chosen) + 1)
     if missing := [number for number in numbers if number not in chosen]:
         raise UsageError(f"These parts have no receipt: {_ranges(missing)}. Parts count from 0, and may be empty.")
     return [chosen[number] for number in numbers]
