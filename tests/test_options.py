@@ -12,7 +12,8 @@ import adapters.tf
 import adapters.torch
 import shardfmt
 from shardfmt.convert.options import AllPackOptions
-from shardfmt.load.options import LoaderOptions, LoaderSettings, OrderOptions, RecordOptions
+from shardfmt.load.options import LoaderOptions, LoaderSettings, RecordOptions
+from shardfmt.load.order_options import OrderOptions
 from shardfmt.options import options_of
 from tests.support import ROOT, cli
 

@@ -68,7 +68,7 @@ class _Pipeline:
         self._batcher = batcher = Batcher(path, options)
         self._single, self._options = single, options
         self._plan: Callable[[int], Plan] = functools.lru_cache(4)(lambda epoch: Plan(batcher.view, options, epoch))
-        types = batch_types(batcher, options)
+        types = batch_types(batcher, options, self._plan(options.epoch))
         self._carriers = {name: Carrier(field, name, name in batcher.pads) for name, field in types.items()}
         self.steps = self._plan(options.epoch).steps
         self._stack = _RECORDS_PER_READ if single else 1

@@ -8,7 +8,8 @@ from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.loader import Loader
-from shardfmt.load.options import LoaderOptions, OrderSettings
+from shardfmt.load.options import LoaderOptions
+from shardfmt.load.order_options import OrderSettings
 from shardfmt.load.stages.stage import Batch
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset

@@ -7,7 +7,7 @@ from typing import Any
 from torch import distributed
 
 from shardfmt.errors import UsageError
-from shardfmt.load.options import OrderSettings
+from shardfmt.load.order_options import OrderSettings
 
 
 def without_unset_ranks(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.cursor import Cursor
-from shardfmt.load.options import OrderOptions, OrderSettings
+from shardfmt.load.order_options import OrderOptions, OrderSettings
 from shardfmt.load.plan import Plan, Share
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset, open, reader_of

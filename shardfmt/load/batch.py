@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from shardfmt.errors import CorruptError, Error
 from shardfmt.load.form import Form
 from shardfmt.load.options import LoaderSettings
+from shardfmt.load.plan import Job
 from shardfmt.load.records import Records
 from shardfmt.load.replace import StandIns
-from shardfmt.load.schedule import Job, Schedule
+from shardfmt.load.schedule import Schedule
 from shardfmt.load.stages.pad import LENGTH, Pad
 from shardfmt.load.stages.stage import Batch, Spread, Work, in_turn, run
 from shardfmt.load.stages.transform import Transform
-from shardfmt.order.keys import derive_key
 from shardfmt.read.columns import companion
 from shardfmt.read.dataset import PathOrDataset
-from shardfmt.storage.shards import Numbers
 
 
 class Batcher:
@@ -23,7 +22,7 @@ class Batcher:
     def __init__(self, source: PathOrDataset, options: LoaderSettings) -> None:
         self._options = options
         self.records = records = Records(source, options, whole_shards=options.shuffle == "blocks")
-        self.view, self.stand_ins = records.reader.view, StandIns(records, options.seed)
+        self.view, self.stand_ins = records.reader.view, StandIns(records)
         self.pads = {name: Pad(name, records.types.get(name), option) for name, option in (options.pad or {}).items()}
         owners = records.owners | {companion(name, LENGTH, records.types): name for name in self.pads}
         self._transforms = []
@@ -41,7 +40,7 @@ class Batcher:
 
     def whole(self, job: Job, spread: Spread = in_turn) -> Batch:
         """All the records of a job as one batch."""
-        batch, work = self.unpadded(job.numbers, job.plan.epoch, spread, job.upcoming)
+        batch, work = self.unpadded(job, spread)
         return run(self.pads.values(), batch, work)
 
     def batches(self, job: Job, spread: Spread = in_turn) -> Iterator[Batch]:
@@ -54,7 +53,7 @@ class Batcher:
         for start in range(0, job.steps * size, size):
             numbers = job.numbers[start : start + size]
             if together is None:
-                batch = self.whole(job._replace(numbers=numbers), spread)
+                batch = self.whole(job.part(start // size), spread)
             else:
                 batch = {name: values[start : start + size] for name, values in together.items()}
                 batch = run(self.pads.values(), batch, Work(numbers, int))
@@ -62,17 +61,12 @@ class Batcher:
                 self.schedule.note_size(sum(getattr(values, "nbytes", 0) for values in batch.values()))
             yield batch
 
-    def unpadded(
-        self, numbers: Numbers, epoch: int, spread: Spread = in_turn, upcoming: Numbers | None = None
-    ) -> tuple[Batch, Work]:
-        def work_on(numbers: Numbers, upcoming: Numbers | None = None) -> Work:
-            return Work(numbers, lambda row: derive_key("augment", seed, epoch, int(numbers[row])), spread, upcoming)
-
-        seed = self._options.seed
+    def unpadded(self, job: Job, spread: Spread = in_turn) -> tuple[Batch, Work]:
         try:
-            batch = self.records.read(work := work_on(numbers, upcoming))
+            batch = self.records.read(work := Work(job.numbers, job.record_key, spread, job.upcoming))
         except CorruptError:
             if self._options.on_corrupt == "raise":
                 raise
-            batch = self.records.read(work := work_on(self.stand_ins.choose(numbers, epoch)))
+            job = self.stand_ins.choose(job)
+            batch = self.records.read(work := Work(job.numbers, job.record_key, spread))
         return run(self._transforms, batch, work), work

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardfmt import order
 from shardfmt.errors import UsageError, whole
-from shardfmt.load.options import OrderSettings
+from shardfmt.load.order_options import OrderSettings
 from shardfmt.read.views.view import View
 
 _CAUSES = {

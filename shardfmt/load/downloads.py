@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from shardfmt.load.options import OrderSettings
+from shardfmt.load.order_options import OrderSettings
 from shardfmt.load.plan import Plan
 from shardfmt.order.blocks import LANES
 from shardfmt.read.reader import Reader

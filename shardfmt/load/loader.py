@@ -11,10 +11,10 @@ from typing_extensions import Unpack
 from shardfmt import kernel
 from shardfmt.load.batch import Batcher
 from shardfmt.load.cursor import Cursor
-from shardfmt.load.options import LoaderOptions, LoaderSettings, OrderSettings
-from shardfmt.load.plan import Plan
+from shardfmt.load.options import LoaderOptions, LoaderSettings
+from shardfmt.load.order_options import OrderSettings
+from shardfmt.load.plan import Job, Plan
 from shardfmt.load.prefetch import made_ahead, thread_count
-from shardfmt.load.schedule import Job
 from shardfmt.load.stages.stage import Batch, Spread
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset

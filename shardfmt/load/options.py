@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypedDict
 
 from shardfmt.errors import whole
+from shardfmt.load.order_options import OrderOptions, OrderSettings
 from shardfmt.options import Option, Settings, choices_of
 
 Names = str | Sequence[str] | None
@@ -26,19 +27,6 @@ class RecordOptions(TypedDict, total=False):
     exif: Annotated[bool, Option(True, "Rotate images as their EXIF data says.")]
     transform: Annotated[Any, Option(None, "A function that changes each record.")]
     verify: Annotated[bool | None, Option(None, "Check checksums. None means True, or an open data set's setting.")]
-
-
-class OrderOptions(TypedDict, total=False):
-    """Which records each step of each rank delivers."""
-
-    shuffle: Annotated[
-        bool | Literal["blocks"], Option(False, 'True is a global shuffle; "blocks" reads 8 shards at a time.')
-    ]
-    seed: Annotated[int, Option(0, "The seed of the shuffle and of random transforms.")]
-    epoch: Annotated[int, Option(0, "The epoch of the first pass.")]
-    drop_last: Annotated[bool, Option(False, "Leave out the last records of an epoch if they do not fill a step.")]
-    rank: Annotated[int | None, Option(0, "The number of this process among those that share the records.")]
-    world_size: Annotated[int | None, Option(1, "How many processes share the records.")]
 
 
 class LoaderOptions(RecordOptions, OrderOptions, total=False):
@@ -77,22 +65,6 @@ class RecordSettings(Settings):
         self._need("image_size", self.resize == "crop" or self.size, f"given for resize={self.resize!r}")
         fits = not self.size or (self.decode and len(self.size) == 2)
         self._need("image_size", fits, "a side or (height, width), and needs decode=True")
-
-
-class OrderSettings(Settings):
-    def __init__(self, batch_size: int, given: Mapping[str, Any]) -> None:
-        self._take(OrderOptions, given)
-        self._check_order(batch_size)
-
-    def _check_order(self, batch_size: int) -> None:
-        self._need("shuffle", self.shuffle in (False, True, "blocks"), 'False, True or "blocks"')
-        self._need_booleans("drop_last")
-        self.shuffle: bool | str = "blocks" if self.shuffle == "blocks" else bool(self.shuffle)
-        self.batch_size = whole("batch_size", batch_size, 1)
-        self.seed: int = whole("seed", self.seed, 0, 2**64 - 1)
-        self.epoch: int = whole("epoch", self.epoch, 0)
-        self.world_size: int = whole("world_size", self.world_size, 1)
-        self.rank: int = whole("rank", self.rank, 0, self.world_size - 1)
 
 
 class LoaderSettings(RecordSettings, OrderSettings):

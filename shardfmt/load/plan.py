@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from shardfmt.errors import UsageError
-from shardfmt.load.options import OrderSettings
+from shardfmt.load.order_options import OrderSettings
 from shardfmt.order.blocks import LANES, BlockShuffle
 from shardfmt.order.keys import derive_key
 from shardfmt.order.permutation import Permutation
@@ -22,7 +23,7 @@ class Share:
     def __init__(self, view: View, options: OrderSettings, epoch: int, start: int = 0) -> None:
         self.epoch, self.start, self.size, self._ranks = epoch, start, len(view), options.world_size
         self._order: Callable[[Numbers], Numbers] | None = None
-        self._view, self._seat = view, options.rank
+        self._view, self._seat, self.options = view, options.rank, options
         self.lanes = 1  # Shards that it reads from at a time, unless the shuffle is global.
         if options.shuffle == "blocks":
             self._order = BlockShuffle(view.blocks(), derive_key("blocks", options.seed, epoch))
@@ -99,3 +100,39 @@ class Plan(Share):
     def position_after(self, step: int) -> int:
         """The position that all ranks have reached once each has taken this step."""
         return self.size if step == self.steps - 1 else self.start + self._begin(step + 1) * self._ranks
+
+    def job(self, step: int, count: int = 1, upcoming: Numbers | None = None) -> "Job":
+        numbers = self.records(step, count)
+        return Job(self, step, count, numbers, np.broadcast_to(self.epoch, numbers.shape), upcoming)
+
+
+class Job(NamedTuple):
+    """One step, or several full ones in a row."""
+
+    plan: Plan
+    step: int
+    steps: int
+    numbers: Numbers
+    passes: Numbers  # For each record, how often its group was read through before: the epoch, outside a mixture.
+    upcoming: Numbers | None = None  # Records of later steps that the disk should start on.
+
+    def part(self, step: int) -> "Job":
+        """The job of one of its steps, counted from 0."""
+        rows = slice(step * self.plan.options.batch_size, (step + 1) * self.plan.options.batch_size)
+        return Job(self.plan, self.step + step, 1, self.numbers[rows], self.passes[rows], self.upcoming)
+
+    def record_key(self, row: int) -> int:
+        """The key of a record's randomness."""
+        return derive_key("augment", self.plan.options.seed, int(self.passes[row]), int(self.numbers[row]))
+
+    def batch_key(self, step: int) -> int:
+        """The key of the randomness of one of its steps, counted from 0. A resume does not change it."""
+        plan = self.plan
+        return derive_key(
+            "batch", plan.options.seed, plan.epoch, plan.position_after(self.step + step), plan.options.rank
+        )
+
+    def stand_in(self, row: int, attempt: int) -> int:
+        """A record to try in place of a damaged one."""
+        key = derive_key("replace", self.plan.options.seed, int(self.passes[row]), int(self.numbers[row]), attempt)
+        return key % self.plan.size

@@ -8,19 +8,20 @@ from shardfmt.errors import UsageError
 from shardfmt.format.field import Field
 from shardfmt.load.batch import Batcher
 from shardfmt.load.options import LoaderSettings
+from shardfmt.load.plan import Job, Plan
 from shardfmt.load.stages.pad import LENGTH
 
 _PROBES = 32
 
 
-def batch_types(batcher: Batcher, options: LoaderSettings) -> dict[str, Field]:
+def batch_types(batcher: Batcher, options: LoaderSettings, plan: Plan) -> dict[str, Field]:
     """The type of one record's share of each entry. What a transform makes is found by trying it on a few records."""
     types = dict(batcher.records.types)
     if options.transform is not None:
         if not (size := len(batcher.view)):
             raise UsageError("The data set is empty, so there is no record to learn the transform's types from.")
         numbers = np.unique(np.linspace(0, size - 1, _PROBES).astype(np.int64))
-        batch, _ = batcher.unpadded(numbers, options.epoch)
+        batch, _ = batcher.unpadded(Job(plan, 0, 1, numbers, np.full_like(numbers, plan.epoch)))
         types = {name: _type(values, types.get(name)) for name, values in batch.items()}
     for name, padding in batcher.pads.items():
         if name not in types:

@@ -5,26 +5,26 @@ import warnings
 import numpy as np
 
 from shardfmt.errors import CorruptError
+from shardfmt.load.plan import Job
 from shardfmt.load.records import Records
 from shardfmt.load.stages.stage import Work
-from shardfmt.order.keys import derive_key
-from shardfmt.storage.shards import Numbers
 
 _FEWEST_REPLACEMENTS = 16  # The cap on replaced records is this, or one in a hundred if that is more.
 _TRIES = 64
 
 
 class StandIns:
-    def __init__(self, records: Records, seed: int) -> None:
-        self._records, self._seed = records, seed
+    def __init__(self, records: Records) -> None:
+        self._records = records
         self.replaced: set[int] = set()
 
-    def choose(self, numbers: Numbers, epoch: int) -> Numbers:
-        """`numbers`, with each record that cannot be read replaced by its stand-in for this epoch."""
-        return np.array([self._intact(number, epoch) for number in numbers.tolist()], np.int64)
+    def choose(self, job: Job) -> Job:
+        """`job`, with each record that cannot be read replaced by its stand-in."""
+        return job._replace(numbers=np.array([self._intact(job, row) for row in range(len(job.numbers))], np.int64))
 
-    def _intact(self, number: int, epoch: int) -> int:
-        size, candidate = len(self._records.dataset), number
+    def _intact(self, job: Job, row: int) -> int:
+        size, number = len(self._records.dataset), int(job.numbers[row])
+        candidate = number
         cap = max(_FEWEST_REPLACEMENTS, size // 100)
         for attempt in range(_TRIES):
             try:
@@ -38,5 +38,5 @@ class StandIns:
                 self.replaced.add(number)
                 if len(self.replaced) <= _FEWEST_REPLACEMENTS:
                     warnings.warn(f"Another record stands in for a damaged one. {last}", stacklevel=2)
-            candidate = derive_key("replace", self._seed, epoch, number, attempt) % size
+            candidate = job.stand_in(row, attempt)
         raise CorruptError(f"No intact record was found to stand in for a damaged one. {last}") from last

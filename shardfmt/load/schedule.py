@@ -2,29 +2,18 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from shardfmt.format.field import Field
 from shardfmt.load.downloads import Downloads
 from shardfmt.load.options import LoaderSettings
-from shardfmt.load.plan import Plan
+from shardfmt.load.plan import Job, Plan
 from shardfmt.load.preload import Preload
 from shardfmt.load.records import Records
-from shardfmt.storage.shards import Numbers
 
 _JOB_SIZE = 2**23  # Bytes. Handing a job to a thread costs about as much as gathering a tenth of this.
 _MOST_STEPS_PER_JOB = 32
 _STEPS_PER_STEP_AHEAD = 8  # Advice starts one step ahead and gains slowly, so a short run reads little in vain.
 _MOST_STEPS_AHEAD = 32
-
-
-class Job(NamedTuple):
-    """One step, or several full ones in a row."""
-
-    plan: Plan
-    steps: int
-    numbers: Numbers
-    upcoming: Numbers | None  # Records of later steps that the disk should start on.
 
 
 class Schedule:
@@ -50,12 +39,12 @@ class Schedule:
         self._preload.follow(plan, count)
         end = step + count
         if not self._ahead.wanted or end == plan.steps:
-            return Job(plan, count, plan.records(step, count), None)
+            return plan.job(step, count)
         first = max(end, self._advised[1] if self._advised[0] is plan and step else 0)
         last = min(end + min(count + step // _STEPS_PER_STEP_AHEAD, _MOST_STEPS_AHEAD), plan.steps)
         self._advised = plan, last
         plan.records(step, last - step)  # Puts them all in the plan's window at once.
-        return Job(plan, count, plan.records(step, count), plan.records(first, last - first) if first < last else None)
+        return plan.job(step, count, plan.records(first, last - first) if first < last else None)
 
     def jobs(self, plan: Plan, step: int = 0) -> Iterator[Job]:
         """From `step` to the end. Steps are put together only while their records come from memory."""

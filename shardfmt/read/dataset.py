@@ -126,7 +126,7 @@ class Dataset:
         if shares.ndim != 1 or shares.dtype.kind not in "fi" or (shares < 0).any() or not math.isclose(sum(shares), 1):
             raise UsageError(f"The fractions of a split add up to 1, as in [0.9, 0.1]; found {fractions!r}.")
         if stratify is not None and (
-            (field := self._reader.field(stratify)).shape or field.dtype == "json" or field.meaning == "image"
+            (field := self._reader.field(stratify)).shape or field.dtype == "json" or field.meaning not in (None, "label")
         ):
             raise UsageError(f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}.")
         self._check_length()

@@ -22,6 +22,11 @@ class Reader:
         self.view, self.schema, self.verify = view, dict(schema), verify
         self.names = tuple(schema)
 
+    @property
+    def rows_fingerprint(self) -> str:
+        """Identifies the records and their order, whatever columns were added to them."""
+        return self.view.fingerprint
+
     def record(self, number: int) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
         return self.view.record(number, self.names, self.verify)

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shardfmt.convert.description import METADATA_KEY, description
 from shardfmt.convert.sources.source import in_groups, size_of
@@ -25,6 +23,9 @@ _WIDENED = {
 
 
 def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     for name, field in dataset.schema.items():
         if field.dtype.endswith(("[ps]", "[fs]", "[as]")):
             raise UnsupportedError(f"Field {quote(name)} is {field}, finer than Parquet's times. Export to tfrecord.")
@@ -41,6 +42,8 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
 
 def arrow_column(values: list[Any], field: Field) -> Any:
     """Each axis of an array becomes a level of lists."""
+    import pyarrow as pa
+
     if not field.is_array:
         if field.dtype == "json":
             values = [None if v is None and field.nullable else json.dumps(v, ensure_ascii=False) for v in values]

@@ -101,6 +101,9 @@ class Store:
     def upload(self, name: str, path: str) -> None:
         self._put(name, lambda fs, key: fs.put_file(path, key))
 
+    def download(self, path: str) -> None:
+        self._ask("", lambda fs, key: fs.get_file(key, path))
+
     def delete(self, name: str) -> None:
         with suppress(NotFoundError):  # A try whose reply was lost may have done it.
             self._ask(name, lambda fs, key: fs.rm_file(key))
