@@ -47,6 +47,7 @@ split = _chosen.split
 pad = _chosen.pad
 hash_ranges = _chosen.hash_ranges
 build_heap = _chosen.build_heap
+resize = _chosen.resize
 advise = _chosen.advise
 advise_file = _chosen.advise_file
 read_ranges = _chosen.read_ranges

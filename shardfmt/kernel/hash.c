@@ -35,6 +35,7 @@
 #endif
 
 uint64_t (*hash_long)(const uint8_t *in, size_t size, uint8_t *copy, uintptr_t next);
+bool uses_avx2;
 
 const char *use_instructions(const char *name) {
     const struct {
@@ -52,6 +53,7 @@ const char *use_instructions(const char *name) {
     for (size_t i = 0; i < sizeof sets / sizeof *sets; i++) {
         if (sets[i].available && (!name || !strcmp(name, sets[i].name))) {
             hash_long = sets[i].loop;
+            uses_avx2 = !strcmp(sets[i].name, "avx2");
             return sets[i].name;
         }
     }

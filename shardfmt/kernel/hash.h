@@ -47,6 +47,7 @@ extern uint64_t (*hash_long)(const uint8_t *in, size_t size, uint8_t *copy, uint
 /* Makes `hash_long` use "avx2", "sse2" or "neon", or the best of them for NULL. Returns the name, or NULL if this
  * processor lacks that instruction set. */
 const char *use_instructions(const char *name);
+extern bool uses_avx2; /* What it chose, for other loops. */
 
 INLINE uint64_t load64(const uint8_t *at) {
     uint64_t word;

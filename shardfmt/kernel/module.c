@@ -198,6 +198,42 @@ FUNCTION(build_heap) {
     return finish(&call) ? PyLong_FromSize_t(used) : NULL;
 }
 
+static Image take_image(Call *call, PyObject *object, int access, const Py_ssize_t *size, size_t pixel_size) {
+    Bytes bytes = take_bytes(call, object, access);
+    bool fits = size[0] > 0 && size[1] > 0 && size[0] < 1 << 28 && size[1] < 1 << 28;
+    need(call, fits && (size_t)size[0] * (size_t)size[1] * pixel_size == bytes.size, "an array has the wrong length");
+    return (Image){bytes.data, (size_t)size[0], (size_t)size[1]};
+}
+
+FUNCTION(resize) {
+    PyObject *source_in, *levels_in, *out_in;
+    Py_ssize_t from[2], to[2], channels;
+    double box[4];
+    int flip;
+    if (!PyArg_ParseTuple(args, "O(nnn)(dddd)pOO(nn)", &source_in, from, from + 1, &channels, box, box + 1, box + 2,
+                          box + 3, &flip, &levels_in, &out_in, to, to + 1)) {
+        return NULL;
+    }
+    Call call = {0};
+    need(&call, channels == 1 || channels == 3, "an image has 1 or 3 channels");
+    Image source = take_image(&call, source_in, READ, from, (size_t)channels);
+    Bytes levels = levels_in == Py_None ? (Bytes){0} : take_bytes(&call, levels_in, READ);
+    Image out = take_image(&call, out_in, WRITE, to, (size_t)channels * (levels.data ? sizeof(float) : 1));
+    if (levels.data) {
+        need(&call, levels.size == 2 * (size_t)channels * sizeof(float), "an array has the wrong length");
+        need(&call, ((uintptr_t)levels.data | (uintptr_t)out.data) % sizeof(float) == 0, "expected aligned floats");
+    }
+    bool is_inside = 0 <= box[0] && box[0] < box[2] && box[2] <= (double)from[1];
+    is_inside &= 0 <= box[1] && box[1] < box[3] && box[3] <= (double)from[0];
+    if (need(&call, is_inside, "a range lies outside its buffer")) {
+        PyThreadState *state = PyEval_SaveThread();
+        bool has_memory = resize(source, (size_t)channels, box, flip, (const void *)levels.data, out);
+        PyEval_RestoreThread(state);
+        allocated(&call, has_memory ? &call : NULL);
+    }
+    return give_none(&call);
+}
+
 FUNCTION(advise) {
     PyObject *list, *homes, *offsets_in, *sizes_in;
     if (!PyArg_ParseTuple(args, "O!OOO", &PyList_Type, &list, &homes, &offsets_in, &sizes_in)) return NULL;
@@ -248,7 +284,7 @@ static PyMethodDef functions[] = {
     ENTRY(locate),     ENTRY(gather_heads), ENTRY(measure),     ENTRY(gather_values),
     ENTRY(split),      ENTRY(pad),          ENTRY(hash_ranges), ENTRY(build_heap),
     ENTRY(advise),     ENTRY(advise_file),  ENTRY(read_ranges), ENTRY(use_instructions),
-    {NULL, NULL, 0, NULL},
+    ENTRY(resize),     {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions};

@@ -1,104 +1,124 @@
-"""Image files to upright 8-bit pixels: the one decoder behind every loader.
+"""Images to upright 8-bit pixels, and those to their place in a batch.
 
 Everyday JPEGs go through libjpeg-turbo, which can decode at a fraction of the size, and everything else through
-Pillow. OpenCV resizes. Together that is about twice as fast as Pillow alone. All three release the GIL, and all are
-imported only when first needed.
+Pillow. The kernel resizes. All three release the GIL.
 """
 
-import io
 from collections.abc import Callable
 from contextlib import suppress
 from random import random as _random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt import kernel
 from shardfmt.errors import CorruptError
-from shardfmt.media.geometry import Box, choose_box, pixel_span
-
-MAX_PIXELS = 80_000_000
+from shardfmt.kernel import twin
+from shardfmt.media.files import image_errors, open_image, orientation, reversed_axes, upright
+from shardfmt.media.geometry import Framing, Geometry, Size, Window, check_size
 
 Pixels = NDArray[np.uint8]
+Levels = NDArray[np.float32]  # A row of factors and a row of offsets, with a column for each channel.
+Choose = Callable[[Size], Geometry]  # Gives the geometry for an upright image of this size.
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "JPEG2000")  # Not those that run programs.
-_ORIENTATION = 0x0112
+
+class Loaded(NamedTuple):
+    """`pixels` may be at a reduced scale. `window` is that of `geometry` at their scale."""
+
+    pixels: Pixels
+    geometry: Geometry
+    window: Window
+
+    def render(self, levels: Levels | None = None, out: Any = None, resize: Any = kernel.resize) -> NDArray[Any]:
+        """The image under its geometry, written to `out` if that is given. Padding is black before `levels` apply."""
+        pixels, geometry = self.pixels, self.geometry
+        if out is None:
+            is_whole = geometry.window == (0, 0, *geometry.inner[::-1]) and geometry.size == geometry.source
+            if is_whole and geometry.inner == geometry.size and levels is None and not geometry.flip:
+                return np.require(pixels, requirements=["C", "W"])
+            out = np.empty((*geometry.size, pixels.shape[2]), np.uint8 if levels is None else np.float32)
+        if geometry.inner == geometry.size:
+            resize(pixels, pixels.shape, self.window, geometry.flip, levels, out, geometry.size)
+        else:
+            inner = np.empty((*geometry.inner, pixels.shape[2]), out.dtype)
+            resize(pixels, pixels.shape, self.window, geometry.flip, levels, inner, geometry.inner)
+            out[0] = 0 if levels is None else levels[1]
+            out[1:] = out[0]
+            out[geometry.region] = inner
+        return out
+
+
+def load_image(value: bytes | Pixels, channels: int, exif: bool, choose: Choose) -> Loaded:
+    """From an image file, or from stored pixels. What is transparent is laid on white.
+
+    Raises `CorruptError` for a file that is broken, cut short or larger than `MAX_PIXELS`.
+    """
+    if isinstance(value, np.ndarray):
+        if not value.size:
+            raise CorruptError("the image has no pixels")
+        pixels = with_channels(value, channels)
+    else:
+        if value[:2] == b"\xff\xd8":
+            with suppress(ValueError, KeyError):  # Pillow forgives more, and knows every colour space.
+                if loaded := _load_jpeg(value, channels, exif, choose):
+                    return loaded
+        pixels = _load_any(value, channels, exif)
+    geometry = choose(pixels.shape[:2])
+    return Loaded(pixels, geometry, geometry.window)
 
 
 def decode_image(
     data: bytes,
     *,
-    size: tuple[int, int] | None = None,
+    size: Size | None = None,
     resize: str = "crop",
     channels: int = 3,
     exif: bool = True,
     random: Callable[[], float] = _random,
-    out: Pixels | None = None,
 ) -> Pixels:
-    """A new array of height, width and channels, resized to `size` if that is given, and then written to `out`.
-
-    What is transparent is laid on white. `random` draws the random crop. Raises `CorruptError` for a file that is
-    broken, cut short or larger than `MAX_PIXELS`.
-    """
-    box: Box | None = None
-    full = (0, 0)
-
-    def shrink(height: int, width: int) -> int:
-        """Choose the crop, and say by how much the decoder may scale down without going below `size`."""
-        nonlocal box, full
-        if size is None:
-            return 1
-        box, full = box or choose_box(height, width, size, resize, random), (height, width)
-        spare = (max if resize == "pad" else min)(height * box[2] / size[0], width * box[3] / size[1])
-        return max(factor for factor in (1, 2, 4, 8) if factor <= max(1, spare))
-
-    pixels = _load(data, channels, exif, shrink)
-    if size is None or box is None:
-        return np.require(pixels, requirements=["C", "W"])
-    out = np.empty((*size, channels), np.uint8) if out is None else out
-    if resize == "pad":
-        scale = min(size[0] / full[0], size[1] / full[1])
-        height, width = (max(1, round(n * scale)) for n in full)
-        top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
-        out[:] = 0
-        out[top : top + height, left : left + width] = _resize(pixels, np.empty((height, width, channels), np.uint8))
-        return out
-    rows, columns = pixel_span(box[0], box[2], pixels.shape[0]), pixel_span(box[1], box[3], pixels.shape[1])
-    return _resize(pixels[rows, columns], out)
+    """A new array of height, width and channels. Pillow resizes it to `size`, so it is the same with either kernel."""
+    loaded = load_image(data, channels, exif, lambda source: Framing(size, resize).choose(source, random))
+    return loaded.render(resize=twin.resize)
 
 
 def check_image(data: bytes) -> None:
     """Raise `CorruptError` unless `decode_image` can read `data`."""
-    _load(data, 1, False, lambda height, width: 8)
+    load_image(data, 1, False, Framing((1, 1), "stretch").choose)
 
 
-def _load(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Pixels:
-    try:
-        pixels = None
-        if data[:2] == b"\xff\xd8":
-            with suppress(ValueError, KeyError):  # Pillow forgives more, and knows every colour space.
-                pixels = _load_jpeg(data, channels, exif, shrink)
-        return _load_any(data, channels, exif, shrink) if pixels is None else pixels
-    except (CorruptError, ImportError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's readers raise errors of many kinds.
-        unknown = type(error).__name__ == "UnidentifiedImageError"
-        raise CorruptError(
-            "it is not an image file of a known kind" if unknown else f"the image is broken: {error}"
-        ) from error
+def with_channels(pixels: Pixels, channels: int) -> Pixels:
+    """Stored pixels as a contiguous array with 1 or 3 channels."""
+    if pixels.ndim == 3 and pixels.shape[2] == channels:
+        return np.ascontiguousarray(pixels)
+    if pixels.ndim == 2 or channels == 3:
+        return np.dstack([pixels] * channels)
+    from PIL import Image
+
+    return np.array(Image.fromarray(pixels).convert("L"))[..., None]
 
 
-def _load_jpeg(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Pixels | None:
+def _load_jpeg(data: bytes, channels: int, exif: bool, choose: Choose) -> Loaded | None:
     import simplejpeg
 
     height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     if colours not in ("YCbCr", "Gray"):
         return None
-    _check_size(height, width)
-    turn = _orientation(_open(data)) if exif and _may_have_exif(data) else 1
-    factor = shrink(width, height) if turn > 4 else shrink(height, width)
-    least = {"min_height": -(-height // factor), "min_width": -(-width // factor)} if factor > 1 else {}
-    return _upright(simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", **least), turn)
+    check_size((height, width))
+    turn = 1
+    if exif and _may_have_exif(data):
+        with image_errors():
+            turn = orientation(open_image(data))
+    geometry = choose((width, height) if turn > 4 else (height, width))
+    factor, colours = geometry.reduction, "RGB" if channels == 3 else "GRAY"
+    if factor == 1:
+        return Loaded(upright(simplejpeg.decode_jpeg(data, colours), turn), geometry, geometry.window)
+    pixels = simplejpeg.decode_jpeg(data, colours, min_height=-(-height // factor), min_width=-(-width // factor))
+    # The last row and column may stand for fewer than `factor` pixels, and a rotation can put them first.
+    down, across = (-side % factor * first for side, first in zip(geometry.source, reversed_axes(turn), strict=True))
+    left, top, right, bottom = geometry.window
+    window = (left + across) / factor, (top + down) / factor, (right + across) / factor, (bottom + down) / factor
+    return Loaded(upright(pixels, turn), geometry, window)
 
 
 def _may_have_exif(jpeg: bytes) -> bool:
@@ -109,69 +129,19 @@ def _may_have_exif(jpeg: bytes) -> bool:
     return marker != b"\xff\xda"
 
 
-def _load_any(data: bytes, channels: int, exif: bool, shrink: Callable[[int, int], int]) -> Pixels:
+def _load_any(data: bytes, channels: int, exif: bool) -> Pixels:
     from PIL import Image
 
-    image = _open(data)
-    _check_size(image.height, image.width)
-    image.load()
-    turn = _orientation(image) if exif else 1  # After loading, which turns a TIFF by itself and drops its tag.
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, where they need scaling.
-        deep = np.asarray(image)
-        grey = np.nan_to_num(deep * (255 if image.mode == "F" else 1 / 257)).clip(0, 255).round().astype(np.uint8)
-        grey[deep == image.info.get("transparency")] = 255
-        image = Image.fromarray(grey)
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    mode = "RGB" if channels == 3 else "L"
-    pixels = _upright(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), turn)
-    shrink(*pixels.shape[:2])
-    return pixels
-
-
-def _open(data: bytes) -> Any:
-    from PIL import Image
-
-    Image.init()
-    try:
-        return Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise CorruptError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
-
-
-def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise CorruptError(f"the image is {width:,} by {height:,}, more than the limit of {MAX_PIXELS:,} pixels")
-
-
-def _orientation(image: Any) -> int:
-    with suppress(Exception):  # A broken EXIF block does not spoil the image.
-        if (turn := image.getexif().get(_ORIENTATION)) in range(1, 9):
-            return int(turn)
-    return 1
-
-
-def _upright(pixels: Pixels, turn: int) -> Pixels:
-    if turn == 1:
-        return pixels
-    if turn > 4:
-        pixels = pixels.transpose(1, 0, 2)
-    return np.ascontiguousarray(pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1])
-
-
-def _resize(pixels: Pixels, out: Pixels) -> Pixels:
-    """Resize with antialiasing."""
-    import cv2
-
-    ratios = [pixels.shape[axis] / out.shape[axis] for axis in (1, 0)]
-    source: Any = pixels
-    if max(ratios) > 2:
-        smaller = [min(pixels.shape[axis], out.shape[axis]) for axis in (1, 0)]
-        source = cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)
-    elif max(ratios) > 1:
-        # With the interpolation, this blur damps the finest detail as the triangle filter of Pillow does.
-        sides = [max(0, 1 - ratio**-2) / 3 for ratio in ratios]
-        across, down = (np.array([side, 1 - 2 * side, side], np.float32) for side in sides)
-        source = cv2.sepFilter2D(pixels, -1, across, down)
-    cv2.resize(source, out.shape[1::-1], out, interpolation=cv2.INTER_LINEAR)
-    return out
+    with image_errors():
+        image = open_image(data)
+        image.load()
+        turn = orientation(image) if exif else 1
+        if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, where they need scaling.
+            deep = np.asarray(image)
+            grey = np.nan_to_num(deep * (255 if image.mode == "F" else 1 / 257)).clip(0, 255).round().astype(np.uint8)
+            grey[deep == image.info.get("transparency")] = 255
+            image = Image.fromarray(grey)
+        elif image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        mode = "RGB" if channels == 3 else "L"
+        return upright(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), turn)

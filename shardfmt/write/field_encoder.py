@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from shardfmt.errors import listing, quote
 from shardfmt.format import heap
 from shardfmt.format.field import Field, format_shape
+from shardfmt.media.boxes import box_problem
+from shardfmt.media.mask import encode_mask
 from shardfmt.write.heap_column import HeapColumn, HeapValue
 from shardfmt.write.infer import BYTES
 from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
@@ -70,7 +72,7 @@ class Encoder:
     def __init__(self, name: str, field: Field, declared: bool, classes: Classes | None = None) -> None:
         self.name, self.field, self.classes = name, field, classes
         self._on_rounding = self._warn_of_rounding if declared else None
-        self._warned = False
+        self._warned = field.meaning == "boxes"  # The user did not choose float32, and it is exact enough for pixels.
         # What needs no check at all: most values of most data sets.
         plain = field.placement == "record" and not classes
         self._dtype = field.numpy_dtype if plain else None
@@ -139,7 +141,7 @@ class Encoder:
         if len(dtypes) > 1 or (shapes[:, ~varying] != [n for n in field.shape if n is not None]).any():
             return None
         column = HeapColumn.of_arrays(field, values, shapes[:, varying])
-        if dtypes != {field.numpy_dtype} or self.classes:
+        if dtypes != {field.numpy_dtype} or field.meaning in ("label", "boxes"):
             if dtypes.pop().kind == "O":
                 return None
             step = max(1, _PIECE // max(1, shapes.prod(axis=1).max()))
@@ -153,7 +155,8 @@ class Encoder:
             many = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
             value = [self.classes.number(label) for label in value] if many else self.classes.number(value)
         array = as_array(value, self.field.numpy_dtype)
-        if isinstance(value, list | tuple) and not value and shape and not shape[0]:
+        is_empty_list = array.shape == (0,) and (isinstance(value, list | tuple) or self.field.meaning == "boxes")
+        if is_empty_list and shape and not shape[0]:
             array = array.reshape([n or 0 for n in shape])
         if array.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True)):
             raise Misfit(f"its shape is {format_shape(array.shape) or 'that of a scalar'}")
@@ -163,6 +166,8 @@ class Encoder:
         check_cast(array, self.field.numpy_dtype, self._on_rounding)
         if self.classes:
             self.classes.check(array)
+        if self.field.meaning == "boxes" and (problem := box_problem(array.reshape(-1, 4))):
+            raise Misfit(problem)
         return array
 
     def _blob(self, value: Any) -> bytes | HeapValue:
@@ -181,12 +186,22 @@ class Encoder:
             return _utf8(value)
         if self.field.dtype == "bytes" and isinstance(value, BYTES):
             return bytes(value)
-        raise Misfit(f"found {describe(value)}" + (", not an image file's bytes" if self.field.meaning else ""))
+        if self.field.meaning == "mask" and not isinstance(value, str):
+            return _mask(as_array(value))
+        kind = "an audio" if self.field.meaning == "audio" else "an image"
+        raise Misfit(f"found {describe(value)}" + (f", not {kind} file's bytes" if self.field.meaning else ""))
 
     def _warn_of_rounding(self) -> None:
         if not self._warned:
             self._warned = True
             warnings.warn(f"Field {quote(self.name)}: values are rounded to {self.field.dtype}.", stacklevel=2)
+
+
+def _mask(ids: NDArray[Any]) -> bytes:
+    if ids.ndim != 2 or not ids.size:
+        raise Misfit(f"its shape is {format_shape(ids.shape) or 'that of a scalar'}, not a height and a width")
+    check_cast(ids, np.dtype(np.uint16), None)
+    return encode_mask(ids.astype(np.uint16))
 
 
 def _utf8(text: str) -> bytes:

@@ -19,6 +19,9 @@ PNG = bytes.fromhex(
     "89504e470d0a1a0a0000000d49484452000000010000000108000000003a7e9b55"
     "0000000a49444154789c636800000082008177cd72b60000000049454e44ae426082"
 )
+WAV = bytes.fromhex(  # Two samples of 16 bits, at 8,000 Hz.
+    "524946462800000057415645666d74201000000001000100401f0000803e000002001000646174610400000000400080"
+)
 
 
 def pattern(dtype, shape, start=0):
@@ -75,6 +78,14 @@ def valid_cases():
     rows = [dict(zip(names, (i, -i, "x" * i), strict=True)) for i in range(7)]
     yield "shards", names, rows, {"shard_size": 150, "metadata": metadata}
     yield "two-shards", {"x": "int64"}, columns(x=[1, 2, 3, 4]), {"shard_size": 32}
+    boxes = [np.zeros((0, 4), np.float32), np.array([[0, 0, 1, 1], [0.25, 0.5, 0.25, 0.75]], np.float32)]
+    media = columns(image=[PNG, PNG], mask=[PNG, None], boxes=boxes, audio=[WAV, WAV])
+    yield "media", {"image": "image", "mask": "mask?", "boxes": "boxes", "audio": "audio"}, media, {}
+    decoded = [
+        {"a": pattern("uint8", (n, 3 - n, 3)), "b": pattern("uint8", (2, 3, 1), n), "c": pattern("uint8", (2, 2), n)}
+        for n in (1, 2)
+    ]
+    yield "decoded-images", {"a": "image[*,*,3]", "b": "image[2,3,1]", "c": "image[2,2]"}, decoded, {}
     yield "shard-twice", {"x": "int64"}, columns(x=[1, 2, 1, 2]), {"shard_size": 32}
 
 
@@ -119,6 +130,7 @@ INVALID = {
     "version-2": ("example", index(version=2), "unsupported", "version is 2"),
     "read-feature": ("example", index(read_features=["teleport"]), "unsupported", "teleport"),
     "unknown-dtype": ("example", field(dtype="posit16"), "unsupported", '"id"'),
+    "unknown-meaning": ("media", field(meaning="hologram"), "unsupported", '"image"'),
     "unknown-codec": ("blobs", field(codec="lz9"), "unsupported", '"s"'),
     "field-outside": ("example", field(offset=4096), "corrupt", '"id"'),
     "shard-name": ("example", entry(name="../" + "0" * 32 + ".shard"), "corrupt", "name of a shard"),

@@ -46,7 +46,9 @@ def _widest(name: str, fields: Mapping[int, Field], parts: Numbered) -> Field:
                 f"Field {quote(name)} is {fields[first]} in part {first}, but {field} in part {number}, and no type "
                 f"holds both exactly. Declare its type with {option('types')}, and write those parts again."
             )
-    return guess.field()
+    widest, meanings = guess.field(), {field.meaning for field in fields.values()}
+    is_decoded = widest.is_array and meanings == {"image"} and len(widest.shape) > 1 and None not in widest.shape[2:]
+    return dataclasses.replace(widest, meaning="image") if is_decoded else widest
 
 
 def _seen(part: Stored, name: str, field: Field) -> Guess:
@@ -60,7 +62,8 @@ def _seen(part: Stored, name: str, field: Field) -> Guess:
             ]
         guesses.append(of_column(values))
     found = merged(guesses)
-    return found._replace(dtype=field.meaning or field.dtype, shape=field.shape) if found.dtype else found
+    kind = field.meaning if field.is_file or field.meaning == "label" else field.dtype
+    return found._replace(dtype=kind, shape=field.shape) if found.dtype else found
 
 
 def common_classes(parts: Numbered, stored: Mapping[str, Sequence[str]], sort: bool) -> dict[str, tuple[str, ...]]:

@@ -1,0 +1,73 @@
+"""Masks: image files whose pixels are ids, which are never scaled, coloured or blended."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.errors import CorruptError
+from shardfmt.media.files import image_errors, open_image, orientation, save_image, upright
+from shardfmt.media.geometry import Geometry, Size
+
+_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # Their offsets in the file.
+
+
+def decode_mask(data: bytes, exif: bool = True) -> NDArray[Any]:
+    """The ids as stored, with a height and a width, in some integer dtype. Raises `CorruptError`."""
+    with image_errors():
+        image = open_image(data)
+        most = _highest_sample(image, data)
+        ids = np.asarray(image)
+        turn = orientation(image) if exif else 1
+    if ids.ndim == 3:
+        colours = ids[..., : 1 if image.mode in ("LA", "PA") else 3]
+        if image.mode not in ("RGB", "RGBA", "LA", "PA") or (most or 0) > 255 or (colours != ids[..., :1]).any():
+            raise CorruptError("the mask has colours, not ids. Save it as a palette image, or as a grey one")
+        ids = ids[..., 0]
+    if ids.dtype.kind == "f" and not (np.isfinite(ids) & (ids == ids.round())).all():
+        raise CorruptError("the mask has values that are not whole numbers")
+    if ids.dtype.kind == "b":
+        ids = ids != 0  # Pillow stores True as 255.
+    elif most not in (None, 255, 65535):
+        ids = (ids * (most / (255 if ids.itemsize == 1 else 65535))).round()
+    return upright(ids if ids.dtype.kind in "iu" else ids.astype(np.int64), turn)
+
+
+def _highest_sample(image: Any, data: bytes) -> Any:
+    """For the kinds of file whose samples Pillow stretches to its own range: the highest that a sample can be."""
+    if image.format == "PNG" and data[_PNG_COLOUR_TYPE] != 3:
+        return 2 ** data[_PNG_DEPTH] - 1
+    if image.format == "PPM" and image.tile[0][0].startswith("ppm") and image.mode != "1":
+        return image.tile[0][3][-1]
+    if image.format == "TIFF" and image.mode in ("L", "RGB", "RGBA"):
+        return 2 ** image.tag_v2[258][0] - 1  # BitsPerSample.
+    return None
+
+
+def encode_mask(ids: NDArray[Any]) -> bytes:
+    """A file that keeps every id: a PNG of 8 or 16 bits, or for ids outside those a TIFF."""
+    if ids.min() < 0 or ids.max() > 65535:
+        return save_image(ids.astype(np.int32), "TIFF", compression="tiff_adobe_deflate")
+    return save_image(ids.astype(np.uint8 if ids.max() < 256 else np.uint16), "PNG")
+
+
+def place_mask(ids: NDArray[Any], geometry: Geometry, fill: int, out: Any = None) -> NDArray[np.int64]:
+    """The mask under a geometry, written to `out` if that is given. Each pixel takes the id nearest to its centre."""
+    placed: NDArray[np.int64] = np.empty(geometry.size, np.int64) if out is None else out
+    if geometry.inner != geometry.size:
+        placed[:] = fill
+    (left, top, right, bottom), (height, width) = geometry.window, geometry.inner
+    rows, columns = _nearest(top, bottom, height), _nearest(left, right, width)
+    placed[geometry.region] = ids.take(rows, 0).take(columns[::-1] if geometry.flip else columns, 1)
+    return placed
+
+
+def _nearest(start: float, end: float, count: int) -> NDArray[np.intp]:
+    return (start + (np.arange(count) + 0.5) * (end - start) / count).astype(np.intp)
+
+
+def size_mismatch(mask: Size, image: Size, image_name: str) -> CorruptError:
+    problem = f"the mask is {mask[1]:,} by {mask[0]:,}, but {image_name} is {image[1]:,} by {image[0]:,}"
+    if mask == image[::-1]:
+        problem += ". If only one of them has an EXIF rotation, load them with exif=False"
+    return CorruptError(problem)
