@@ -9,7 +9,8 @@ from tests.support import ROOT
 LAYERS = [
     "errors",
     "options order kernel",
-    "format media",
+    "format",
+    "media",
     "storage",
     "read",
     "write load",

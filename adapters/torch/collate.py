@@ -20,6 +20,7 @@ from torch.utils.data._utils.collate import default_collate, default_collate_fn_
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 RAGGED = "_shardfmt_ragged"  # Set on a tensor whose shape differs from record to record.
+PADDING = "_shardfmt_padding"  # Set on a tensor that `pad` names: the value to pad it with.
 
 
 @dataclass
@@ -58,10 +59,16 @@ def collate(values: Sequence[Any], objects: Any) -> Any:
     `objects` has the form of a sample, with `True` wherever that holds text, bytes or JSON.
     """
     first = values[0]
+    if hasattr(first, PADDING):  # Samples that were read one by one are not yet padded to one length.
+        shape = np.max([value.shape for value in values], axis=0).tolist()
+        dense = torch.full((len(values), *shape), getattr(first, PADDING), dtype=first.dtype)
+        for row, value in zip(dense, values, strict=True):
+            row[tuple(map(slice, value.shape))] = value
+        return dense
     if isinstance(first, torch.Tensor | np.ndarray):
         if any(hasattr(value, RAGGED) or getattr(value, "shape", None) != first.shape for value in values):
             return list(values)
-    elif objects is True:
+    elif objects is True and not isinstance(first, Sample):
         return list(values)
     elif isinstance(first, Sample) or (isinstance(objects, Mapping) and type(first) is dict):
         known = dict.fromkeys(first.objects, True) if isinstance(first, Sample) else objects

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from shardfmt.errors import CorruptError, Error
 from shardfmt.load.form import Form
 from shardfmt.load.options import LoaderSettings
@@ -9,10 +11,11 @@ from shardfmt.load.plan import Job
 from shardfmt.load.records import Records
 from shardfmt.load.replace import StandIns
 from shardfmt.load.schedule import Schedule
-from shardfmt.load.stages.pad import LENGTH, Pad
+from shardfmt.load.sizing import Sizing
+from shardfmt.load.stages.axes import Axes
 from shardfmt.load.stages.stage import Batch, Spread, Work, in_turn, run
-from shardfmt.load.stages.transform import Transform
-from shardfmt.read.columns import companion
+from shardfmt.load.stages.transform import BatchTransform, Transform
+from shardfmt.load.stages.vision import VISIBLE
 from shardfmt.read.dataset import PathOrDataset
 
 
@@ -23,25 +26,27 @@ class Batcher:
         self._options = options
         self.records = records = Records(source, options, whole_shards=options.shuffle == "blocks")
         self.view, self.stand_ins = records.reader.view, StandIns(records)
-        self.pads = {name: Pad(name, records.types.get(name), option) for name, option in (options.pad or {}).items()}
-        owners = records.owners | {companion(name, LENGTH, records.types): name for name in self.pads}
-        self._transforms = []
-        if options.transform is None:  # With one, only the batch shows what there is to pad.
-            for name, pad in self.pads.items():
-                records.reader.field(name)
-                pad.types(records.types[name])
-        else:
-            self._transforms.append(
-                Transform(options.transform, records.types, self.pads, records.reader, records.stats)
-            )
-        self.form = Form(records, options, owners)
-        self.is_plain = not records.decoded and options.transform is None  # Whether no stage goes record by record.
+        self._transforms, self.axes = [], Axes(records.types)
+        if options.transform is not None:
+            padded = set(options.pad or ())
+            padded.update(name for name, owner in records.owners.items() if owner in padded and name.endswith(VISIBLE))
+            self._transforms = [transform := Transform(options.transform, records, padded, options.truncate or ())]
+            self.axes = transform.axes
+        self.sizing = Sizing(records, options, self.axes)
+        self.dense = set(self.sizing.pads)  # The entries that are one array, even if their type has a * axis.
+        self.pads = self.sizing.pads
+        function = options.batch_transform
+        self.batch_transform = None if function is None else BatchTransform(function, records.stats)
+        self.form = Form(records, options, self.sizing.owners)
+        self.is_plain = records.is_plain and options.transform is None  # Whether no stage goes record by record.
         self.schedule = Schedule(records, options, self.is_plain)
 
     def whole(self, job: Job, spread: Spread = in_turn) -> Batch:
-        """All the records of a job as one batch."""
-        batch, work = self.unpadded(job, spread)
-        return run(self.pads.values(), batch, work)
+        """All the records of a job as one batch. Several steps need entries that are all of a fixed size."""
+        if self.batch_transform is None or job.steps == 1:
+            return self._finished(*self.unpadded(job, spread), job, 0)
+        batches = [self.whole(job.part(step), spread) for step in range(job.steps)]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     def batches(self, job: Job, spread: Spread = in_turn) -> Iterator[Batch]:
         """The batch of each of a job's steps. They are read together, which shares out Python's part of the work."""
@@ -56,7 +61,8 @@ class Batcher:
                 batch = self.whole(job.part(start // size), spread)
             else:
                 batch = {name: values[start : start + size] for name, values in together.items()}
-                batch = run(self.pads.values(), batch, Work(numbers, int))
+                work = Work(numbers, int)
+                batch = self._finished(self.sizing.truncate(batch, work), work, job, start // size)
             if not start:
                 self.schedule.note_size(sum(getattr(values, "nbytes", 0) for values in batch.values()))
             yield batch
@@ -69,4 +75,8 @@ class Batcher:
                 raise
             job = self.stand_ins.choose(job)
             batch = self.records.read(work := Work(job.numbers, job.record_key, spread))
-        return run(self._transforms, batch, work), work
+        return self.sizing.truncate(run(self._transforms, batch, work), work), work
+
+    def _finished(self, batch: Batch, work: Work, job: Job, step: int) -> Batch:
+        batch = self.sizing.pad(batch, work)
+        return batch if self.batch_transform is None else self.batch_transform(batch, job.batch_key(step))

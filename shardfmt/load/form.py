@@ -10,14 +10,20 @@ from shardfmt.read.columns import PRESENT
 
 
 class Form:
-    """Arranges named values as `fields` and `target` ask. A companion goes where its field goes."""
+    """Arranges named values as `fields` and `target` ask. A companion goes where its field goes.
+
+    If a transform gives nothing under the one name in `fields`, the features are the dict that it gave.
+    """
 
     def __init__(self, records: Records, options: RecordSettings, owners: Mapping[str, str]) -> None:
         self._fields, self._target, self._owners = options.fields, options.target, owners
         self._targets = as_list(options.target)
         for name in self._targets:
             records.reader.field(name)
-        if self._targets and not records.dataset.schema.keys() - self._targets and options.transform is None:
+        is_changed = bool(options.transform) or getattr(options, "batch_transform", None) is not None
+        if options.index and isinstance(options.fields, str):
+            raise UsageError(f"A bare array leaves no room for index=True. Pass fields=[{quote(options.fields)}].")
+        if self._targets and not records.dataset.schema.keys() - self._targets and not is_changed:
             raise UsageError("target takes every field that is selected, which leaves no features.")
         for option in ("fields", "target"):
             if isinstance(name := getattr(options, option), str) and name + PRESENT in owners:
@@ -28,14 +34,15 @@ class Form:
 
     def __call__(self, values: Mapping[str, Any], kind: Callable[..., dict[str, Any]] = dict) -> Any:
         fields, target = self._fields, self._target
+        is_bare = isinstance(fields, str) and fields in values
         try:
             if target is None:
-                return values[fields] if isinstance(fields, str) else kind(values)
+                return values[fields] if is_bare else kind(values)
             features, targets = kind(), kind({name: values[name] for name in self._targets})
             for name, value in values.items():
                 (targets if self._owners.get(name, name) in self._targets else features)[name] = value
             return (
-                values[fields] if isinstance(fields, str) else features,
+                values[fields] if is_bare else features,
                 values[target] if isinstance(target, str) else targets,
             )
         except KeyError as error:

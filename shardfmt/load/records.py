@@ -3,21 +3,29 @@
 import dataclasses
 from collections.abc import Mapping
 
-from shardfmt.errors import UsageError
+import numpy as np
+
+from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.options import RecordSettings, as_list
+from shardfmt.load.stages.audio import DecodeAudio
 from shardfmt.load.stages.cast import Cast
-from shardfmt.load.stages.decode import DECODERS, Decode
 from shardfmt.load.stages.fill import Fill
 from shardfmt.load.stages.read import Read
 from shardfmt.load.stages.stage import Batch, BatchStage, Schema, Work, run
+from shardfmt.load.stages.vision import DecodeVision
 from shardfmt.load.stats import Stats
 from shardfmt.read.ahead import ReadAhead
 from shardfmt.read.dataset import Dataset, PathOrDataset, open, reader_of
+from shardfmt.storage.shards import Numbers
+
+INDEX = "__index__"
+
+_SAMPLE = 32
 
 
 class Records:
-    """Threads may share it, and it pickles small."""
+    """Threads may share it, and it pickles small. `decoded` names the fields that are given as images."""
 
     def __init__(self, source: PathOrDataset, options: RecordSettings, whole_shards: bool = False) -> None:
         names = None if options.fields is None else as_list(options.fields) + as_list(options.target)
@@ -27,9 +35,21 @@ class Records:
         self.dataset = open(source, fields=names, verify=verify)
         self.reader = reader = reader_of(self.dataset)
         self.stats, self.ahead = Stats(), ReadAhead(reader, whole_shards)
-        self.decoded = [name for name, field in reader.schema.items() if field.meaning in DECODERS and options.decode]
-        if options.size and not self.decoded:
-            raise UsageError(f"image_size is for image fields, and none is selected from {self.dataset!r}.")
+        vision, audio = DecodeVision(reader, options, self.stats), DecodeAudio(reader, options, self.stats)
+        decoders = [decoder for decoder in (vision, audio) if decoder.stored and options.decode]
+        self.decoded = vision.images if options.decode else []
+        self.is_plain = all(decoder.is_plain for decoder in decoders)  # Whether no stage goes record by record.
+        for option, kind, found in (
+            ("image_size", "image", vision.images or vision.masks),
+            ("flip", "image", vision.images or vision.masks),
+            ("normalize", "image", vision.images),
+            ("sample_rate", "audio", audio.stored),
+        ):
+            if getattr(options, option) and not found:
+                raise UsageError(
+                    f"{option} is for {kind} fields, and none is selected from {self.dataset!r}. To read a stored "
+                    f'field as one, use shardfmt.open(path, types={{"name": "{kind}"}}).'
+                )
         fills, casts = options.fill, options.cast or {}
         if not isinstance(fills, Mapping):
             fills = {name: fills for name, field in reader.schema.items() if field.nullable and fills is not None}
@@ -37,11 +57,9 @@ class Records:
             reader.field(name)
         self.types: Schema = {}
         self.owners: dict[str, str] = {}  # The field that each companion goes with.
-        self._stages: list[BatchStage] = [Read(reader, self.ahead, self.stats)]
-        for name, field in reader.schema.items():
-            if name in self.decoded:
-                self._stages.append(decode := Decode(name, reader, options, self.stats))
-                field = decode.field
+        self._stages: list[BatchStage] = [Read(reader, self.ahead, self.stats), *decoders]
+        decoded = {name: field for decoder in decoders for name, field in decoder.types.items()}
+        for name, field in (reader.schema | decoded).items():
             if name in casts:
                 self._stages.append(cast := Cast(name, field, casts[name]))
                 field = cast.field
@@ -50,7 +68,23 @@ class Records:
                 self._stages.append(fill := Fill(name, field, dict(fills), reader.schema))
                 if fill.flags:
                     self.types[fill.flags], self.owners[fill.flags] = Field("bool"), name
+            if name in decoded and name in vision.companions:
+                beside, self.types[beside] = vision.companions[name]
+                self.owners[beside] = name
+        self.has_index = bool(options.index)
+        if self.has_index:
+            if INDEX in self.types:
+                raise UsageError(f"index=True adds {quote(INDEX)}, but a field has that name. Leave one of them out.")
+            self.types[INDEX] = Field("int64")
 
     def read(self, work: Work) -> Batch:
         """An entry for each of `types`, in that order."""
-        return run(self._stages, dict.fromkeys(self.types), work)
+        batch = run(self._stages, dict.fromkeys(self.types), work)
+        if self.has_index:
+            batch[INDEX] = work.numbers.copy()
+        return batch
+
+    def sample(self) -> Numbers:
+        """The records that a transform is tried on, to learn what it makes."""
+        size = len(self.dataset)
+        return np.unique(np.linspace(0, size - 1, min(size, _SAMPLE)).astype(np.int64))

@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,7 @@ def check_audio(data: bytes) -> float:
 def _read(data: bytes) -> tuple[NDArray[np.float32], int]:
     with needs_extra("audio", "An audio field"):
         import soundfile
-    pieces, count = [np.empty(0, np.float32)], 0
+    pieces, count = list[Any]([np.empty(0, np.float32)]), 0
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as file:
             while len(piece := file.read(_PIECE // file.channels, "float32", always_2d=True)):

@@ -18,7 +18,7 @@ _ORIENTATION = 0x0112
 @contextmanager
 def image_errors() -> Iterator[None]:
     """Pillow's readers raise errors of many kinds. Inside the block they become `CorruptError`."""
-    from PIL import Image  # Slow to import.
+    from PIL import Image, UnidentifiedImageError  # Slow to import.
 
     try:
         yield
@@ -26,7 +26,7 @@ def image_errors() -> Iterator[None]:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise CorruptError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise CorruptError("it is not an image file of a known kind") from error
     except Exception as error:
         raise CorruptError(f"the image is broken: {error}") from error

@@ -13,7 +13,7 @@ Window = tuple[float, float, float, float]  # Left, top, right and bottom, in pi
 
 
 class Geometry(NamedTuple):
-    """`window` of an image of size `source` is resized to `inner`, mirrored if `flip`, and put at `corner` of `size`."""
+    """`window` of an image of `source` is resized to `inner`, mirrored if `flip`, and put at `corner` of `size`."""
 
     source: Size
     window: Window
@@ -61,9 +61,10 @@ class Framing(NamedTuple):
             inner = max(1, round(height * scale)), max(1, round(width * scale))
             row, column = round((tall - inner[0]) / 2), round((wide - inner[1]) / 2)
             return Geometry(source, whole, inner, size, (row, wide - inner[1] - column if flip else column), flip)
-        if self.resize == "random_crop":
-            return Geometry(source, _random_window(source, size, self.crop_scale, random), size, size, flip=flip)
-        return Geometry(source, _central_window(source, size, self.crop_fraction), size, size, flip=flip)
+        if self.crop_fraction < 1:
+            return Geometry(source, _fraction_window(source, size, self.crop_fraction), size, size, flip=flip)
+        tries = 10 if self.resize == "random_crop" else 0
+        return Geometry(source, _crop_window(source, size, tries, self.crop_scale, random), size, size, flip=flip)
 
 
 def check_size(size: Size, what: str = "the image is") -> None:
@@ -71,7 +72,7 @@ def check_size(size: Size, what: str = "the image is") -> None:
         raise CorruptError(f"{what} {size[1]:,} by {size[0]:,}, more than the limit of {MAX_PIXELS:,} pixels")
 
 
-def _central_window(source: Size, size: Size, fraction: float) -> Window:
+def _fraction_window(source: Size, size: Size, fraction: float) -> Window:
     """What resizing and then cropping would take, with the roundings of torchvision's `Resize` and `CenterCrop`."""
     (height, width), (tall, wide) = source, (int(side / fraction + 1e-6) for side in size)
     tall, wide = (tall, tall * width // height) if tall * width >= wide * height else (wide * height // width, wide)
@@ -79,13 +80,16 @@ def _central_window(source: Size, size: Size, fraction: float) -> Window:
     return left * width / wide, top * height / tall, (left + size[1]) * width / wide, (top + size[0]) * height / tall
 
 
-def _random_window(source: Size, size: Size, scale: tuple[float, float], random: Callable[[], float]) -> Window:
-    """As in Inception's training: a share of the area, at 3/4 to 4/3 of the wanted aspect, and ten tries to fit.
+def _crop_window(
+    source: Size, size: Size, tries: int, scale: tuple[float, float], random: Callable[[], float]
+) -> Window:
+    """As in Inception's training: a share of the area, at 3/4 to 4/3 of the wanted aspect, in whole pixels.
 
-    The crops that a seed gives depend on the order of the draws and on every rounding here.
+    If none of the tries fits, it is the largest central crop. The crops that a seed gives depend on the order of the
+    draws, and on every rounding here.
     """
     aspect = size[1] / size[0] * source[0] / source[1]
-    for _ in range(10):
+    for _ in range(tries):
         area, ratio = scale[0] + (scale[1] - scale[0]) * random(), aspect * (4 / 3) ** (2 * random() - 1)
         tall, wide = math.sqrt(area / ratio), math.sqrt(area * ratio)
         if tall <= 1 and wide <= 1:

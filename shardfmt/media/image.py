@@ -30,7 +30,9 @@ class Loaded(NamedTuple):
     geometry: Geometry
     window: Window
 
-    def render(self, levels: Levels | None = None, out: Any = None, resize: Any = kernel.resize) -> NDArray[Any]:
+    def render(
+        self, levels: Levels | None = None, out: NDArray[Any] | None = None, resize: Any = kernel.resize
+    ) -> NDArray[Any]:
         """The image under its geometry, written to `out` if that is given. Padding is black before `levels` apply."""
         pixels, geometry = self.pixels, self.geometry
         if out is None:

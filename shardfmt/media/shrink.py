@@ -53,4 +53,4 @@ def shrink_mask(data: bytes, image: Shrunk, image_name: str = "its image") -> by
 def shrink_boxes(boxes: Sequence[Sequence[float]] | NDArray[Any], image: Shrunk) -> NDArray[np.float32]:
     """The boxes, scaled as `image` was. They are not clipped."""
     scale = np.divide(image.after, image.before)[[1, 0, 1, 0]]
-    return (np.reshape(boxes, (len(boxes), 4)) * scale).astype(np.float32)
+    return np.array(np.reshape(boxes, (len(boxes), 4)) * scale, np.float32)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 # shardfmt imports these when it first needs them, and no reader is charged for its imports.
-import cv2  # noqa: F401
 import filelock  # noqa: F401
 import numpy.ma  # noqa: F401
+import PIL.Image  # noqa: F401
 import simplejpeg  # noqa: F401
 
 from benchmarks.peers.data import SIDE, Columns

@@ -1,1 +1,1 @@
-"""The stages that a batch passes through, in order: read, decode, cast, fill, transform, pad."""
+"""The stages that a batch passes through, in order: read, decode, cast, fill, transform, truncate, pad."""

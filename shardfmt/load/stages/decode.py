@@ -1,77 +1,51 @@
-"""Decoding the fields whose meaning has a decoder."""
+"""What the decoding stages share: going through the records of a batch, and naming the one that fails."""
 
-import random
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from shardfmt.errors import CorruptError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.options import RecordSettings
-from shardfmt.load.stages.stage import Batch, Work
+from shardfmt.load.stages.stage import Batch, Schema, Work
 from shardfmt.load.stats import Stats
-from shardfmt.media.image import decode_image
-from shardfmt.order.keys import derive_key
-from shardfmt.read.columns import Column
+from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
-from shardfmt.storage import buffers
 
-
-class ImageDecoder:
-    """`field` is the type that it gives. If that has one shape, it writes to `out`."""
-
-    def __init__(self, options: RecordSettings, nullable: bool) -> None:
-        self._options, self._size = options, options.size
-        self.field = Field("uint8", (*(self._size or (None, None)), options.channels), nullable)
-
-    def __call__(self, data: bytes, key: Callable[[], int], out: Any) -> Any:
-        options = self._options
-        # Each image field of a record draws alike, so that an image and its mask get the same crop.
-        draw = random.Random(derive_key("crop", key())).random if options.resize == "random_crop" else float
-        return decode_image(
-            data,
-            size=self._size,
-            resize=options.resize,
-            channels=options.channels,
-            exif=options.exif,
-            random=draw,
-            out=out,
-        )
-
-
-DECODERS = {"image": ImageDecoder}  # By meaning.
+T = TypeVar("T")
 
 
 class Decode:
-    """For one field. A missing value becomes zeros in a stack, and `None` in a list."""
+    """A stage for all the fields that have one of `MEANINGS`. A missing value becomes `None` in a list."""
 
-    def __init__(self, name: str, reader: Reader, options: RecordSettings, stats: Stats) -> None:
-        self._name, self._reader, self._stats = name, reader, stats
-        stored = reader.schema[name]
-        self._decoder = DECODERS[str(stored.meaning)](options, stored.nullable)
-        self.field = self._decoder.field
+    MEANINGS: tuple[str, ...] = ()
+
+    def __init__(self, reader: Reader, options: RecordSettings, stats: Stats) -> None:
+        self._reader, self._stats = reader, stats
+        self.stored = {name: field for name, field in reader.schema.items() if field.meaning in self.MEANINGS}
+        self.types: Schema = {}  # Of what it gives for each field.
+        self.companions: dict[str, tuple[str, Field]] = {}  # For some fields, the name and type of an array beside it.
+        self.is_plain = False  # Whether it has no work to do record by record.
 
     def __call__(self, batch: Batch, work: Work) -> Batch:
-        files = Column(batch[self._name], work.present.get(self._name)).unpacked().values
-        field: Any = self.field
-        out = buffers.array((len(files), *field.shape), field.numpy_dtype) if field.placement == "record" else None
+        raise NotImplementedError
 
-        def decode(row: int) -> Any:
-            if (data := files[row]) is None:
-                if out is not None:
-                    out[row] = 0
-                return None
+    def _values(self, name: str, batch: Batch, work: Work) -> Any:
+        values, present = listed(batch[name]), work.present.get(name)
+        return values if present is None else [v if there else None for v, there in zip(values, present, strict=True)]
+
+    def _each(self, decode: Callable[[int], T], work: Work) -> list[T]:
+        def timed(row: int) -> T:
             start = perf_counter()
             try:
-                return self._decoder(data, lambda: work.key(row), None if out is None else out[row])
-            except CorruptError as error:
-                raise CorruptError(
-                    f"{self._reader.where(int(work.numbers[row]))}, field {quote(self._name)}: {error}. "
-                    'Pack the data set again without it, or give the loader on_corrupt="replace".'
-                ) from error
+                return decode(row)
             finally:
                 self._stats.mine()["decoding"] += perf_counter() - start
 
-        decoded = list(work.spread(decode, len(files)))
-        batch[self._name] = decoded if out is None else out
-        return batch
+        return list(work.spread(timed, len(work.numbers)))
+
+    def _damage(self, work: Work, row: int, name: str, problem: object) -> CorruptError:
+        return CorruptError(
+            f"{self._reader.where(int(work.numbers[row]))}, field {quote(name)}: {problem}. "
+            'Pack the data set again without it, or give the loader on_corrupt="replace".'
+        )

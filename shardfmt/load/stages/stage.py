@@ -1,6 +1,7 @@
 """What every stage takes and gives."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfmt.format.field import Field
+from shardfmt.errors import UsageError, quote
+from shardfmt.format.field import Field, format_shape
+from shardfmt.storage import buffers
 from shardfmt.storage.shards import Numbers
+from shardfmt.storage.size import format_size
+
+MAX_STACK = 2**34  # Bytes of one resized or padded field in a batch.
 
 Batch = dict[str, Any]  # For each name, a stacked array, a `Ragged` or a list.
 Schema = dict[str, Field]  # For each name in a batch, the type of one record's share.
@@ -39,3 +45,13 @@ def run(stages: Iterable[BatchStage], batch: Batch, work: Work) -> Batch:
     for stage in stages:
         batch = stage(batch, work)
     return batch
+
+
+def stacked(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], option: str) -> NDArray[Any]:
+    """Room for a field of a batch, whose `shape` comes from `option`."""
+    if (size := math.prod(shape) * dtype.itemsize) > MAX_STACK:
+        raise UsageError(
+            f"{option}: a batch of field {quote(name)} would be {dtype.name}{format_shape(shape)}, which is "
+            f"{format_size(size)}; the limit is {format_size(MAX_STACK)}. Choose a smaller {option} or batch_size."
+        )
+    return buffers.array(shape, dtype)
