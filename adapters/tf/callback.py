@@ -1,5 +1,6 @@
 """Tying a data set's epoch to Keras's."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,12 +12,15 @@ from shardfmt.errors import UsageError
 class EpochCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
     """Makes `dataset` read the epoch that `fit` is at, so that `initial_epoch` and `BackupAndRestore` keep the order.
 
-    `dataset` is what `adapters.tf.dataset` gave, or a pipeline built on it.
+    `dataset` is what `adapters.tf.dataset` gave, or a pipeline built on it. It warns if an epoch ends in mid-pass.
     """
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
         super().__init__()
-        self._sources = list(_sources(dataset))
+        chain = list(_chain(dataset))
+        self._sources = [each for each in chain if hasattr(each, "epoch")]
+        kinds = " ".join(type(each).__name__ for each in chain)
+        self._must_finish = "Take" in kinds or "Batch" not in kinds  # `batch` may drop the last few records.
         if not self._sources:
             raise UsageError("EpochCallback takes what adapters.tf.dataset gave, or a pipeline built on it.")
         endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
@@ -26,17 +30,26 @@ class EpochCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
         if self._steps >= 0 and (steps := self.params.get("steps")) not in (None, self._steps):
             raise UsageError(
                 f"EpochCallback needs each of Keras's epochs to be one pass of {self._steps:,} steps, found "
-                f"{steps:,}. Leave out steps_per_epoch, or checkpoint an iterator in a loop of your own."
+                f"{steps:,}. Leave out steps_per_epoch, and give the data set an epoch_size."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         for source in self._sources:
             source.epoch.assign(epoch)
 
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self._must_finish and not self.model.stop_training and all(each.epoch == epoch for each in self._sources):
+            self._must_finish = False
+            warnings.warn(
+                f"Keras ended epoch {epoch + 1} before the data set's pass was over, as take() makes it do, so some "
+                "records may never be trained on. For shorter epochs, give the data set an epoch_size.",
+                stacklevel=2,
+            )
 
-def _sources(dataset: Any) -> Iterator[Any]:
-    if hasattr(dataset, "epoch"):
+
+def _chain(dataset: Any) -> Iterator[Any]:
+    """The data set, and those it is built on, down to ours."""
+    if isinstance(dataset, tf.data.Dataset):
         yield dataset
-    elif isinstance(dataset, tf.data.Dataset):
-        for source in dataset._inputs():
-            yield from _sources(source)
+        for source in () if hasattr(dataset, "epoch") else dataset._inputs():
+            yield from _chain(source)

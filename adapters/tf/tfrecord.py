@@ -55,16 +55,18 @@ def tfrecord_dataset(
         raise no_such_field(name, facts["types"], folder)
     schema = {name: Field.parse(facts["types"][name]) for name in features + targets}
     flags = {name + PRESENT: Field("bool") for name, field in schema.items() if field.nullable}
-    if isinstance(fields, str) and flags:
-        raise UsageError(f"One name in fields leaves no room for {next(iter(flags))}. Give fields as a list.")
+    for option, name in (("fields", fields), ("target", target)):
+        if isinstance(name, str) and name + PRESENT in flags:
+            raise UsageError(f"One name in {option} leaves no room for {name + PRESENT}. Give {option} as a list.")
     types = schema | flags
     carriers = {name: Carrier(field) for name, field in types.items()}
 
     def arrange(values: Mapping[str, Any]) -> Any:
-        inputs = values[fields] if isinstance(fields, str) else {name: values[name] for name in [*features, *flags]}
-        if target is None:
-            return inputs
-        return inputs, values[target] if isinstance(target, str) else {name: values[name] for name in targets}
+        def side(given: Any, names: list[str]) -> Any:
+            beside = [name + PRESENT for name in names if name + PRESENT in flags]
+            return values[given] if isinstance(given, str) else {name: values[name] for name in names + beside}
+
+        return side(fields, features) if target is None else (side(fields, features), side(target, targets))
 
     def parse(serialized: tf.Tensor) -> Any:
         specs = {key: spec for name, field in types.items() for key, spec in _specs(name, field).items()}

@@ -1,5 +1,6 @@
 """Moving batches to a CUDA device while the trainer works on the one before."""
 
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -15,9 +16,15 @@ def pinned(batch: Batch, device: torch.device) -> Batch:
         return map_tensors(torch.Tensor.pin_memory, batch)
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all passes: PyTorch keeps freed blocks for the stream that allocated them, so a new one strands them."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 def copied_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
     """Pinned `batches` on `device`. Each is copied on a side stream, starting before the previous one is handed out."""
-    side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    side = _side_stream(device)
 
     def start() -> tuple[Batch, torch.cuda.Event] | Exception | None:
         try:

@@ -15,7 +15,7 @@ from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset
 
 from .device import copied_ahead, pinned
-from .ranks import placed, without_unset_ranks
+from .ranks import Ranks
 from .tensors import map_tensors, to_tensors, with_lists
 
 
@@ -23,8 +23,8 @@ from .tensors import map_tensors, to_tensors, with_lists
 class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, and shard it again.
     """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with images as CHW.
 
-    `rank` and `world_size` default to those of `torch.distributed` at the time of each pass. A `transform` is given
-    NumPy arrays, with images as HWC.
+    `rank` and `world_size` default to those of `torch.distributed` at the time of each pass. With tensor or
+    pipeline parallelism, pass the data-parallel process `group`. A `transform` is given NumPy arrays, with images as HWC.
     """
 
     batch_sampler = None  # Lightning looks for this, and for `sampler.set_epoch`.
@@ -35,11 +35,11 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
         *,
         batch_size: int,
         device: torch.device | str | int | None = None,
+        group: "torch.distributed.ProcessGroup | None" = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
-        given = without_unset_ranks(options)
-        super().__init__(path, batch_size=batch_size, **given)
-        self._ranks_given = "world_size" in given
+        self._ranks = Ranks(options, group)
+        super().__init__(path, batch_size=batch_size, **self._ranks.options)
         self._device = self._target = torch.device("cpu" if device is None else device)
         self._on_cpu = self._device.type == "cpu"
         if self._device.type == "cuda" and not torch.cuda.is_available():
@@ -55,7 +55,7 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
         return super().__iter__()
 
     def _order(self) -> OrderSettings:
-        return placed(self._options, self._ranks_given)
+        return self._ranks.placed(self._options)
 
     def _prepare(self, batch: Batch) -> Batch:
         batch = to_tensors(batch, self._batcher.records.decoded)

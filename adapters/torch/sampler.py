@@ -4,18 +4,20 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from torch.distributed import ProcessGroup
 from torch.utils.data import DistributedSampler
 from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.load.cursor import Cursor
+from shardfmt.load.epoch import Epoch
 from shardfmt.load.order_options import OrderOptions, OrderSettings
 from shardfmt.load.plan import Plan, Share
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset, open, reader_of
 
 from .dataset import ShardDataset
-from .ranks import placed, without_unset_ranks
+from .ranks import Ranks
 
 _RUN = 1024
 
@@ -26,44 +28,67 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
 
     It yields indices. With `batch_size` it yields the loader's batches instead, as a DataLoader's `batch_sampler`. A
     DataLoader with workers reads ahead, so save the state through torchdata's `StatefulDataLoader`, which knows that.
+    `group` is the process group whose ranks get different records.
     """
 
     def __init__(
-        self, dataset: ShardDataset | PathOrDataset, *, batch_size: int | None = None, **options: Unpack[OrderOptions]
+        self,
+        dataset: ShardDataset | PathOrDataset,
+        *,
+        batch_size: int | None = None,
+        group: "ProcessGroup | None" = None,
+        **options: Unpack[OrderOptions],
     ) -> None:
-        given = without_unset_ranks(options)
-        self._options = OrderSettings(1 if batch_size is None else batch_size, given)
-        self._batched, self._ranks_given = batch_size is not None, "world_size" in given
-        self._view = reader_of(open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[])).view
-        self._cursor, self._chosen_epoch = Cursor(self._view, self._options), -1
+        self._ranks, self._batched = Ranks(options, group), batch_size is not None
+        self._options = OrderSettings(1 if batch_size is None else batch_size, self._ranks.options)
+        if self._options.bucket_by is not None and batch_size is None:
+            raise UsageError("bucket_by needs batch_size. Give the sampler to the DataLoader as its batch_sampler.")
+        self.dataset: Any = dataset
+        reader = reader_of(open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[]))
+        self._cursor, self._chosen_epoch = Cursor(reader, self._options), -1
         self.shuffle, self.seed = bool(self._options.shuffle), self._options.seed
         self.drop_last = self._options.drop_last
 
+    # The attributes of a DistributedSampler. The ranks are looked up late, because a group may start after the sampler.
+    rank = property(lambda self: self._ranks.placed(self._options).rank)  # type: ignore[assignment]
+    num_replicas = property(lambda self: self._ranks.placed(self._options).world_size)  # type: ignore[assignment]
+    epoch = property(lambda self: self._cursor.epoch, lambda self, epoch: self.set_epoch(epoch))  # type: ignore[assignment]
+    num_samples = property(lambda self: self._sizes()[0])  # type: ignore[assignment]
+    total_size = property(lambda self: self._sizes()[1])  # type: ignore[assignment]
+
+    def _order(self) -> Epoch:
+        return self._cursor.order(self._ranks.placed(self._options), self._cursor.epoch)
+
+    def _sizes(self) -> tuple[int, int]:
+        """The records in an epoch of this rank, and of all ranks."""
+        share = Share(self._order())
+        if not self.drop_last:
+            return share.count, share.size
+        total = share.size - share.size % (share.options.batch_size * share.options.world_size)
+        return total // share.options.world_size, total
+
     def __len__(self) -> int:
-        options = placed(self._options, self._ranks_given)
-        if self._batched or options.drop_last:
-            return Plan(self._view, options, 0).steps
-        return Share(self._view, options, 0).count
+        return Plan(self._order()).steps if self._batched else self._sizes()[0]
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because a DataLoader makes iterators that it never uses.
-        cursor, options = self._cursor, placed(self._options, self._ranks_given)
+        cursor, options = self._cursor, self._ranks.placed(self._options)
         if cursor.loaded and cursor.at_end and self._chosen_epoch != cursor.epoch:
             cursor.set_epoch(cursor.epoch + 1)  # A sampler is not told whether its loader saw the end of the pass.
         if self._batched:
-            plan = Plan(self._view, options, *cursor.begin())
+            plan = Plan(*cursor.begin(options))
             for step in range(plan.steps):
-                cursor.position = plan.position_after(step)
+                cursor.reach(plan.order, plan.position_after(step))
                 yield plan.records(step).tolist()
             return
-        share, ranks = Share(self._view, options, *cursor.begin()), options.world_size
+        share, ranks = Share(*cursor.begin(options)), options.world_size
         fewest, spare = divmod(share.size - share.start, ranks)
         count = fewest if options.drop_last else share.count
         if spare and not options.drop_last:
             _check_even(fewest, sys._getframe(1).f_locals.get("self"))
         for begin in range(0, count, _RUN):
-            for turn, number in enumerate(share.between(begin, min(count, begin + _RUN)).tolist(), begin + 1):
-                cursor.position = share.size if turn == count else share.start + turn * ranks
+            for turn, number in enumerate(share.between(begin, min(count, begin + _RUN))[0].tolist(), begin + 1):
+                cursor.reach(share.order, share.size if turn == count else share.start + turn * ranks)
                 yield number
 
     def set_epoch(self, epoch: int) -> None:

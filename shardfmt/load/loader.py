@@ -33,21 +33,21 @@ class Loader:
     def __init__(self, path: PathOrDataset, *, batch_size: int, **options: Unpack[LoaderOptions]) -> None:
         self._options = LoaderSettings(batch_size, options)
         self._batcher = Batcher(path, self._options)
-        self._cursor = Cursor(self._batcher.view, self._options)
+        self._cursor = Cursor(self._batcher.records.reader, self._options)
         self._threads = thread_count(self._batcher, self._options)
         usual = max(_PREFETCH, self._threads) if self._batcher.is_plain else _PREFETCH
         self._prefetch = usual if self._options.prefetch is None else self._options.prefetch
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same number on every rank."""
-        return Plan(self._batcher.view, self._order(), self._cursor.epoch).steps
+        return Plan(self._cursor.order(self._order(), self._cursor.epoch)).steps
 
     def __iter__(self) -> Iterator[Any]:
         cursor, stats, mark = self._cursor, self._batcher.records.stats, perf_counter()
-        plan = Plan(self._batcher.view, self._order(), *cursor.begin())
+        plan = Plan(*cursor.begin(self._order()))
         with closing(self._batches(plan)) as batches:
             for step, batch in enumerate(self._deliver(batches)):
-                cursor.epoch, cursor.position = plan.epoch, plan.position_after(step)
+                cursor.reach(plan.order, plan.position_after(step))
                 totals, ready = stats.mine(), perf_counter()
                 totals["waiting"] += ready - mark
                 totals["batches"] += 1
@@ -70,9 +70,13 @@ class Loader:
         self._cursor.load_state_dict(state)
 
     def stats(self) -> dict[str, Any]:
-        """The share of time that the trainer waited for a batch, and the seconds in each stage, summed over threads."""
+        """The share of time that the trainer waited for a batch, and the seconds in each stage, summed over threads.
+
+        In a mixture, `groups` has each group's `records` and `passes`, over all ranks and since the first run.
+        """
         facts = {"replaced": len(self._batcher.stand_ins.replaced), "kernel": kernel.NAME}
-        return self._batcher.records.stats.report() | facts
+        groups = {"groups": self._cursor.groups()} if self._options.mix_by else {}
+        return self._batcher.records.stats.report() | facts | groups
 
     def _batches(self, plan: Plan) -> Generator[Batch, None, None]:
         jobs = self._batcher.schedule.jobs(plan)

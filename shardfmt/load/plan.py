@@ -1,17 +1,13 @@
 """Which records each step of an epoch delivers to one rank, as `spec/order.md` defines it."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from shardfmt.errors import UsageError
-from shardfmt.load.order_options import OrderSettings
-from shardfmt.order.blocks import LANES, BlockShuffle
+from shardfmt.load.epoch import Epoch
 from shardfmt.order.keys import derive_key
-from shardfmt.order.permutation import Permutation
-from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
 _FIRST_WINDOW, _WINDOW = 2**13, 2**16  # Positions mapped at a time. For one batch alone, each would cost far more.
@@ -20,64 +16,65 @@ _FIRST_WINDOW, _WINDOW = 2**13, 2**16  # Positions mapped at a time. For one bat
 class Share:
     """The records that one rank gets from position `start` of an epoch: every `world_size`th. Threads may share it."""
 
-    def __init__(self, view: View, options: OrderSettings, epoch: int, start: int = 0) -> None:
-        self.epoch, self.start, self.size, self._ranks = epoch, start, len(view), options.world_size
-        self._order: Callable[[Numbers], Numbers] | None = None
-        self._view, self._seat, self.options = view, options.rank, options
-        self.lanes = 1  # Shards that it reads from at a time, unless the shuffle is global.
-        if options.shuffle == "blocks":
-            self._order = BlockShuffle(view.blocks(), derive_key("blocks", options.seed, epoch))
-            groups = math.gcd(LANES, self._ranks)  # Neighbouring ranks, which share a machine, get the same lanes.
-            group, member = divmod(options.rank, self._ranks // groups)
-            self._seat, self.lanes = member * groups + group, LANES // groups
-        elif options.shuffle:
-            self._order = Permutation(self.size, derive_key("shuffle", options.seed, epoch))
-        self.count = len(range(start + self._seat, self.size, self._ranks))
-        self._window: tuple[int, Numbers] = (0, np.empty(0, np.int64))
+    def __init__(self, order: Epoch, start: int = 0) -> None:
+        self.order, self.options, self.start, self.epoch, self.size = (
+            order,
+            order.options,
+            start,
+            order.number,
+            order.size,
+        )
+        self._ranks = ranks = self.options.world_size
+        self.sets = math.gcd(self.options.order_lanes, ranks)  # Of neighbouring ranks, which read the same lanes.
+        home, member = divmod(self.options.rank, ranks // self.sets)
+        self._seat = member * self.sets + home
+        if order.origin is not None and self.options.shuffle == "blocks":  # It keeps its lanes from epoch to epoch.
+            self._seat = (self._seat - order.origin - start) % ranks
+        self.lanes = self.options.order_lanes // self.sets * order.width  # Blocks that it reads from at a time.
+        self.count = len(range(start + self._seat, self.size, ranks))
+        self._window: tuple[int, Numbers, Numbers] = (0, np.empty(0, np.int64), np.empty(0, np.int64))
 
-    def between(self, begin: int, end: int) -> Numbers:
-        """The rank's records from its `begin`th to its `end`th, or to its last."""
+    def between(self, begin: int, end: int) -> tuple[Numbers, Numbers]:
+        """The rank's records from its `begin`th to its `end`th, or to its last, and their passes."""
         end = min(end, self.count)
-        first, window = self._window
-        if begin < first or end > first + len(window):
-            length = max(end - begin, _WINDOW if begin else _FIRST_WINDOW)
+        first, records, passes = self._window
+        if begin < first or end > first + len(records):
+            horizon = self.order.horizon(self.start + begin * self._ranks) // self._ranks
+            length = max(end - begin, min(horizon, _WINDOW if begin else _FIRST_WINDOW))
             turns = np.arange(begin, min(begin + length, self.count), dtype=np.int64)
-            self._window = first, window = begin, self._at(turns)
-        return window[begin - first : end - first]
+            self._window = first, records, passes = begin, *self.order.at(self._positions(turns))
+        return records[begin - first : end - first], passes[begin - first : end - first]
 
     def sample(self, count: int) -> Numbers:
         """About `count` of the rank's records, from all through the pass and in its order."""
-        return self._at(np.arange(0, self.count, self.count // count | 1, dtype=np.int64))  # Odd, to meet every lane.
+        step = max(1, self.count // count)
+        while math.gcd(step, self.options.order_lanes) > 1:  # To meet every lane.
+            step += 1
+        return self.order.sample(self._positions(np.arange(0, self.count, step, dtype=np.int64)))
 
-    def _at(self, turns: Numbers) -> Numbers:
-        positions = self.start + self._seat + turns * self._ranks
-        return self._order(positions) if self._order else positions
+    def _positions(self, turns: Numbers) -> Numbers:
+        return self.start + self._seat + turns * self._ranks
 
     @property
     def records_in_shards(self) -> int:
         """How many records all ranks together take from the shards that this rank reads."""
-        return self.count * self._ranks * self.lanes // (LANES if isinstance(self._order, BlockShuffle) else 1)
+        return self.count * self._ranks // self.sets
 
     def visits(self) -> tuple[Numbers, Numbers, Numbers]:
         """For each block that the rank reads, earliest first: one of its records, and its first and last position."""
-        if isinstance(self._order, BlockShuffle):
-            records, firsts, lasts = self._order.visits()
-            ours = np.flatnonzero((firsts - self.start - self._seat) % (LANES // self.lanes) == 0)
-            ours = ours[np.argsort(firsts[ours])]
-            return records[ours], firsts[ours], lasts[ours]
-        sizes = self._view.blocks()
-        sizes = sizes[sizes > 0]
-        records = np.cumsum(sizes) - sizes
-        if self._order:
-            return records, np.zeros_like(records), np.full_like(records, self.size - 1)
-        return records, records, records + sizes - 1
+        records, lanes, firsts, lasts = self.order.visits(self.start)
+        is_ours = (lanes == -1) | ((lanes - self.start - self._seat) % self.sets == 0)
+        ours = np.flatnonzero(is_ours & (firsts < self.size))
+        ours = ours[np.argsort(firsts[ours], kind="stable")]
+        return records[ours], firsts[ours], lasts[ours]
 
 
 class Plan(Share):
     """A share cut into steps. Every rank has the same number, and none is empty."""
 
-    def __init__(self, view: View, options: OrderSettings, epoch: int, start: int = 0) -> None:
-        super().__init__(view, options, epoch, start)
+    def __init__(self, order: Epoch, start: int = 0) -> None:
+        super().__init__(order, start)
+        options, view = order.options, order.view
         self._batch_size = size = options.batch_size
         left, full = self.size - start, size * self._ranks
         self.steps = left // full if options.drop_last else -(-left // full)
@@ -95,15 +92,14 @@ class Plan(Share):
 
     def records(self, step: int, count: int = 1) -> Numbers:
         """Those of a step, or of `count` steps in a row."""
-        return self.between(self._begin(step), self._begin(step + count))
+        return self.between(self._begin(step), self._begin(step + count))[0]
 
     def position_after(self, step: int) -> int:
         """The position that all ranks have reached once each has taken this step."""
         return self.size if step == self.steps - 1 else self.start + self._begin(step + 1) * self._ranks
 
     def job(self, step: int, count: int = 1, upcoming: Numbers | None = None) -> "Job":
-        numbers = self.records(step, count)
-        return Job(self, step, count, numbers, np.broadcast_to(self.epoch, numbers.shape), upcoming)
+        return Job(self, step, count, *self.between(self._begin(step), self._begin(step + count)), upcoming)
 
 
 class Job(NamedTuple):
@@ -123,7 +119,7 @@ class Job(NamedTuple):
 
     def record_key(self, row: int) -> int:
         """The key of a record's randomness."""
-        return derive_key("augment", self.plan.options.seed, int(self.passes[row]), int(self.numbers[row]))
+        return self.plan.order.key("augment", int(self.numbers[row]), int(self.passes[row]))
 
     def batch_key(self, step: int) -> int:
         """The key of the randomness of one of its steps, counted from 0. A resume does not change it."""
@@ -134,5 +130,4 @@ class Job(NamedTuple):
 
     def stand_in(self, row: int, attempt: int) -> int:
         """A record to try in place of a damaged one."""
-        key = derive_key("replace", self.plan.options.seed, int(self.passes[row]), int(self.numbers[row]), attempt)
-        return key % self.plan.size
+        return self.plan.order.stand_in(int(self.numbers[row]), int(self.passes[row]), attempt)

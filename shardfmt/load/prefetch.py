@@ -11,7 +11,7 @@ from shardfmt import kernel
 from shardfmt.load.batch import Batcher
 from shardfmt.load.options import LoaderSettings
 from shardfmt.load.stages.stage import Spread, in_turn
-from shardfmt.storage.machine import cores
+from shardfmt.storage.machine import cores, ranks_here
 
 J = TypeVar("J")
 T = TypeVar("T")
@@ -24,8 +24,7 @@ def thread_count(batcher: Batcher, options: LoaderSettings) -> int:
     """By default, this process's share of the cores."""
     if options.threads is not None:
         return options.threads
-    ranks_here = os.environ.get("LOCAL_WORLD_SIZE", "")
-    share = cores() // (int(ranks_here) or 1 if ranks_here.isdigit() else 1)
+    share = cores() // (ranks_here() or 1)
     if batcher.is_plain and kernel.NAME != "c":  # The twin holds the GIL.
         return 1
     return max(1, min(share, _MOST_PLAIN_THREADS if batcher.is_plain else _MOST_THREADS))

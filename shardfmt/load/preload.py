@@ -16,6 +16,7 @@ from shardfmt.load.options import LoaderSettings
 from shardfmt.load.plan import Plan
 from shardfmt.read.ahead import ReadAhead
 from shardfmt.read.reader import Reader
+from shardfmt.read.views.view import stored_in
 from shardfmt.storage.machine import free_memory
 from shardfmt.storage.memory import cache_range
 
@@ -32,7 +33,7 @@ class Preload:
     def __init__(self, reader: Reader, ahead: ReadAhead, options: LoaderSettings) -> None:
         self._reader, self._ahead, self._is_auto = reader, ahead, options.preload == "auto"
         self._is_due = options.threads != 0 if self._is_auto else options.preload
-        self._waits = options.shuffle is True and sum(stored.index.size for stored in reader.view.stores) <= _SMALL
+        self._waits = options.shuffle is True and sum(stored.index.size for stored in stored_in(reader.view)) <= _SMALL
         self._steps = 0
 
     def follow(self, plan: Plan, steps: int) -> None:
@@ -74,14 +75,14 @@ def _shards(reader: Reader, plan: Plan) -> dict[str, int]:
     """The path and size of each local shard that a sample of this rank's records lies in, earliest first."""
     return {
         stored.folder.path(stored.index.shards[shard].name): stored.index.shards[shard].size
-        for stored, inner in reader.origins(plan.sample(_RECORDS_TO_FIND_SHARDS))
+        for stored, inner, _ in reader.origins(plan.sample(_RECORDS_TO_FIND_SHARDS))
         for shard in (() if stored.is_remote else dict.fromkeys(stored.shards.homes(inner).tolist()))
     }
 
 
 def _is_worthwhile(reader: Reader, plan: Plan, total: int) -> bool:
     """Whether all ranks together need over half of these bytes, and they fit in half of the free memory."""
-    sample = list(reader.origins(plan.sample(_RECORDS_TO_MEASURE)))
-    size = sum(stored.size_of(inner, reader.names) for stored, inner in sample if not stored.is_remote)
-    needed = size / sum(len(inner) for _, inner in sample) * plan.records_in_shards
+    origins = reader.origins(sample := plan.sample(_RECORDS_TO_MEASURE))
+    size = sum(stored.size_of(inner, names) for stored, inner, names in origins if not stored.is_remote)
+    needed = size / max(1, len(sample)) * plan.records_in_shards
     return needed > total / 2 and total <= free_memory() / 2

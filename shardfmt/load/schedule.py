@@ -9,6 +9,7 @@ from shardfmt.load.options import LoaderSettings
 from shardfmt.load.plan import Job, Plan
 from shardfmt.load.preload import Preload
 from shardfmt.load.records import Records
+from shardfmt.read.views.view import stored_in
 
 _JOB_SIZE = 2**23  # Bytes. Handing a job to a thread costs about as much as gathering a tenth of this.
 _MOST_STEPS_PER_JOB = 32
@@ -29,7 +30,7 @@ class Schedule:
         if is_plain and options.prefetch != 0:
             self._step_size = fixed_size(records.types.values()) * options.batch_size
             if any(field.placement == "heap" for field in records.types.values()):
-                indexes = [stored.index for stored in reader.view.stores]
+                indexes = [stored.index for stored in stored_in(reader.view)]
                 self._step_size += options.batch_size * max(index.size // max(1, index.records) for index in indexes)
 
     def job(self, plan: Plan, step: int, count: int = 1) -> Job:

@@ -1,6 +1,7 @@
 """Random keys from a seed, and the mixing function that every order is built on."""
 
 import struct
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,18 @@ def derive_key(purpose: str, *numbers: int) -> int:
 
 def mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The finalizer of splitmix64."""
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    x = x ^ (x >> np.uint64(30))
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+def subkey(keys: NDArray[np.uint64], numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint64]:
+    """Subkey number `numbers[i]` of `keys[i]`, with NumPy's broadcasting."""
+    return mix(keys + _GOLDEN * (numbers.astype(np.uint64) + np.uint64(1)))
 
 
 def subkeys(key: int, count: int) -> NDArray[np.uint64]:
-    return mix(np.uint64(key) + _GOLDEN * np.arange(1, count + 1, dtype=np.uint64))
+    return subkey(np.array([key], np.uint64), np.arange(count))

@@ -1,26 +1,44 @@
 """Which part of a split each record belongs to."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
-from shardfmt.order.keys import mix, subkeys
+from shardfmt.order.keys import derive_key, mix, subkey
+from shardfmt.order.lanes import counted
 
-_SPLIT_DIGITS = 16
-_SPLIT_RUN = 64
+_DIGITS = 16
+_RUN = 64
 
 
-def split_points(start: int, count: int, key: int) -> NDArray[np.uint64]:
-    """A random point below 2^53 for `count` numbers from `start`, a multiple of 64. Those of 0 to any n lie evenly.
+def split_points(starts: NDArray[np.int64], counts: NDArray[np.int64], keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """For each key, a random point below 2^53 for `counts` numbers from `starts`, which are multiples of 64.
 
-    This is van der Corput's sequence with Owen's scrambling: bit k of a number, flipped by a hash of its lower
-    bits, is digit k of its point. The numbers are first shuffled in short runs, or a part would get every eighth.
+    The points of the numbers from 0 to any n lie evenly. This is van der Corput's sequence with Owen's scrambling: bit
+    k of a number, flipped by a hash of its lower bits, is digit k of its point. The numbers are first shuffled in short
+    runs, or a part would get every eighth.
     """
-    numbers = np.arange(start, start + count + -count % _SPLIT_RUN, dtype=np.uint64)
-    runs = np.where(numbers < _SPLIT_RUN, np.frexp(numbers)[1], 6 + numbers // _SPLIT_RUN)
+    is_short = starts + counts < _RUN
+    owners, offsets = counted(np.where(is_short, 1 << np.frexp(counts - 1)[1].astype(int), counts + -counts % _RUN))
+    numbers = (starts[owners] + offsets).view(np.uint64)
+    subkeys = subkey(keys, np.arange(_DIGITS + 2)[:, None])
+
+    def key(number: int) -> NDArray[np.uint64]:
+        return subkeys[number] if len(keys) == 1 else subkeys[number].take(owners)  # type: ignore[no-any-return]
+
+    one = np.uint64(1)
+    runs = np.where(numbers < _RUN, numbers & numbers - one == 0, offsets % _RUN == 0).cumsum()
     x, points = np.empty_like(numbers), np.zeros(len(numbers), np.uint64)
-    x[np.lexsort((mix(numbers ^ subkeys(key, _SPLIT_DIGITS + 2)[-1]), runs))] = numbers
-    keys, one = subkeys(key, _SPLIT_DIGITS + 1), np.uint64(1)
-    for k in range(_SPLIT_DIGITS):
-        lower, shift = np.uint64((1 << k) - 1), np.uint64(k)
-        points = points << one | (x >> shift ^ mix(x & lower ^ keys[k])) & one
-    return (points << np.uint64(53 - _SPLIT_DIGITS) | mix(x ^ keys[-1]) >> np.uint64(11 + _SPLIT_DIGITS))[:count]
+    x[np.lexsort((mix(numbers ^ key(_DIGITS + 1)), runs))] = numbers
+    for k in range(_DIGITS):
+        points = points << one | (x >> np.uint64(k) ^ mix(x & np.uint64((1 << k) - 1) ^ key(k))) & one
+    points = points << np.uint64(53 - _DIGITS) | mix(x ^ key(_DIGITS)) >> np.uint64(11 + _DIGITS)
+    return points[offsets < counts[owners]]
+
+
+def key_points(keys: Iterable[bytes], seed: int) -> NDArray[np.uint64]:
+    """A random point below 2^53 for each key, which depends on nothing else but the seed."""
+    hashes = np.fromiter(map(xxh3_64_intdigest, keys), np.uint64)
+    return mix(hashes ^ np.uint64(derive_key("split by key", seed))) >> np.uint64(11)

@@ -10,7 +10,6 @@ from contextlib import suppress
 import numpy as np
 
 from shardfmt.errors import Error
-from shardfmt.order.blocks import LANES
 from shardfmt.read.reader import Reader
 from shardfmt.storage.shards import Numbers
 
@@ -25,7 +24,7 @@ _QUIET_READS = 8  # Reads in a row with no disk traffic, after which the cache c
 _LONG_READ = 1024  # Records that count as one more read.
 _SURELY_WARM = 0.0005  # Seconds in which a batch cannot have come from disk.
 _PIECE = 2**26  # The most of one range that the kernel gives advice on.
-_RECENT_SHARDS = 64
+_RECENT_SHARDS = 512
 
 
 def disk_activity() -> int:
@@ -83,7 +82,7 @@ class ReadAhead:
                 (self._request_shards if self._whole else self._reader.advise)(some)
 
     def _request_shards(self, numbers: Numbers) -> None:
-        for stored, inner in self._reader.origins(numbers[-LANES:]):  # These have a record of each lane.
+        for stored, inner, _ in self._reader.origins(numbers[-_RECENT_SHARDS:]):  # Enough to meet each lane.
             if not (shards := stored.at_hand(inner)):
                 continue
             for shard in set(shards.homes(inner).tolist()):

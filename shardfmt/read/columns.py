@@ -14,6 +14,14 @@ PRESENT = "__present"
 BLANK = object()  # As a filler: what `blank` gives.
 
 
+class LengthOf(str):
+    """The name of a variable-length field, to read only its first * axis or its bytes, from its slots."""
+
+
+class LastOf(str):
+    """The name of a variable-length 1-D array, to read only its last element. Read it with `verify=False`."""
+
+
 class Column(NamedTuple):
     """`values` is a stacked array for a field stored in the record. Otherwise it is a `Ragged`, or a list."""
 

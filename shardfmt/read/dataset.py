@@ -3,29 +3,36 @@
 import copy
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfmt.errors import SchemaError, UsageError, listing, quote, whole
+from shardfmt.errors import UsageError, listing, quote, whole
 from shardfmt.format.field import Field
-from shardfmt.read.columns import PRESENT, companion, filled
+from shardfmt.format.layout import Member
+from shardfmt.read.columns import PRESENT, Columns, companion, filled
+from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
-from shardfmt.read.views.joined import Joined
+from shardfmt.read.views.filtered import Filtered, as_mask
 from shardfmt.read.views.selected import Selected
+from shardfmt.read.views.sequence_recipe import Recipe
+from shardfmt.read.views.sequences import Sequences
 from shardfmt.read.views.split import Split
 from shardfmt.read.views.view import View, whole_column
+from shardfmt.read.views.windows import Windows
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.remote.cache import Cache
 from shardfmt.storage.remote.folder import RemoteFolder
 
+_KEYS = ("str", "bytes", "int", "uint")
 _IO = ("auto", "mmap", "pread")
 _TRUSTED_LENGTH = 2**22  # An array of this many record numbers is cheap, even if the index is wrong.
 
@@ -37,8 +44,8 @@ class Dataset:
     to the folder later.
     """
 
-    def __init__(self, reader: Reader, classes: Mapping[str, tuple[str, ...]], metadata: dict[str, Any]) -> None:
-        self._reader, self._classes, self._metadata = reader, classes, metadata
+    def __init__(self, reader: Reader, metadata: dict[str, Any]) -> None:
+        self._reader, self._classes, self._metadata = reader, reader.classes, metadata
         self._source, self._schema, self._verify = reader.view, reader.schema, reader.verify
 
     @property
@@ -93,8 +100,11 @@ class Dataset:
 
         A missing value is NaN, zero or empty, and a nullable field has the bool array `<name>__present` beside it.
         """
+        return self._batch(self._reader.read(self._reader.numbers(indices)))
+
+    def _batch(self, columns: Columns) -> dict[str, Any]:
         batch = {}
-        for name, column in self._reader.read(self._reader.numbers(indices)).items():
+        for name, column in columns.items():
             batch[name] = listed(filled(column, self._schema[name]))
             if column.present is not None:
                 batch[companion(name, PRESENT, self._schema)] = column.present
@@ -117,21 +127,100 @@ class Dataset:
         """A view of these records, in this order. It holds the indices, at 8 bytes each."""
         return self._view(Selected(self._source, self._reader.numbers(indices).copy()))
 
-    def split(self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None) -> list["Dataset"]:
-        """Random views that divide the records, in stored order, each very close to its fraction.
+    def filter(
+        self, keep: "ArrayLike | Callable[[dict[str, Any]], ArrayLike]", *, fields: str | Sequence[str] | None = None
+    ) -> "Dataset":
+        """A view of the records for which `keep` is true, in stored order.
 
-        With `stratify`, that holds for each value of the field. An append moves no record from one view to another.
+        `keep` has a boolean for each record, or is a function that gives them for each batch, as `take` makes it. The
+        function runs once, now, and only `fields` are read for it.
+        """
+        self._check_length()
+        if callable(keep):
+            chosen = open(self, fields=fields, verify=self._verify)
+            masks = [as_mask(keep(chosen._batch(columns)), len(rows)) for rows, columns in chosen._reader.batches()]
+        elif fields is not None:
+            raise UsageError("fields says what a function is given. With a mask, leave it out.")
+        else:
+            masks = [as_mask(keep, len(self))]
+        return self._view(Filtered(self._source, np.packbits(np.concatenate([np.zeros(0, bool), *masks]))))
+
+    def with_columns(self, columns: "PathOrDataset | Mapping[str, Any]") -> "Dataset":
+        """A view with more fields: those of a data set of the same length, or a dict of arrays, which are copied.
+
+        A field replaces one of the same name. A data set that `pack` made row for row from other records is refused.
+        """
+        added = columns if isinstance(columns, Mapping) else _opened(columns)._reader
+        return Dataset(side_by_side(self._reader, added), self._metadata)
+
+    def split(
+        self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None, key: str | None = None
+    ) -> list["Dataset"]:
+        """Random views that divide the records, in stored order. An append moves no record from one to another.
+
+        Each is very close to its fraction, and with `stratify`, that holds for each value of the field. With `key`, a
+        record's view follows from that field's value alone: it survives drops and repacks, and equal values stay
+        together. The fractions then hold only on average.
         """
         shares = np.asarray(fractions)
         if shares.ndim != 1 or shares.dtype.kind not in "fi" or (shares < 0).any() or not math.isclose(sum(shares), 1):
             raise UsageError(f"The fractions of a split add up to 1, as in [0.9, 0.1]; found {fractions!r}.")
-        if stratify is not None and (
-            (field := self._reader.field(stratify)).shape or field.dtype == "json" or field.meaning not in (None, "label")
-        ):
-            raise UsageError(f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}.")
+        if stratify is not None:
+            if key is not None:
+                raise UsageError("Give stratify or key, not both: a split by key ignores every other record.")
+            if (field := self._reader.field(stratify)).shape or field.dtype == "json" or field.is_file:
+                raise UsageError(
+                    f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}."
+                )
+        if key is not None and ((field := self._reader.field(key)).shape or not field.dtype.startswith(_KEYS)):
+            raise UsageError(f"key needs a field of single texts, labels or whole numbers; {quote(key)} is {field}.")
         self._check_length()
-        split = Split(self._source, shares.tolist(), whole("seed", seed, 0, 2**64 - 1), stratify, self._verify)
+        seed, classes = whole("seed", seed, 0, 2**64 - 1), self._classes.get(key or "", ())
+        split = Split(self._source, shares.tolist(), seed, stratify, key, classes, self._verify)
         return [self._view(part) for part in split.parts()]
+
+    def windows(self, size: int, *, stride: int = 1, within: str | None = None) -> "Dataset":
+        """A view of runs of `size` consecutive records, one every `stride` records.
+
+        Each field of fixed shape gains a first axis, and other fields are left out. With `within`, a window never
+        crosses a change in that field's value.
+        """
+        view = Windows(self._reader, size, stride, within)
+        return Dataset(Reader(view, view.schema, self._verify, {}), self._metadata)
+
+    def sequences(
+        self,
+        length: int,
+        *,
+        fields: str | Sequence[str] | None = None,
+        eos: Any = None,
+        whole: bool = False,
+        labels: bool = False,
+        pad: Any = 0,
+    ) -> "Dataset":
+        """A view of the documents as rows of `length` tokens, with `position_ids` and `segment_ids`.
+
+        `fields`, by default all 1-D arrays, are cut alike. Documents are joined and cut, and the remainder is dropped.
+        `eos` is appended to a document unless it is already last. With `whole`, documents are packed by best fit, only
+        those longer than a row are cut, and `pad` fills the rest. `eos` and `pad` are a value, or a dict by field.
+        `labels` gives int64 `input_ids` and `labels`, as Transformers expects. The lengths are read once, now.
+        """
+        recipe = Recipe(self._reader, length, fields, eos, pad, whole, labels)
+        self._check_length()
+        view = Sequences(self._source, recipe, self._verify)
+        return Dataset(Reader(view, recipe.schema, self._verify, {}), self._metadata)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The records in batches, for pyarrow, pandas, Polars and DuckDB. Labels with class names are dictionaries."""
+        from shardfmt.read.arrow import stream
+
+        return stream(self._reader).__arrow_c_stream__(requested_schema)
+
+    def to_pandas(self) -> Any:
+        """All the records as a `DataFrame`, in memory. Labels with class names are categories."""
+        from shardfmt.read.arrow import data_frame
+
+        return data_frame(self._reader)
 
     def close(self) -> None:
         """Release the mappings. Views stay valid, and a later read maps its shard again."""
@@ -144,7 +233,7 @@ class Dataset:
         self.close()
 
     def _view(self, source: View) -> "Dataset":
-        return Dataset(Reader(source, self._schema, self._verify), self._classes, self._metadata)
+        return Dataset(self._reader.over(source), self._metadata)
 
     def _check_length(self) -> None:
         """Before memory is spent on every record, open some shards: an index can claim more than they hold."""
@@ -190,7 +279,7 @@ def open(
         if (cache_dir, cache_size, storage_options) != (None, None, None):
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
         schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
-        return Dataset(Reader(path._source, schema, verify), path._classes, path._metadata)
+        return Dataset(Reader(path._source, schema, verify, path._classes, path._reader.known), path._metadata)
     folder = folder_at(path, storage_options)
     stored: Stored
     if isinstance(folder, RemoteFolder):
@@ -198,30 +287,32 @@ def open(
     else:
         stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
-    return Dataset(Reader(stored, schema, verify), stored.index.classes, stored.index.metadata)
+    known = {span.name: span.field for span in stored.index.layout.spans if isinstance(span, Member)}
+    return Dataset(Reader(stored, schema, verify, stored.index.classes, known), stored.index.metadata)
 
 
-def concat(sources: Sequence[PathOrDataset]) -> Dataset:
-    """A view of several data sets, one after another. They need the same fields, and class lists that agree."""
-    if not sources or not isinstance(sources, list | tuple):
-        raise UsageError("concat takes a list of one or more data sets or paths.")
-    parts = [source if isinstance(source, Dataset) else open(source) for source in sources]
-    first, classes, metadata = parts[0], dict[str, tuple[str, ...]](), dict[str, Any]()
-    for part in parts:
-        for name in first._schema | part._schema:
-            ours, theirs = (str(each._schema.get(name, "absent")) for each in (first, part))
-            if ours != theirs:
-                raise SchemaError(
-                    f"Field {quote(name)} is {ours} in {first._source!r}, but {theirs} in {part._source!r}."
-                )
-        for name in (name for name in part._classes if name in part._schema and len(part)):
-            shorter, longer = sorted((classes.get(name, part._classes[name]), part._classes[name]), key=len)
-            if longer[: len(shorter)] != shorter or (longer and not shorter):
-                raise SchemaError(
-                    f"Field {quote(name)} has the classes {listing(part._classes[name])} in {part._source!r}, but "
-                    f"{listing(classes[name])} before it. Pack them with one class list."
-                )
-            classes[name] = longer
-        metadata = part._metadata | metadata
-    reader = Reader(Joined([part._source for part in parts]), first._schema, any(part._verify for part in parts))
-    return Dataset(reader, {**first._classes, **classes}, metadata)
+def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Dataset:
+    """A view of several data sets, one after another. They need the same fields, and class lists that agree.
+
+    A dict names the parts. The label field `__source__` then has each record's part, and a loader's `weights` mix them.
+    """
+    names = list(sources) if isinstance(sources, Mapping) else None
+    if (
+        not isinstance(sources, list | tuple | Mapping)
+        or not sources
+        or not all(isinstance(n, str) for n in names or ())
+    ):
+        raise UsageError("concat takes a list of one or more data sets or paths, or a dict of them by name.")
+    parts = list(map(_opened, sources.values() if isinstance(sources, Mapping) else sources))
+    metadata = {key: value for part in reversed(parts) for key, value in part._metadata.items()}
+    tokenizers = dict.fromkeys(str(part._metadata["tokenizer"]) for part in parts if "tokenizer" in part._metadata)
+    if len(tokenizers) > 1:
+        warnings.warn(
+            f"The parts were packed with different tokenizers, so one id may mean different tokens: {listing(tokenizers)}.",
+            stacklevel=2,
+        )
+    return Dataset(one_after_another([part._reader for part in parts], names), metadata)
+
+
+def _opened(source: PathOrDataset) -> Dataset:
+    return source if isinstance(source, Dataset) else open(source)

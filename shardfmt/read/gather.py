@@ -19,7 +19,7 @@ from shardfmt.format.canonical import Malformed
 from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Member
 from shardfmt.format.shard import HEADER
 from shardfmt.read.clock import checking
-from shardfmt.read.columns import Column, Columns
+from shardfmt.read.columns import Column, Columns, LastOf
 from shardfmt.read.ragged import Ragged
 from shardfmt.storage import buffers
 from shardfmt.storage.shards import Numbers, ShardTable
@@ -131,6 +131,10 @@ class Gather:
             slots[~present] = np.pad(_EMPTY_SLOT, (0, slots.shape[1] - AXES))
         field, offsets = member.field, np.empty(len(slots) + 1, np.int64)
         unit = heap.unit_size(field)
+        if isinstance(member.name, LastOf):
+            kept = slots[:, LENGTH].clip(0, unit)
+            slots[:, OFFSET] += slots[:, LENGTH] - kept
+            slots[:, LENGTH], slots[:, RAW_LENGTH], slots[:, AXES] = kept, kept, kept // unit
         row, is_plain = kernel.measure(slots, self._rows.shards, len(HEADER), self._table.tables, unit, offsets)
         if row is not None:
             raise self._damage(row, member, OUTSIDE)

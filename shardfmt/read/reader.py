@@ -1,5 +1,6 @@
 """The reader inside a `Dataset`, which loaders and adapters use."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,22 +11,39 @@ from shardfmt.errors import RangeError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.read.columns import Columns
-from shardfmt.read.stored import Stored
+from shardfmt.read.lineage import rows_fingerprint
+from shardfmt.read.stored import Origin
 from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
+_BATCH_SIZE, _MOST_RECORDS = 2**24, 2**16
+
 
 class Reader:
-    """Some fields of a view's records. Threads may share it. Pass it only record numbers that exist."""
+    """Some fields of a view's records. Threads may share it. Pass it only record numbers that exist.
 
-    def __init__(self, view: View, schema: Mapping[str, Field], verify: bool) -> None:
-        self.view, self.schema, self.verify = view, dict(schema), verify
-        self.names = tuple(schema)
+    `known` also has the view's fields that are not selected, which an order may still depend on.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        schema: Mapping[str, Field],
+        verify: bool,
+        classes: Mapping[str, tuple[str, ...]],
+        known: Mapping[str, Field] | None = None,
+    ) -> None:
+        self.view, self.schema, self.verify, self.classes = view, dict(schema), verify, classes
+        self.names, self.known = tuple(schema), known or self.schema
 
     @property
     def rows_fingerprint(self) -> str:
         """Identifies the records and their order, whatever columns were added to them."""
-        return self.view.fingerprint
+        return rows_fingerprint(self.view)
+
+    def over(self, view: View) -> "Reader":
+        """The same fields of a view that renumbers this one."""
+        return Reader(view, self.schema, self.verify, self.classes, self.known)
 
     def record(self, number: int) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
@@ -35,18 +53,31 @@ class Reader:
         """Many records. Every array is fresh and writable."""
         return self.view.storage.read(self.view.resolve(numbers), self.names, self.verify)
 
+    def batches(self) -> Iterator[tuple[Numbers, Columns]]:
+        """All the records in order, about 16 MiB at a time."""
+        start, count = 0, 16
+        while start < len(self.view):
+            columns = self.read(numbers := np.arange(start, min(start + count, len(self.view))))
+            size = sum(
+                getattr(values, "nbytes", 0) or sum(map(sys.getsizeof, values if type(values) is list else ()))
+                for values, _ in columns.values()
+            )
+            yield numbers, columns
+            start, count = start + count, max(1, min(8 * count, _MOST_RECORDS, _BATCH_SIZE * count // max(1, size)))
+
     def advise(self, numbers: Numbers) -> None:
         """Have the disk start on what `read` will need."""
         self.view.storage.advise(self.view.resolve(numbers), self.names)
 
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
-        """Each data set that stores some of these records, and their numbers in it."""
-        return self.view.storage.origins(self.view.resolve(numbers))
+    def origins(self, numbers: Numbers) -> Iterator[Origin]:
+        """What `read` would take from each stored data set."""
+        return self.view.storage.origins(self.view.resolve(numbers), self.names)
 
     def where(self, number: int) -> str:
         """The file and stored number of a record, for a message."""
-        ((stored, (inner,)),) = self.origins(np.array([number]))
-        return f"{stored.shards.where(stored.shards.find(inner)[0])}: record {inner:,}"
+        for stored, inner, _ in self.view.storage.origins(self.view.resolve(np.array([number])), ()):
+            return f"{stored.shards.where(stored.shards.find(inner[0])[0])}: record {inner[0]:,}"
+        return f"record {number:,}"
 
     def field(self, name: str) -> Field:
         """Raises `FieldError`, which lists the fields."""

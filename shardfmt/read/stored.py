@@ -1,32 +1,43 @@
 """The records of one index: one as views, or a batch as fresh arrays."""
 
+import dataclasses
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from shardfmt.format import heap, index
 from shardfmt.format.canonical import Malformed
+from shardfmt.format.field import Field
 from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Member
 from shardfmt.format.shard import HEADER
-from shardfmt.read.columns import Columns
+from shardfmt.read.columns import Columns, LengthOf
 from shardfmt.read.gather import OUTSIDE, Gather, damage, wrong_checksum
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.shards import Numbers, Shards
 
 
+class Origin(NamedTuple):
+    """Some fields of some records of one stored data set."""
+
+    stored: "Stored"
+    numbers: Numbers
+    names: Sequence[str]
+
+
 class Stored:
-    """The `View` beneath all others, and its own `Storage`. It pickles as its index, and so stays on that index."""
+    """The `View` beneath all others, and its own `Store`. It pickles as its index, and so stays on that index."""
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
         self.folder, self.index_bytes, self._io = folder, index_bytes, io
         self.is_remote = folder.is_remote
         self.index = index.Index.decode(index_bytes, folder.where(index.NAME))
         self._layout = layout = self.index.layout
+        self.layout = None if self.is_remote else layout
         self._members = {span.name: span for span in layout.spans if isinstance(span, Member)}
         self.close()
         self.run = range(int(self.shards.bounds[-1]))
@@ -56,17 +67,26 @@ class Stored:
     def stores(self) -> tuple["Stored", ...]:
         return (self,)
 
+    beneath = stores
+
     def resolve(self, numbers: Numbers) -> Numbers:
         return numbers
 
-    def origins(self, numbers: Numbers) -> Iterator[tuple["Stored", Numbers]]:
-        yield self, numbers
+    def origins(self, numbers: Numbers, names: Sequence[str]) -> Iterator[Origin]:
+        yield Origin(self, numbers, names)
 
     def blocks(self) -> Numbers:
         return np.diff(self.shards.bounds)
 
     def members(self, names: Sequence[str]) -> list[Member]:
-        return [self._members[name] for name in names]
+        return [self._members[name] if type(name) is str else self._part_of(name) for name in names]
+
+    def _part_of(self, name: str) -> Member:
+        member = dataclasses.replace(self._members[name], name=name)
+        if not isinstance(name, LengthOf):
+            return member
+        offset = member.offset + WORD * (AXES if member.field.shape else RAW_LENGTH)
+        return Member(name, "record", offset, WORD, None, member.null_bit, Field("int64"))
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
         return Gather(self.shards, numbers, verify).columns(self.members(names))

@@ -6,9 +6,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt.format.layout import Layout
 from shardfmt.read.columns import Columns, interleave
 from shardfmt.read.gather import Gather
-from shardfmt.read.stored import Stored
+from shardfmt.read.stored import Origin, Stored
 from shardfmt.storage.shards import JoinedShards, Numbers, grouped
 
 
@@ -21,20 +22,33 @@ class Storage(Protocol):
     def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
         """Have the disk start on what `read` will need."""
 
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
-        """Each data set that has some of these records, and their numbers in it."""
+    def origins(self, numbers: Numbers, names: Sequence[str]) -> Iterator[Origin]:
+        """What `read` would take from each stored data set."""
+
+
+class Store(Storage, Protocol):
+    """A stored data set, or a view that makes its own columns."""
+
+    @property
+    def layout(self) -> Layout | None:
+        """Only if it is stored on this machine, and so can be gathered together with others of that layout."""
+
+    @property
+    def beneath(self) -> tuple[Stored, ...]: ...
+
+    def __len__(self) -> int: ...
 
 
 class _InSequence:
     """Data sets, one after another."""
 
-    def __init__(self, stores: Sequence[Stored]) -> None:
+    def __init__(self, stores: Sequence[Store]) -> None:
         self._stores = stores
         self._bounds = np.cumsum([0, *map(len, stores)], dtype=np.int64)
 
-    def origins(self, numbers: Numbers) -> Iterator[tuple[Stored, Numbers]]:
+    def origins(self, numbers: Numbers, names: Sequence[str]) -> Iterator[Origin]:
         for home, rows in grouped(self._bounds[1:].searchsorted(numbers, "right")):
-            yield self._stores[home], numbers[rows] - self._bounds[home]
+            yield from self._stores[home].origins(numbers[rows] - self._bounds[home], names)
 
 
 class _Alike(_InSequence):
@@ -42,19 +56,19 @@ class _Alike(_InSequence):
 
     def __init__(self, stores: Sequence[Stored]) -> None:
         super().__init__(stores)
-        self._shards = JoinedShards([stored.shards for stored in stores])
+        self._shards, self._members = JoinedShards([stored.shards for stored in stores]), stores[0].members
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
-        return Gather(self._shards, numbers, verify).columns(self._stores[0].members(names))
+        return Gather(self._shards, numbers, verify).columns(self._members(names))
 
     def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
-        Gather(self._shards, numbers, verify=False).advise(self._stores[0].members(names))
+        Gather(self._shards, numbers, verify=False).advise(self._members(names))
 
 
 class _Mixed(_InSequence):
     """Data sets that are read in groups, whose columns are then interleaved."""
 
-    def __init__(self, stores: Sequence[Stored], groups: Sequence[list[int]]) -> None:
+    def __init__(self, stores: Sequence[Store], groups: Sequence[list[int]]) -> None:
         super().__init__(stores)
         self._groups = [join([stores[place] for place in group]) for group in groups]
         self._group_of, self._shifts = np.zeros((2, len(stores)), np.int64)
@@ -77,11 +91,11 @@ class _Mixed(_InSequence):
             group.advise(inner, names)
 
 
-def join(stores: Sequence[Stored]) -> Storage:
+def join(stores: Sequence[Store]) -> Storage:
     """`stores`, one after another. Each remote one is read on its own, because it manages its own cache."""
     groups: dict[Hashable, list[int]] = {}
-    for place, stored in enumerate(stores):
-        groups.setdefault(place if stored.is_remote else stored.index.layout, []).append(place)
+    for place, store in enumerate(stores):
+        groups.setdefault(store.layout or place, []).append(place)
     if len(groups) > 1:
         return _Mixed(stores, list(groups.values()))
-    return _Alike(stores) if len(stores) > 1 else stores[0]
+    return _Alike([store.beneath[0] for store in stores]) if len(stores) > 1 else stores[0]

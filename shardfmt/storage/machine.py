@@ -42,3 +42,9 @@ def _groups(controller: str) -> Iterator[Path]:
             if not controllers or controller in controllers.split(","):
                 own = Path(path.lstrip("/"))
                 yield from (_CGROUPS / (controllers and controller) / level for level in (own, *own.parents))
+
+
+def ranks_here() -> int:
+    """How many ranks the launcher has started on this machine, or 0 if it does not say."""
+    count = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return int(count) if count.isdecimal() else 0

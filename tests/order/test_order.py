@@ -99,10 +99,10 @@ def test_the_shuffle_by_blocks_is_the_specified_one(sizes, k):
 
 @given(st.integers(0, 2**40), st.integers(0, 2**64 - 1))
 def test_a_split_point_is_the_specified_one(i, k):
-    assert split_points(i - i % 64, i % 64 + 1, k)[-1] == point(k, i)
+    assert split_points(np.array([i - i % 64]), np.array([i % 64 + 1]), np.array([k], np.uint64))[-1] == point(k, i)
 
 
 def test_the_vectors_for_blocks_and_splits_hold():
-    blocks, part = (list(map(int, found.split())) for found in re.findall(r": `([\d ]+)`\.", SPEC))
+    blocks, part = (list(map(int, found.split())) for found in re.findall(r": `([\d ]+)`\.", SPEC)[:2])
     assert blocks == by_blocks([5, 7, 3, 4], key("blocks", 0, 0))
     assert part == [i for i in range(20) if point(key("split", 0, 0), i) >= 0.75 * 2**53]

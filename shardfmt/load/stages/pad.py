@@ -30,7 +30,9 @@ class Pad:
         if not all(isinstance(n, int) and n >= 0 for n in self.lengths):
             raise UsageError(f"pad: field {quote(name)} takes a value, or (value, length); found {option!r}.")
         if (count := math.prod(self.lengths)) > _MOST_ELEMENTS:
-            raise UsageError(f"pad: field {quote(name)} would have {count:,} elements; the limit is {_MOST_ELEMENTS:,}.")
+            raise UsageError(
+                f"pad: field {quote(name)} would have {count:,} elements; the limit is {_MOST_ELEMENTS:,}."
+            )
 
     def types(self, field: Field | None) -> Schema:
         """Of a padded value, whose axes may still vary from batch to batch, and of its length."""

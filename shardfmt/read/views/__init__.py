@@ -1,1 +1,1 @@
-"""Views: data sets that renumber the records of others. Each file has one."""
+"""Views: data sets made from the records of others, without copying them. Each has a file of its own."""

@@ -3,49 +3,72 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
-from shardfmt.read.stored import Stored
-from shardfmt.read.stores import Storage, join
+from shardfmt.read.stores import Storage, Store, join
 from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers, grouped
 
 
-class Joined:
-    """Other views, one after another."""
+class _Places(NamedTuple):
+    """For each part: where its stores begin in ours and, if it is a range of their records, its start and step."""
 
-    def __init__(self, parts: Sequence[View]) -> None:
-        self._parts, self.is_remote = parts, any(part.is_remote for part in parts)
-        self._bounds = np.cumsum([0, *map(len, parts)], dtype=np.int64)
+    stores: tuple[Store, ...]
+    bounds: Numbers
+    bases: Numbers
+    is_run: NDArray[np.bool_]
+    starts: Numbers
+    steps: Numbers
+
+
+class Joined:
+    """A part that is itself joined is replaced by its parts, so `concat` in a loop does not nest."""
+
+    parts: list[View]
+
+    def __init__(self, parts: Sequence[View], fingerprint: str | None = None) -> None:
+        self.parts = list(chain.from_iterable(part.parts if isinstance(part, Joined) else [part] for part in parts))
+        self.is_remote, self._size = any(part.is_remote for part in parts), sum(map(len, parts))
+        self.fingerprint = fingerprint or xxh3_64_hexdigest("+".join(part.fingerprint for part in parts).encode())
         self._storage: Storage | None = None
-        # Parts that choose from the same stores share their place, so joining a view with itself lists no shard twice.
-        bases, runs, total = dict[tuple[Stored, ...], int](), [part.run for part in parts], 0
-        for part in parts:
-            if part.stores not in bases:
-                bases[part.stores], total = total, total + sum(map(len, part.stores))
-        self.stores = tuple(chain.from_iterable(bases))
-        self._bases = np.array([bases[part.stores] for part in parts], np.int64)
-        self._is_run = np.array([run is not None for run in runs])
-        self._starts = np.array([run.start if run else 0 for run in runs], np.int64)
-        self._steps = np.array([run.step if run and len(run) > 1 else 1 for run in runs], np.int64)
-        in_place = self._is_run & (self._steps == 1) & (self._bases + self._starts == self._bounds[:-1])
-        self.run = range(len(self)) if in_place.all() else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Joined, (self._parts,)
+        return Joined, (self.parts, self.fingerprint)
 
     def __len__(self) -> int:
-        return int(self._bounds[-1])
+        return self._size
 
     def __repr__(self) -> str:
-        return f"concat({list(self._parts)!r})"
+        return f"concat({self.parts!r})"
 
     @cached_property
-    def fingerprint(self) -> str:
-        return xxh3_64_hexdigest("+".join(part.fingerprint for part in self._parts).encode())
+    def _places(self) -> _Places:
+        # Parts that choose from the same stores share their place, so joining a view with itself lists no shard twice.
+        bases, runs, total = dict[tuple[Store, ...], int](), [part.run for part in self.parts], 0
+        for part in self.parts:
+            if part.stores not in bases:
+                bases[part.stores], total = total, total + sum(map(len, part.stores))
+        return _Places(
+            tuple(chain.from_iterable(bases)),
+            np.cumsum([0, *map(len, self.parts)], dtype=np.int64),
+            np.array([bases[part.stores] for part in self.parts], np.int64),
+            np.array([run is not None for run in runs]),
+            np.array([run.start if run else 0 for run in runs], np.int64),
+            np.array([run.step if run and len(run) > 1 else 1 for run in runs], np.int64),
+        )
+
+    @property
+    def stores(self) -> tuple[Store, ...]:
+        return self._places.stores
+
+    @cached_property
+    def run(self) -> range | None:
+        _, bounds, bases, is_run, starts, steps = self._places
+        return range(len(self)) if (is_run & (steps == 1) & (bases + starts == bounds[:-1])).all() else None
 
     @property
     def storage(self) -> Storage:
@@ -56,22 +79,24 @@ class Joined:
     def resolve(self, numbers: Numbers) -> Numbers:
         if self.run is not None:
             return numbers
-        homes = self._bounds[1:].searchsorted(numbers, "right")
-        inner = self._starts[homes] + (numbers - self._bounds[homes]) * self._steps[homes]
-        others = np.flatnonzero(~self._is_run[homes])
+        _, bounds, bases, is_run, starts, steps = self._places
+        homes = bounds[1:].searchsorted(numbers, "right")
+        inner = starts[homes] + (numbers - bounds[homes]) * steps[homes]
+        others = np.flatnonzero(~is_run[homes])
         for home, rows in grouped(homes[others]):
-            inner[others[rows]] = self._parts[home].resolve(inner[others[rows]])
-        resolved: Numbers = self._bases[homes] + inner
+            inner[others[rows]] = self.parts[home].resolve(inner[others[rows]])
+        resolved: Numbers = bases[homes] + inner
         return resolved
 
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]:
-        home = int(self._bounds[1:].searchsorted(number, "right"))
-        return self._parts[home].record(number - int(self._bounds[home]), names, verify)
+        bounds = self._places.bounds
+        home = int(bounds[1:].searchsorted(number, "right"))
+        return self.parts[home].record(number - int(bounds[home]), names, verify)
 
     def blocks(self) -> Numbers:
-        return np.concatenate([part.blocks() for part in self._parts])
+        return np.concatenate([part.blocks() for part in self.parts])
 
     def close(self) -> None:
-        for part in self._parts:
+        for part in self.parts:
             part.close()
         self._storage = None

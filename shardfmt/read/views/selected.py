@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from shardfmt.read.stored import Stored
-from shardfmt.read.stores import Storage
+from shardfmt.read.stores import Storage, Store
 from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
@@ -17,45 +16,49 @@ class Selected:
     """Some records of another view."""
 
     def __init__(self, base: View, chosen: range | Numbers) -> None:
-        self._base, self._chosen, self.is_remote = base, chosen, base.is_remote
+        self.base, self.chosen, self.is_remote = base, chosen, base.is_remote
 
     def __len__(self) -> int:
-        return len(self._chosen)
+        return len(self.chosen)
 
     def __repr__(self) -> str:
-        return f"{self._base!r}[{self._chosen if isinstance(self._chosen, range) else 'selection ' + self.fingerprint}]"
+        return f"{self.base!r}[{self.chosen if isinstance(self.chosen, range) else 'selection ' + self.fingerprint}]"
 
     @cached_property
     def fingerprint(self) -> str:
-        chosen = self._chosen
+        return self.fingerprint_over(self.base.fingerprint)
+
+    def fingerprint_over(self, base: str) -> str:
+        chosen = self.chosen
         text = repr(chosen) if isinstance(chosen, range) else xxh3_64_hexdigest(chosen.astype("<i8", copy=False).data)
-        return xxh3_64_hexdigest(f"{self._base.fingerprint} {text}".encode())
+        return xxh3_64_hexdigest(f"{base} {text}".encode())
 
     @property
-    def stores(self) -> tuple[Stored, ...]:
-        return self._base.stores
+    def stores(self) -> tuple[Store, ...]:
+        return self.base.stores
 
     @property
     def storage(self) -> Storage:
-        return self._base.storage
+        return self.base.storage
 
     @property
     def run(self) -> range | None:
-        if not isinstance(chosen := self._chosen, range) or (run := self._base.run) is None:
+        if not isinstance(chosen := self.chosen, range) or (run := self.base.run) is None:
             return None
         return range(run.start + chosen.start * run.step, run.start + chosen.stop * run.step, chosen.step * run.step)
 
+    def in_base(self, numbers: Numbers) -> Numbers:
+        chosen = self.chosen
+        return chosen.start + numbers * chosen.step if isinstance(chosen, range) else chosen[numbers]
+
     def resolve(self, numbers: Numbers) -> Numbers:
-        chosen = self._chosen
-        return self._base.resolve(
-            chosen.start + numbers * chosen.step if isinstance(chosen, range) else chosen[numbers]
-        )
+        return self.base.resolve(self.in_base(numbers))
 
     def record(self, number: int, names: Sequence[str], verify: bool) -> dict[str, Any]:
-        return self._base.record(int(self._chosen[number]), names, verify)
+        return self.base.record(int(self.chosen[number]), names, verify)
 
     def blocks(self) -> Numbers:
-        chosen, ends = self._chosen, np.cumsum(self._base.blocks())
+        chosen, ends = self.chosen, np.cumsum(self.base.blocks())
         if isinstance(chosen, range):  # By arithmetic: a slice may be too long to list.
             rising = chosen if chosen.step > 0 else chosen[::-1]
             below = np.clip(-((rising.start - ends) // rising.step), 0, len(rising))
@@ -65,4 +68,4 @@ class Selected:
         return np.diff(changes, prepend=0, append=len(chosen))
 
     def close(self) -> None:
-        self._base.close()
+        self.base.close()

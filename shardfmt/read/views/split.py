@@ -1,63 +1,90 @@
 """The views of `Dataset.split`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardfmt.order.keys import derive_key
-from shardfmt.order.splits import split_points
+from shardfmt.order.lanes import counted
+from shardfmt.order.splits import key_points, split_points
 from shardfmt.read.views.selected import Selected
-from shardfmt.read.views.view import View, whole_column
-from shardfmt.storage.shards import Numbers
+from shardfmt.read.views.view import View, read_from, whole_column
+from shardfmt.storage.shards import Numbers, grouped
+from shardfmt.storage.shared import Shared
 
 _PIECE = 2**16
 
+Points = Iterator[tuple[slice | Numbers, NDArray[np.uint64]]]  # Some records, and the point of each.
 
+
+@dataclass
 class Split:
-    """The recipe of a split."""
+    """The recipe of a split. `classes` are those of the field `key`, if that is a label."""
 
-    def __init__(self, base: View, fractions: list[float], seed: int, stratify: str | None, verify: bool) -> None:
-        self._base, self._fractions, self._seed, self._stratify, self._verify = base, fractions, seed, stratify, verify
+    base: View
+    fractions: list[float]
+    seed: int
+    stratify: str | None
+    key: str | None
+    classes: Sequence[str]
+    verify: bool
 
     def parts(self, only: int | None = None) -> list[Selected]:
-        homes = np.empty(len(self._base), np.min_scalar_type(len(self._fractions)))
-        limits = np.array([int(total * 2**53) for total in accumulate(self._fractions[:-1])], np.uint64)
-        for stratum, members in enumerate(self._strata()):
-            key = derive_key("split", self._seed, stratum)
-            for start in range(0, len(members), _PIECE):
-                piece = members[start : start + _PIECE]
-                rows = slice(piece.start, piece.stop) if isinstance(piece, range) else piece
-                homes[rows] = limits.searchsorted(split_points(start, len(piece), key), "right")
-        wanted = range(len(self._fractions)) if only is None else [only]
-        return [_SplitPart(self._base, np.flatnonzero(homes == number), self, number) for number in wanted]
+        homes = np.empty(len(self.base), np.min_scalar_type(len(self.fractions)))
+        limits = np.array([int(total * 2**53) for total in accumulate(self.fractions[:-1])], np.uint64)
+        for records, points in self._by_number() if self.key is None else self._by_key(self.key):
+            homes[records] = limits.searchsorted(points, "right")
+        wanted = range(len(self.fractions)) if only is None else [only]
+        return [_SplitPart(self, number, Shared(np.flatnonzero(homes == number))) for number in wanted]
 
-    def _strata(self) -> Sequence[range | Numbers]:
-        """The records of each value, in the order in which the values first appear."""
-        if self._stratify is None:
-            return [range(len(self._base))]
-        values, present = whole_column(self._base, self._stratify, self._verify)
+    def _by_number(self) -> Points:
+        members, sizes = (None, np.array([len(self.base)])) if self.stratify is None else self._strata(self.stratify)
+        strata, pieces = counted(-(-sizes // _PIECE))
+        counts = np.minimum(_PIECE, sizes[strata] - pieces * _PIECE)
+        keys = np.array([derive_key("split", self.seed, stratum) for stratum in strata.tolist()], np.uint64)
+        firsts = counts.cumsum() - counts
+        for _, some in grouped(firsts // _PIECE):
+            rows = slice(firsts[some[0]], firsts[some[-1]] + counts[some[-1]])
+            points = split_points(pieces[some] * _PIECE, counts[some], keys[some])
+            yield rows if members is None else members[rows], points
+
+    def _strata(self, name: str) -> tuple[Numbers, Numbers]:
+        """The records of each value end to end, and their counts, in the order in which the values first appear."""
+        values, present = whole_column(self.base, name, self.verify)
         if isinstance(values, list):
             seen: dict[Any, int] = {}
             values = np.array([seen.setdefault(value, len(seen)) for value in values], np.int64)
         codes = np.unique(values.view(f"u{values.itemsize}"), return_inverse=True)[1]
         if present is not None:
             codes[~present] = -1
-        by_code = np.argsort(codes, kind="stable")
-        groups = np.split(by_code, np.flatnonzero(np.diff(codes[by_code])) + 1) if len(codes) else []
-        return sorted(groups, key=lambda group: group[0])
+        _, firsts, codes, sizes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
+        return firsts[codes].argsort(kind="stable"), sizes[firsts.argsort()]
 
-    def part(self, number: int) -> Selected:
-        return self.parts(only=number)[0]
+    def _by_key(self, name: str) -> Points:
+        for start in range(0, len(self.base), _PIECE):
+            numbers = np.arange(start, min(start + _PIECE, len(self.base)))
+            values, present = read_from(self.base, numbers, [name], self.verify)[name].unpacked()
+            if not isinstance(values, list):
+                values = [self.classes[value] if self.classes else str(value) for value in values.tolist()]
+            for row in () if present is None else np.flatnonzero(~present):
+                values[row] = ""
+            yield numbers, key_points((key.encode() if isinstance(key, str) else key for key in values), self.seed)
 
 
 class _SplitPart(Selected):
-    """Pickles as its recipe, and not as its indices."""
+    """Pickles as its recipe, which is followed again only where the shared indices are gone."""
 
-    def __init__(self, base: View, chosen: Numbers, split: Split, number: int) -> None:
-        super().__init__(base, chosen)
-        self._recipe = split, number
+    def __init__(self, split: Split, number: int, chosen: Shared) -> None:
+        super().__init__(split.base, chosen.array)
+        self._recipe = split, number, chosen
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Split.part, self._recipe
+        return _restored, self._recipe
+
+
+def _restored(split: Split, number: int, chosen: Shared | None) -> Selected:
+    return _SplitPart(split, number, chosen) if chosen else split.parts(only=number)[0]

@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shardfmt.read.columns import Column
+from shardfmt.read.columns import Column, Columns
 from shardfmt.read.stored import Stored
-from shardfmt.read.stores import Storage
+from shardfmt.read.stores import Storage, Store
 from shardfmt.storage.shards import Numbers
 
 
@@ -23,8 +23,8 @@ class View(Protocol):
         """Whether any of them may lie in an object store."""
 
     @property
-    def stores(self) -> tuple[Stored, ...]:
-        """The data sets that it chooses from."""
+    def stores(self) -> tuple[Store, ...]:
+        """The data sets and derived views that it chooses from."""
 
     @property
     def storage(self) -> Storage:
@@ -47,6 +47,15 @@ class View(Protocol):
     def close(self) -> None: ...
 
 
+def read_from(view: View, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+    return view.storage.read(view.resolve(numbers), names, verify)
+
+
 def whole_column(view: View, name: str, verify: bool) -> Column:
     """One field of every record, as an array or a list."""
-    return view.storage.read(view.resolve(np.arange(len(view), dtype=np.int64)), [name], verify)[name].unpacked()
+    return read_from(view, np.arange(len(view), dtype=np.int64), [name], verify)[name].unpacked()
+
+
+def stored_in(view: View) -> list[Stored]:
+    """The stored data sets beneath a view."""
+    return [stored for store in view.stores for stored in store.beneath]

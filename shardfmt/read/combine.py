@@ -1,0 +1,63 @@
+"""Putting data sets together: one after another, or side by side."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardfmt.errors import SchemaError, UsageError, listing, quote
+from shardfmt.format.field import Field
+from shardfmt.read.lineage import fits_beside
+from shardfmt.read.reader import Reader
+from shardfmt.read.views.in_memory import InMemory
+from shardfmt.read.views.joined import Joined
+from shardfmt.read.views.source import SOURCE, SourceColumn
+from shardfmt.read.views.with_columns import WithColumns
+
+
+def one_after_another(parts: Sequence[Reader], names: Sequence[str] | None) -> Reader:
+    """With `names`, the field `__source__` says which part a record is from, in place of any that the parts have."""
+    schemas = [{n: field for n, field in part.schema.items() if names is None or n != SOURCE} for part in parts]
+    first, classes = parts[0], dict[str, tuple[str, ...]]()
+    for part, schema in zip(parts, schemas, strict=True):
+        for name in schemas[0] | schema:
+            ours, theirs = (str(each.get(name, "absent")) for each in (schemas[0], schema))
+            if ours != theirs:
+                raise SchemaError(f"Field {quote(name)} is {ours} in {first.view!r}, but {theirs} in {part.view!r}.")
+        for name in (name for name in part.classes if name in schema and len(part.view)):
+            shorter, longer = sorted((classes.get(name, part.classes[name]), part.classes[name]), key=len)
+            if longer[: len(shorter)] != shorter or (longer and not shorter):
+                raise SchemaError(
+                    f"Field {quote(name)} has the classes {listing(part.classes[name])} in {part.view!r}, but "
+                    f"{listing(classes[name])} before it. Pack them with one class list."
+                )
+            classes[name] = longer
+    view, verify = Joined([part.view for part in parts]), any(part.verify for part in parts)
+    joined = Reader(view, schemas[0], verify, {**first.classes, **classes})
+    if names is None:
+        return joined
+    sources = SourceColumn({name: part.view for name, part in zip(names, parts, strict=True)})
+    return _beside(joined, Reader(sources, {SOURCE: Field.parse("label")}, False, {SOURCE: tuple(names)}))
+
+
+def side_by_side(records: Reader, columns: Reader | Mapping[str, Any]) -> Reader:
+    if isinstance(columns, Mapping):
+        arrays = InMemory(columns, len(records.view))
+        return _beside(records, Reader(arrays, arrays.schema, False, {}))
+    if len(columns.view) != len(records.view):
+        raise UsageError(
+            f"{columns.view!r} has {len(columns.view):,} records, but {records.view!r} has {len(records.view):,}. "
+            "with_columns needs one for each."
+        )
+    if not fits_beside(columns.view, records.view):
+        raise UsageError(
+            f"{columns.view!r} was made from other records than {records.view!r}, or from another order of them. "
+            "Add it to the data set or view that it was made from, and select records after that."
+        )
+    return _beside(records, columns)
+
+
+def _beside(records: Reader, columns: Reader) -> Reader:
+    view = WithColumns(records.view, dict.fromkeys(columns.schema, columns.view))
+    classes = {name: names for name, names in records.classes.items() if name not in columns.schema}
+    classes |= {name: names for name, names in columns.classes.items() if name in columns.schema}
+    schema, known = records.schema | columns.schema, {**records.known, **columns.schema}
+    return Reader(view, schema, records.verify or columns.verify, classes, known)

@@ -1,0 +1,176 @@
+"""The view of `Dataset.sequences`: documents as rows of one length."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64
+
+from shardfmt import kernel
+from shardfmt.errors import UsageError, quote
+from shardfmt.order.best_fit import pool_size
+from shardfmt.read.columns import Column, Columns, LastOf, LengthOf
+from shardfmt.read.ragged import Ragged
+from shardfmt.read.views.derived import Derived, Part
+from shardfmt.read.views.sequence_recipe import INPUTS, LABELS, POSITIONS, SEGMENTS, Recipe
+from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks, Stretches
+from shardfmt.read.views.view import View, read_from
+from shardfmt.storage import buffers
+from shardfmt.storage.shards import Numbers
+from shardfmt.storage.shared import Shared
+
+_IGNORED = -100  # The label that Transformers leaves out of the loss.
+
+
+class Sequences(Derived):
+    """`index` is what an earlier copy planned. Without it, the lengths of all the documents are read."""
+
+    def __init__(self, base: View, recipe: Recipe, verify: bool, index: Sequence[Shared | None] = (None,)) -> None:
+        self._base, self._recipe, self._verify = base, recipe, verify
+        self._rows: OverBlocks | Concatenated | BestFit
+        self._index = [each for each in index if each]
+        if recipe.width is not None:
+            self._rows = OverBlocks(recipe.length, recipe.width, len(base))
+        else:
+            kind = BestFit if recipe.is_whole else Concatenated
+            if not all(index):
+                self._index = list(map(Shared, kind.plan(recipe.length, self._lengths(), len(base))))
+            self._rows = kind(recipe.length, [each.array for each in self._index])
+        super().__init__([base], self._rows.size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sequences, (self._base, self._recipe, self._verify, self._index)
+
+    def __repr__(self) -> str:
+        return f"{self._base!r}.sequences({self._recipe.length})"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = xxh3_64(f"{self._base.fingerprint} sequences {self._recipe!r}".encode())
+        for each in self._index:
+            digest.update(each.array.astype(each.array.dtype.newbyteorder("<"), copy=False).data)
+        return digest.hexdigest()
+
+    def _lengths(self) -> Iterator[Numbers]:
+        """Of the documents, a pool at a time, counting the end tokens that will be appended."""
+        recipe, size = self._recipe, pool_size(self._recipe.length)
+        tokens, names = recipe.tokens, list(map(LengthOf, recipe.fields))
+        for start in range(0, len(self._base), size):
+            numbers = np.arange(start, min(start + size, len(self._base)))
+            found = {name: c.values for name, c in read_from(self._base, numbers, names, self._verify).items()}
+            lengths = found[tokens]
+            for name, others in found.items():
+                if len(wrong := np.flatnonzero(others != lengths)):
+                    raise UsageError(
+                        f"{self._base!r}: in record {start + wrong[0]:,}, {quote(tokens)} has {lengths[wrong[0]]:,} values "
+                        f"but {quote(name)} has {others[wrong[0]]:,}. Choose the fields to cut with fields=."
+                    )
+            if recipe.eos:  # A checksum covers a whole document, so it is checked when a row is read.
+                last = read_from(self._base, numbers, [LastOf(tokens)], False)[tokens].values
+                is_open = np.ones(len(numbers), bool)
+                is_open[lengths > 0] = _flat(last)[0] != recipe.eos[tokens]
+                lengths = lengths + is_open
+            yield lengths
+
+    def _stored(self, names: Sequence[str]) -> list[str]:
+        recipe = self._recipe
+        stored = [recipe.sources[name] for name in names if name in recipe.sources]
+        has_ends = recipe.width is not None and recipe.eos and names
+        return list(dict.fromkeys([*stored, recipe.tokens] if has_ends else stored))
+
+    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Part]:
+        return [(self._base, self._rows.stretches(numbers).documents, self._stored(names))]
+
+    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+        recipe, stretches = self._recipe, self._rows.stretches(numbers)
+        shape, sizes = (len(numbers), recipe.length), stretches.sizes
+        places = sizes.cumsum() - sizes  # Where each stretch starts in the flat batch.
+        if recipe.is_whole:
+            places += stretches.rows * recipe.length - places[stretches.rows.searchsorted(stretches.rows)]
+        cut = self._cut(stretches, places, self._stored(names), shape, verify)
+        if recipe.width is not None:  # Blocks are one stream, and only an end token ends a document.
+            ends = (
+                np.flatnonzero(cut[recipe.tokens] == recipe.eos[recipe.tokens]) + 1
+                if recipe.eos and cut
+                else places[:0]
+            )
+            places = np.union1d(ends, np.arange(len(numbers) + 1) * recipe.length)
+            places, sizes = places[:-1], np.diff(places)
+        columns = {}
+        for name in names:
+            dtype = recipe.schema[name].numpy_dtype
+            if name in (POSITIONS, SEGMENTS):
+                values = self._ids(name, places, sizes, shape, dtype)
+            elif recipe.labels and name in (INPUTS, LABELS):
+                (values := buffers.array(shape, dtype))[:] = cut[recipe.sources[name]]
+                if name == LABELS:
+                    values.reshape(-1)[places] = _IGNORED
+                    self._pad(values, places, sizes, _IGNORED)
+            else:
+                values = cut[name]
+            columns[name] = Column(values, None)
+        return columns
+
+    def _cut(
+        self, stretches: Stretches, places: Numbers, names: Sequence[str], shape: tuple[int, int], verify: bool
+    ) -> dict[str, NDArray[Any]]:
+        """The rows of each stored field."""
+        recipe, (_, documents, starts, sizes) = self._recipe, stretches
+        if not names:
+            return {}
+        if recipe.width and recipe.length % recipe.width == 0:
+            return {
+                name: c.values.reshape(shape) for name, c in read_from(self._base, documents, names, verify).items()
+            }
+        documents, which = np.unique(documents, return_inverse=True)  # Many rows can lie in one long document.
+        rows = {}
+        for name, (values, _) in read_from(self._base, documents, names, verify).items():
+            elements, bounds = _flat(values)
+            firsts = bounds[which] + starts
+            stored = np.minimum(sizes, bounds[which + 1] - firsts)
+            rows[name] = out = buffers.array(shape, elements.dtype)
+            _copy(elements, firsts, stored, out, places)
+            if name in recipe.eos:
+                out.reshape(-1)[(places + stored)[stored < sizes]] = recipe.eos[name]
+            self._pad(out, places, sizes, recipe.pad.get(name))
+        return rows
+
+    def _ids(self, name: str, places: Numbers, sizes: Numbers, shape: tuple[int, int], dtype: Any) -> NDArray[Any]:
+        out, length = buffers.array(shape, dtype), self._recipe.length
+        if name == POSITIONS:
+            _copy(np.arange(length, dtype=dtype), np.zeros_like(sizes), sizes, out, places)
+        else:
+            ids = np.arange(1, len(places) + 1) - places.searchsorted(places - places % length)
+            width, most = int(sizes.max(initial=0)), int(ids.max(initial=0))
+            if width * most < out.size // 2:  # Copying from a small table is faster, and releases the GIL.
+                _copy(np.arange(1, most + 1, dtype=dtype).repeat(width), (ids - 1) * width, sizes, out, places)
+            else:
+                _copy(ids.astype(dtype).repeat(sizes), sizes.cumsum() - sizes, sizes, out, places)
+        self._pad(out, places, sizes, 0)
+        return out
+
+    def _pad(self, out: NDArray[Any], places: Numbers, sizes: Numbers, value: Any) -> None:
+        if self._recipe.is_whole:
+            ends = places + sizes
+            gaps = np.append(places[1:], out.size)[: len(ends)] - ends
+            _copy(np.full(gaps.max(initial=0), value, out.dtype), np.zeros_like(gaps), gaps, out, ends)
+
+    def blocks(self) -> Numbers:
+        return np.diff(self._rows.rows_before(self._base.blocks().cumsum()), prepend=0)
+
+
+def _flat(values: Any) -> tuple[NDArray[Any], Numbers]:
+    """The elements of all the values, and where each value starts among them."""
+    if isinstance(values, Ragged):
+        return values.elements, values.bounds
+    return values.reshape(-1), np.arange(len(values) + 1) * values.shape[1]
+
+
+def _copy(source: NDArray[Any], starts: Numbers, sizes: Numbers, out: NDArray[Any], places: Numbers) -> None:
+    """Copy runs of elements from `starts` in `source` to `places` in the flat `out`."""
+    slots = np.zeros((len(starts), 3), np.int64)
+    slots[:, 0], slots[:, 1] = starts * out.itemsize, sizes * out.itemsize
+    column = slots, np.append(places, 0) * out.itemsize, out.reshape(-1).view(np.uint8)
+    kernel.gather_values([source.view(np.uint8).data], np.zeros_like(starts), False, (column,))
