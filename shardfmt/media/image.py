@@ -1,7 +1,7 @@
 """Images to upright 8-bit pixels, and those to their place in a batch.
 
-Everyday JPEGs go through libjpeg-turbo, which can decode at a fraction of the size, and everything else through
-Pillow. The kernel resizes. All three release the GIL.
+Everyday JPEGs go through libjpeg-turbo, and everything else through Pillow. The kernel resizes. All three release the
+GIL.
 """
 
 from collections.abc import Callable
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from shardfmt import kernel
 from shardfmt.errors import CorruptError
 from shardfmt.kernel import twin
-from shardfmt.media.files import image_errors, open_image, orientation, reversed_axes, upright
-from shardfmt.media.geometry import Framing, Geometry, Size, Window, check_size
+from shardfmt.media.files import image_errors, open_image, orientation, upright
+from shardfmt.media.geometry import Framing, Geometry, Size, Window
+from shardfmt.media.jpeg import load_jpeg
 
 Pixels = NDArray[np.uint8]
 Levels = NDArray[np.float32]  # A row of factors and a row of offsets, with a column for each channel.
@@ -24,7 +25,7 @@ Choose = Callable[[Size], Geometry]  # Gives the geometry for an upright image o
 
 
 class Loaded(NamedTuple):
-    """`pixels` may be at a reduced scale. `window` is that of `geometry` at their scale."""
+    """`pixels` may be at a reduced scale, which `window` is at too, and may lack rows below the window."""
 
     pixels: Pixels
     geometry: Geometry
@@ -63,8 +64,8 @@ def load_image(value: bytes | Pixels, channels: int, exif: bool, choose: Choose)
     else:
         if value[:2] == b"\xff\xd8":
             with suppress(ValueError, KeyError):  # Pillow forgives more, and knows every colour space.
-                if loaded := _load_jpeg(value, channels, exif, choose):
-                    return loaded
+                if loaded := load_jpeg(value, channels, exif, choose):
+                    return Loaded(*loaded)
         pixels = _load_any(value, channels, exif)
     geometry = choose(pixels.shape[:2])
     return Loaded(pixels, geometry, geometry.window)
@@ -98,37 +99,6 @@ def with_channels(pixels: Pixels, channels: int) -> Pixels:
     from PIL import Image
 
     return np.array(Image.fromarray(pixels).convert("L"))[..., None]
-
-
-def _load_jpeg(data: bytes, channels: int, exif: bool, choose: Choose) -> Loaded | None:
-    import simplejpeg
-
-    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    if colours not in ("YCbCr", "Gray"):
-        return None
-    check_size((height, width))
-    turn = 1
-    if exif and _may_have_exif(data):
-        with image_errors():
-            turn = orientation(open_image(data))
-    geometry = choose((width, height) if turn > 4 else (height, width))
-    factor, colours = geometry.reduction, "RGB" if channels == 3 else "GRAY"
-    if factor == 1:
-        return Loaded(upright(simplejpeg.decode_jpeg(data, colours), turn), geometry, geometry.window)
-    pixels = simplejpeg.decode_jpeg(data, colours, min_height=-(-height // factor), min_width=-(-width // factor))
-    # The last row and column may stand for fewer than `factor` pixels, and a rotation can put them first.
-    down, across = (-side % factor * first for side, first in zip(geometry.source, reversed_axes(turn), strict=True))
-    left, top, right, bottom = geometry.window
-    window = (left + across) / factor, (top + down) / factor, (right + across) / factor, (bottom + down) / factor
-    return Loaded(upright(pixels, turn), geometry, window)
-
-
-def _may_have_exif(jpeg: bytes) -> bool:
-    """False if the segments lead to the pixels and none is an APP1. It spares most files a look by Pillow."""
-    at = 2
-    while b"\xff\xc0" <= (marker := jpeg[at : at + 2]) < b"\xff\xff" and marker not in (b"\xff\xe1", b"\xff\xda"):
-        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big")
-    return marker != b"\xff\xda"
 
 
 def _load_any(data: bytes, channels: int, exif: bool) -> Pixels:

@@ -128,7 +128,7 @@ def _draw_boxes(pen: Any, boxes: list[list[float]], labels: Any, names: Sequence
         pen.rectangle(box, outline=colour)
         if label is not None:
             text = printable(str(names[label] if names else label)[:40])
-            pen.text((box[0] + 2, box[1]), text, colour, font, stroke_width=1, stroke_fill="black")
+            pen.text((box[0] + 2, box[1]), text, "white", font, stroke_width=1, stroke_fill="black")
 
 
 def _caption(value: Any, names: Sequence[str]) -> str:

@@ -114,3 +114,21 @@ def test_too_many_pixels_are_refused_before_decoding(side):
     for data in (png, jpeg):
         with pytest.raises(CorruptError, match="limit of 80,000,000 pixels"):
             decode_image(bytes(data))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}, {"restart_marker_rows": 1}, {"optimize": True}],
+    ids=str,
+)
+@pytest.mark.parametrize("side", [7, 40, 90, 300])
+def test_leaving_out_the_rows_below_a_crop_changes_no_pixel(settings, side):
+    data = saved(PHOTO, "JPEG", quality=90, **settings)
+    for seed in range(15):
+        short, whole = (  # Bytes after a file's end make it take the plain way.
+            decode_image(file, size=(side, side), resize="random_crop", random=random.Random(seed).random)
+            for file in (data, data + b"more")
+        )
+        assert np.array_equal(short, whole)
+    with pytest.raises(CorruptError):
+        decode_image(data[:-500], size=(10, 600))

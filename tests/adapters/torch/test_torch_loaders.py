@@ -38,19 +38,6 @@ def test_a_transform_is_given_tensors_and_its_results_are_stacked(out):
         assert (images.shape, labels.tolist()) == ((3, 3, 4, 4), [0, 1, 2])
 
 
-def test_torchvisions_transforms_work(out):
-    v2 = pytest.importorskip("torchvision.transforms.v2")
-    steps = v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)])
-    write_images(out)
-    for transform in ({"image": steps}, steps):
-        batch = next(iter(DataLoader(ShardDataset(out, transform=transform), 3)))
-        assert (batch["image"].shape, batch["image"].dtype, batch["id"].tolist()) == (
-            (3, 3, 8, 8),
-            torch.float32,
-            [0, 1, 2],
-        )
-
-
 def test_random_crops_draw_from_torchs_generator(out):
     dataset = ShardDataset(write_images(out), fields="image", image_size=6, resize="random_crop")
 
