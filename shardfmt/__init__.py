@@ -46,8 +46,12 @@ __all__ = [
     "commit",
     "concat",
     "export",
+    "gc",
+    "merge",
     "open",
     "pack",
+    "repair",
+    "verify",
 ]
 
 if TYPE_CHECKING:
@@ -56,6 +60,7 @@ if TYPE_CHECKING:
     from shardfmt.format.field import Field
     from shardfmt.load.loader import Loader
     from shardfmt.read.dataset import Dataset, concat, open
+    from shardfmt.write.maintenance import gc, merge, repair, verify
     from shardfmt.write.parts.commit import commit
     from shardfmt.write.parts.receipt import Receipt
     from shardfmt.write.parts.writer import PartWriter
@@ -74,6 +79,7 @@ else:
         "export": "convert.export.run",
         "open": "read.dataset",
         "pack": "convert.pack.run",
+        **dict.fromkeys(["gc", "merge", "repair", "verify"], "write.maintenance"),
     }
 
     def __getattr__(name: str) -> object:

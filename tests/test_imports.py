@@ -8,7 +8,7 @@ from tests.support import ROOT
 
 LAYERS = [
     "errors",
-    "options order kernel",
+    "options progress order kernel",
     "format",
     "media",
     "storage",

@@ -10,10 +10,10 @@ from typing import Any
 import ray
 
 import shardfmt
-from shardfmt.convert.progress import progress_bar
 from shardfmt.convert.settings import log
 from shardfmt.errors import whole
 from shardfmt.options import in_command, is_in_command, option
+from shardfmt.progress import progress_bar
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path
 from shardfmt.write.commit import parse_mode, starting_point

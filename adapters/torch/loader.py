@@ -24,7 +24,7 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
     """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with images as CHW.
 
     `rank` and `world_size` default to those of `torch.distributed` at the time of each pass. With tensor or
-    pipeline parallelism, pass the data-parallel process `group`. A `transform` is given NumPy arrays, with images as HWC.
+    pipeline parallelism, pass the data-parallel process `group`. A `transform` gets NumPy arrays, with images as HWC.
     """
 
     batch_sampler = None  # Lightning looks for this, and for `sampler.set_epoch`.

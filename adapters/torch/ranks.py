@@ -17,7 +17,7 @@ _MODEL_AXES = {"tp", "cp", "sp", "pp", "mp", "tensor_parallel", "context_paralle
 
 
 class Ranks:
-    """From `rank` and `world_size`, from `group`, or else from all of torch.distributed. `options` lacks unset ranks."""
+    """From `rank` and `world_size`, from `group`, or else from all of torch.distributed. `options` has no `None`s."""
 
     def __init__(self, options: Mapping[str, Any], group: Any) -> None:
         kept = {key: value for key, value in options.items() if value is not None or key not in ("rank", "world_size")}

@@ -2,6 +2,7 @@
 
 import click
 
+import shardfmt
 from shardfmt.cli.terminal import counted
 from shardfmt.errors import listing
 from shardfmt.storage.location import shown
@@ -29,10 +30,9 @@ def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
       shardfmt gc data/train --dry-run
       shardfmt gc data/train
     """
-    from shardfmt.write.gc import collect
     from shardfmt.write.parts.folder import Parts
 
-    shards, stages, size = collect(data, dry_run=dry_run, older_than=older_than, parts=parts)
+    shards, stages, size = shardfmt.gc(data, dry_run=dry_run, older_than=older_than, parts=parts)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"
     click.echo(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
     if not (parts and dry_run) and (waiting := [job.name for job in Parts.all_in(data)]):

@@ -20,7 +20,7 @@ def head(data: str, count: int, start: int, fields: list[str] | None) -> None:
       shardfmt head data/train
       shardfmt head data/train -n 1 --start 48213 --fields path,label
     """
-    from shardfmt.cli.brief import brief
+    from shardfmt.read.brief import brief
 
     dataset = shardfmt.open(data, fields=fields)
     classes = {name: dataset.classes(name) for name, field in dataset.schema.items() if field.meaning == "label"}

@@ -2,10 +2,9 @@
 
 import click
 
+import shardfmt
 from shardfmt.cli.terminal import counted
 from shardfmt.cli.verify import deep_option, report
-from shardfmt.convert.progress import progress_bar
-from shardfmt.errors import UsageError
 from shardfmt.storage.location import shown
 
 
@@ -25,25 +24,17 @@ def repair(data: str, out: str | None, deep: bool) -> int:
       shardfmt repair data/train
       shardfmt repair data/train -o data/train-intact
     """
-    from shardfmt.read.verify import faults, list_records
-    from shardfmt.storage.factory import folder_at
-    from shardfmt.write.repair import copy_intact, recover, repair_index
+    from shardfmt.read.verify import list_records
 
-    folder = folder_at(data)
-    if out is not None and folder_at(out).is_same(folder):
-        raise UsageError(f"{shown(out)}: the copy cannot take the place of the data set. Choose another folder.")
-    stored, remarks = repair_index(folder) if out is None else recover(folder)
-    for remark in remarks:
+    result = shardfmt.repair(data, out, deep=deep, progress=True)
+    for remark in result.remarks:
         click.echo(remark)
-    with progress_bar(True, total=stored.index.size, unit="B") as bar:
-        found = list(faults(stored, bar.update, deep)) if out is None else []
-        lost = [] if out is None else copy_intact(stored, folder_at(out), bar.update, deep)
-    if found:
-        report(found)
-        click.echo(f'Copy the damaged shards again, or run "shardfmt repair {folder.name} -o FOLDER".', err=True)
+    if not result.ok:
+        report(result.faults)
+        click.echo(f'Copy the damaged shards again, or run "shardfmt repair {shown(data)} -o FOLDER".', err=True)
         return 1
-    count = sum(map(len, lost))
-    if lost:
-        click.echo(f"Left out {counted(count, 'damaged record')}, so later ones have new numbers: {list_records(lost)}")
-    click.echo(f"{shown(out or data)}: ok, {counted(len(stored) - count, 'record')}")
+    if lost := [range(*run) for run in result.lost]:
+        count = counted(sum(map(len, lost)), "damaged record")
+        click.echo(f"Left out {count}, so later ones have new numbers: {list_records(lost)}")
+    click.echo(f"{shown(out or data)}: ok, {counted(result.records or 0, 'record')}")
     return 0

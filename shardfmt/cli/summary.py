@@ -19,13 +19,14 @@ def describe(path: str, with_stats: bool = False) -> dict[str, Any]:
     folder = folder_at(path)
     found = index.Index.decode(folder.require_index(), folder.where(index.NAME))
     fields: dict[str, Any] = {}
+    whole = shardfmt.open(path, fields=[s.name for s in found.layout.spans if isinstance(s, Member) and with_stats])
     for span in found.layout.spans:
         field = span.field if isinstance(span, Member) else None
         fields[span.name] = {"type": field and str(field), "placement": span.placement, "codec": field and field.codec}
         if span.name in found.classes:
             fields[span.name]["classes"] = found.classes[span.name]
         if with_stats and field:
-            fields[span.name]["stats"] = stats.measure(shardfmt.open(path, fields=[span.name]))
+            fields[span.name]["stats"] = stats.measure(shardfmt.open(whole, fields=[span.name]))
     return {
         "version": index.VERSION,
         "records": found.records,
@@ -43,11 +44,12 @@ def summary(path: str, with_stats: bool = False) -> str:
     size = f"{counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}"
     lines = [f"{shown(path)}: {size}, {format_size(facts['bytes'])}"]
     names = [quote(name)[1:-1] for name in facts["fields"]]
+    width = max(map(len, names), default=0)
     for name, field in zip(names, facts["fields"].values(), strict=True):
         notes = [field["type"] or "a type that needs a newer shardfmt", field["codec"]]
         if classes := field.get("classes"):
             notes.append(f"{counted(len(classes), 'class')}: {listing(classes, 5)}")
-        lines.append(f"  {name:<{max(map(len, names))}}  " + "  ".join(filter(None, notes)))
+        lines.append(f"  {name:<{width}}  " + "  ".join(filter(None, notes)))
         if "stats" in field:
             lines += [f"      {line}" for line in stats.lines(field["stats"])]
     if facts["metadata"]:

@@ -1,12 +1,12 @@
 """`shardfmt verify`."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+import shardfmt
 from shardfmt.cli.terminal import counted
-from shardfmt.convert.progress import progress_bar
 from shardfmt.storage.location import shown
 
 if TYPE_CHECKING:
@@ -29,24 +29,16 @@ def verify(data: str, deep: bool, as_json: bool) -> int:
       shardfmt verify data/train
       shardfmt verify data/train --json
     """
-    from shardfmt.read.verify import faults, merged, open_indexed
-    from shardfmt.storage.factory import folder_at
-
-    stored, found = open_indexed(folder_at(data))
-    facts: dict[str, Any] = {"records": None, "shards": None}
-    if stored is not None:
-        facts = {"records": len(stored), "shards": len(stored.index.shards)}
-        with progress_bar(True, total=stored.index.size, unit="B") as bar:
-            found += faults(stored, bar.update, deep)
+    found = shardfmt.verify(data, deep=deep, progress=True)
     if as_json:
-        damaged = [[run.start, run.stop] for run in merged(fault.records for fault in found)]
-        click.echo(json.dumps({"ok": not found, **facts, "damaged": damaged, "faults": list(map(_noted, found))}))
-    elif found:
-        report(found)
+        click.echo(json.dumps(found.to_dict()))
+    elif not found.ok:
+        report(found.faults)
         click.echo('Copy the damaged files again, or see "shardfmt repair --help".', err=True)
     else:
-        click.echo(f"{shown(data)}: ok, {counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}")
-    return 1 if found else 0
+        size = f"{counted(found.records or 0, 'record')} in {counted(found.shards or 0, 'shard')}"
+        click.echo(f"{shown(data)}: ok, {size}")
+    return 0 if found.ok else 1
 
 
 def report(found: list["Fault"]) -> None:
@@ -58,7 +50,3 @@ def report(found: list["Fault"]) -> None:
         click.echo(f'error: and {len(found) - _MOST_LINES:,} more, which "shardfmt verify --json" lists.', err=True)
     if damaged := merged(fault.records for fault in found):
         click.echo(f"{counted(sum(map(len, damaged)), 'damaged record')}: {list_records(damaged)}", err=True)
-
-
-def _noted(fault: "Fault") -> dict[str, Any]:
-    return fault._asdict() | {"records": [fault.records.start, fault.records.stop] if fault.records else None}

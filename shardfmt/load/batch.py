@@ -34,7 +34,6 @@ class Batcher:
             self.axes = transform.axes
         self.sizing = Sizing(records, options, self.axes)
         self.dense = set(self.sizing.pads)  # The entries that are one array, even if their type has a * axis.
-        self.pads = self.sizing.pads
         function = options.batch_transform
         self.batch_transform = None if function is None else BatchTransform(function, records.stats)
         self.form = Form(records, options, self.sizing.owners)

@@ -12,7 +12,7 @@ from shardfmt.load.stream import Counts
 from shardfmt.read.views.view import View
 
 _CAUSES = {
-    "version": "It was saved with other weights, mix_by, epoch_size, bucket_by or lanes options, or by another release.",
+    "version": "Give weights, mix_by, epoch_size, bucket_by and lanes as when it was saved, or upgrade shardfmt.",
     "records": "Records were added or left out, or this is another data set.",
     "fingerprint": "The data set was packed again, or this is another view of it.",
     "continuous": "Pass epoch_size if it was saved with one, and not otherwise.",

@@ -49,7 +49,10 @@ class Passes(Epoch):
             records, lanes, *_ = plain_visits(self.view.blocks(), True)
             return Visits(records, lanes - 1, lanes, lanes + self.size - 1)
         shifts = {number: number * size - self.origin for number in numbers}
-        found = [np.stack(self._visits_in(number)) + [[0], *[[shift]] * 3] for number, shift in shifts.items()]
+        found = [
+            np.stack(self._visits_in(number)) + np.array([[0], [1], [1], [1]]) * shift
+            for number, shift in shifts.items()
+        ]
         records, lanes, firsts, lasts = np.concatenate(found, axis=1)
         return Visits(records, lanes % self.options.order_lanes, firsts, lasts)
 

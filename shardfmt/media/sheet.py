@@ -73,6 +73,15 @@ def draw_sheet(
     return sheet
 
 
+def thumbnail(value: Any, field: Field, size: int) -> Image.Image | None:
+    """One image, mask or array of bytes that is shaped like an image, made to fit a square. `None` for other values."""
+    if field.meaning not in ("image", "mask") and not (field.dtype == "uint8" and _looks_like_image(field)):
+        return None
+    drawn = _Drawn("", None, "" if field.meaning == "mask" else None, None, None)
+    small: Image.Image = _annotated(0, {"": value}, drawn, {}, size, None)
+    return small
+
+
 def _choose(schema: Mapping[str, Field], image: str | None, label: str | None) -> _Drawn:
     images, masks, boxes, labels = (
         [name for name, field in schema.items() if field.meaning == meaning]

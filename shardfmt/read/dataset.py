@@ -11,8 +11,8 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfmt.errors import UsageError, listing, quote, whole
-from shardfmt.format.field import Field
+from shardfmt.errors import SchemaError, UsageError, listing, quote, whole
+from shardfmt.format.field import Field, with_meaning
 from shardfmt.format.layout import Member
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
@@ -222,6 +222,20 @@ class Dataset:
 
         return data_frame(self._reader)
 
+    def show(self, count: int = 32, *, image: str | None = None, label: str | None = None, size: int = 128) -> Any:
+        """A contact sheet of `count` evenly spaced records, with their labels, masks and boxes, as a Pillow image.
+
+        `image` is the field to draw, `label` the one to write under it, and `size` the side of a tile in pixels.
+        """
+        from shardfmt.read.notebook import sheet
+
+        return sheet(self._reader, whole("count", count, 1, 1024), image, label, whole("size", size, 16, 512))
+
+    def _repr_html_(self) -> str:
+        from shardfmt.read.notebook import table
+
+        return table(self._reader)
+
     def close(self) -> None:
         """Release the mappings. Views stay valid, and a later read maps its shard again."""
         self._source.close()
@@ -254,6 +268,7 @@ def open(
     path: PathOrDataset,
     *,
     fields: str | Sequence[str] | None = None,
+    types: Mapping[str, str | Field] | None = None,
     verify: bool = True,
     io: str = "auto",
     cache_dir: Path | None = None,
@@ -264,6 +279,8 @@ def open(
 
     `fields` selects fields. With `verify`, every read is checked against its checksums. `io` is `"mmap"`, `"pread"`
     or `"auto"`. Given a data set, this returns one with the same records and the `fields` and `verify` asked for.
+
+    `types`, such as `{"x": "image", "seg": "mask"}`, reads stored fields as `image`, `mask`, `boxes` or `audio`.
 
     For a URL, shards are kept in `cache_dir`, up to `cache_size`, and `storage_options` goes to the store's driver.
     A local folder needs none of the three, and ignores them.
@@ -279,7 +296,9 @@ def open(
         if (cache_dir, cache_size, storage_options) != (None, None, None):
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
         schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
-        return Dataset(Reader(path._source, schema, verify, path._classes, path._reader.known), path._metadata)
+        return Dataset(
+            _typed(Reader(path._source, schema, verify, path._classes, path._reader.known), types), path._metadata
+        )
     folder = folder_at(path, storage_options)
     stored: Stored
     if isinstance(folder, RemoteFolder):
@@ -288,7 +307,19 @@ def open(
         stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
     known = {span.name: span.field for span in stored.index.layout.spans if isinstance(span, Member)}
-    return Dataset(Reader(stored, schema, verify, stored.index.classes, known), stored.index.metadata)
+    return Dataset(_typed(Reader(stored, schema, verify, stored.index.classes, known), types), stored.index.metadata)
+
+
+def _typed(reader: Reader, types: Mapping[str, str | Field] | None) -> Reader:
+    if not isinstance(types, Mapping | None):
+        raise UsageError(f'types is a dict such as {{"x": "image"}}, found {types!r}.')
+    for name, shorthand in (types or {}).items():
+        try:
+            field = with_meaning(reader.known.get(name) or reader.field(name), shorthand)
+        except SchemaError as error:
+            raise SchemaError(f"{reader.view!r}: field {quote(name)}: {error}") from None
+        reader.schema.update({name: field} if name in reader.schema else {})
+    return reader
 
 
 def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Dataset:
@@ -308,7 +339,7 @@ def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Da
     tokenizers = dict.fromkeys(str(part._metadata["tokenizer"]) for part in parts if "tokenizer" in part._metadata)
     if len(tokenizers) > 1:
         warnings.warn(
-            f"The parts were packed with different tokenizers, so one id may mean different tokens: {listing(tokenizers)}.",
+            f"The parts have different tokenizers, so an id may mean different tokens: {listing(tokenizers)}.",
             stacklevel=2,
         )
     return Dataset(one_after_another([part._reader for part in parts], names), metadata)

@@ -1,6 +1,7 @@
 """Which records a data set was made from, so that its columns are never put beside other records."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -38,7 +39,7 @@ def fits_beside(columns: View, records: View) -> bool:
 def _fits_in_pieces(columns: Joined, records: View) -> bool:
     """Whether each part was made from its own slice of the records, as by several jobs."""
     bounds = np.cumsum([0, *map(len, columns.parts)]).tolist()
-    pieces = (Selected(records, range(start, stop)) for start, stop in zip(bounds, bounds[1:], strict=False))
+    pieces = (Selected(records, range(start, stop)) for start, stop in pairwise(bounds))
     return all(rows_fingerprint(piece) == _made_from(part) for piece, part in zip(pieces, columns.parts, strict=True))
 
 

@@ -1,49 +1,20 @@
 import re
-import struct
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
-from xxhash import xxh3_64_intdigest
 
 from shardfmt.order.blocks import BlockShuffle
 from shardfmt.order.keys import derive_key
 from shardfmt.order.permutation import Permutation
 from shardfmt.order.splits import split_points
+from tests.order.specified import key, mix, permute, subkey
 from tests.support import ROOT
 
 SPEC = (ROOT / "spec" / "order.md").read_text("utf-8")
 VECTORS = re.findall(r"^\| (\d+) \| (\d+) \| (\d+) \| `(\w{16})` \| (\d+) \| ([\d ]+) \|$", SPEC, re.MULTILINE)
-
-
-def key(purpose, *numbers):
-    return xxh3_64_intdigest(purpose.encode() + b"\0" + b"".join(struct.pack("<Q", n) for n in numbers))
-
-
-def mix(x):
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
-    return x ^ x >> 31
-
-
-def subkey(key, i):
-    return mix((key + (i + 1) * 0x9E3779B97F4A7C15) % 2**64)
-
-
-def permute(n, key, p):
-    """The spec's pseudocode, line for line."""
-    bits = max(6, (n - 1).bit_length())
-    a = bits // 2
-    b = bits - a
-    while True:
-        high, low = p >> b, p % 2**b
-        for i in range(0, 12, 2):
-            high = (high + mix(low ^ subkey(key, i))) % 2**a
-            low = (low + mix(high ^ subkey(key, i + 1))) % 2**b
-        if (p := high * 2**b + low) < n:
-            return p
 
 
 def test_the_vectors_in_the_spec_hold_for_its_text_and_for_the_code():

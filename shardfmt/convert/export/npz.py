@@ -2,9 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from shutil import copyfileobj
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,55 +10,68 @@ from numpy.lib import format as npy
 
 from shardfmt.convert.description import SCHEMA_NAME, description
 from shardfmt.errors import UnsupportedError, quote
-from shardfmt.format.field import Field
 from shardfmt.options import option
-from shardfmt.read.columns import PRESENT, blank, companion
-from shardfmt.read.dataset import Dataset
-from shardfmt.read.dataset import open as open_dataset
+from shardfmt.read.columns import PRESENT, companion, filled
+from shardfmt.read.dataset import Dataset, open, reader_of
+from shardfmt.read.ragged import listed
+from shardfmt.read.reader import Reader
+from shardfmt.storage.size import format_size
+
+# NumPy pads every text to the longest, at 4 bytes a character. Past both limits, the export is refused.
+_MOST_GROWTH, _FREE_SIZE = 100, 2**24
+_TEXTS_SIZE = 2**24  # Bytes of padded texts at a time.
 
 
-def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool) -> None:
+def write(dataset: Dataset, advance: Callable[[float], object], out: str, compress: bool) -> None:
+    """A zip file is written one member at a time, so each field is read on its own."""
     schema = dataset.schema
-    for name, field in schema.items():
-        if field.placement != "record" and (field.dtype, field.shape) != ("str", ()):
-            raise UnsupportedError(
-                f"Field {quote(name)} is {field}, and .npz holds only text and arrays of one shape. "
-                f"Leave it out with {option('fields')}, or export to parquet or tfrecord."
-            )
-    dtypes = {name: _dtype(dataset, name, field) for name, field in schema.items()}
     flags = {name: companion(name, PRESENT, schema) for name, field in schema.items() if field.nullable}
-    arrays = {name: (dtypes[name], schema[name].shape) for name in schema}
-    arrays |= dict.fromkeys(flags.values(), (np.dtype(bool), ()))
-    with ExitStack() as stack:
-        # A zip file is written one member at a time, so each array goes to a temporary file first.
-        files = {name: stack.enter_context(open(f"{out}.{place}", "w+b")) for place, name in enumerate(arrays)}
-        for name, (dtype, shape) in arrays.items():
-            header = {"descr": dtype.str, "fortran_order": False, "shape": (len(dataset), *shape)}
-            npy.write_array_header_1_0(files[name], header)
-        for record in records:
-            for name, value in record.items():
-                files[name].write(np.asarray(blank(schema[name]) if value is None else value, dtypes[name]).tobytes())
-                if name in flags:
-                    files[flags[name]].write(bytes([value is not None]))
-        archive = stack.enter_context(
-            zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED)
-        )
-        for name, file in files.items():
-            file.seek(0)
+    members = {f"{name}.npy" for name in (*schema, *flags.values())} | {SCHEMA_NAME}
+    for name, field in schema.items():
+        problem = None
+        if field.placement != "record" and (field.dtype, field.shape) != ("str", ()):
+            problem = f"is {field}, and .npz holds only text and arrays of one shape"
+        elif name in members:
+            problem = "has the name of another member of the .npz file, so NumPy would not find it"
+        elif not name.isprintable() or "\\" in name or name[1:2] == ":" or {"", ".."} & set(name.split("/")[:-1]):
+            problem = "has a name that is not safe for a member of a zip file"
+        if problem:
+            advice = f"Leave it out with {option('fields')}, or export to parquet or tfrecord."
+            raise UnsupportedError(f"Field {quote(name)} {problem}. {advice}")
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED) as archive:
+        presence = {}
+        for name, field in schema.items():
+            reader = reader_of(open(dataset, fields=[name]))
+            dtype, presence[name] = _dtype(reader, name), [np.zeros(0, bool)]
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                copyfileobj(file, member)
+                header = {"descr": dtype.str, "fortran_order": False, "shape": (len(dataset), *field.shape)}
+                npy.write_array_header_1_0(member, header)
+                for numbers, columns in reader.batches():
+                    values, step = listed(filled(columns[name], field)), max(1, _TEXTS_SIZE // dtype.itemsize)
+                    for start in range(0, len(numbers), step):
+                        member.write(np.asarray(values[start : start + step], dtype).tobytes())
+                    presence[name] += [present] if (present := columns[name].present) is not None else []
+                    advance(len(numbers) / len(schema))
+        for name, flag in flags.items():
+            with archive.open(f"{flag}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.concatenate(presence[name]))
         facts = description(dataset)
         if any(facts["classes"].values()) or facts["metadata"]:
             archive.writestr(zipfile.ZipInfo(SCHEMA_NAME), json.dumps(facts))
 
 
-def _dtype(dataset: Dataset, name: str, field: Field) -> np.dtype[Any]:
-    if field.is_array:
+def _dtype(reader: Reader, name: str) -> np.dtype[Any]:
+    if (field := reader.schema[name]).is_array:
         return np.dtype(np.float32) if field.dtype == "bfloat16" else field.numpy_dtype
-    texts: Iterable[str] = (record[name] or "" for record in open_dataset(dataset, fields=[name]))
-    longest = 1
-    for text in texts:
-        if text.endswith("\0"):
+    longest, total = 1, len(reader.view)
+    for _, columns in reader.batches():
+        texts = listed(filled(columns[name], field))
+        if any(text.endswith("\0") for text in texts):
             raise UnsupportedError(f"Field {quote(name)} has text that ends in NUL, which NumPy drops. Try parquet.")
-        longest = max(longest, len(text))
+        longest, total = max(longest, *map(len, texts)), total + sum(map(len, texts))
+    if (size := 4 * longest * len(reader.view)) > max(_FREE_SIZE, _MOST_GROWTH * 4 * total):
+        raise UnsupportedError(
+            f"Field {quote(name)} would take {format_size(size)}, because .npz pads every text to the longest "
+            f"({longest:,} characters). That is over {_MOST_GROWTH} times its texts. Export to parquet."
+        )
     return np.dtype(f"<U{longest}")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from shardfmt.convert.description import METADATA_KEY, description
 from shardfmt.convert.sources.source import in_groups, size_of
 from shardfmt.errors import UnsupportedError, quote
 from shardfmt.format.field import Field
+from shardfmt.progress import counting
 from shardfmt.read.dataset import Dataset
 
 _ROW_GROUP_SIZE = 2**26
@@ -22,7 +23,7 @@ _WIDENED = {
 }
 
 
-def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool) -> None:
+def write(dataset: Dataset, advance: Callable[[float], object], out: str, compress: bool) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -35,7 +36,7 @@ def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compres
 
     schema = table([]).schema.with_metadata({METADATA_KEY: json.dumps(description(dataset))})
     with pq.ParquetWriter(out, schema, compression="zstd" if compress else "snappy", write_page_checksum=True) as file:
-        tables = map(table, in_groups((record, size_of(record)) for record in records))
+        tables = map(table, in_groups((record, size_of(record)) for record in counting(dataset, advance)))
         for row_group in in_groups(((each, each.nbytes) for each in tables), _ROW_GROUP_SIZE):
             file.write_table(pa.concat_tables(row_group))
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from shardfmt.convert.description import description_of_tfrecords
 from shardfmt.convert.export import npz, parquet, tfrecord
 from shardfmt.convert.files import contents, exists, is_folder
-from shardfmt.convert.progress import progress_bar
 from shardfmt.errors import ExistsError, UsageError, listing, storage_errors
 from shardfmt.options import option
+from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import Dataset, PathOrDataset, open
 from shardfmt.storage.location import Location, Path, StorageOptions
 from shardfmt.storage.remote.store import Store
@@ -51,8 +51,8 @@ def export(
         os.makedirs(parent := tempfile.gettempdir() if out.is_url else os.path.dirname(out) or ".", exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
             new = os.path.join(scratch, "new")
-            with progress_bar(progress, iterable=dataset, unit=" records") as records:
-                _WRITERS[to](dataset, iter(records), new, compress, **settings)
+            with progress_bar(progress, total=len(dataset), unit=" records") as bar:
+                _WRITERS[to](dataset, bar.update, new, compress, **settings)
             if out.is_url:
                 _upload(new, Store(out), old or [])
                 return

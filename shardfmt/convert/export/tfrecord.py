@@ -3,7 +3,7 @@
 import gzip
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -12,17 +12,18 @@ import numpy as np
 from shardfmt.convert.description import SCHEMA_NAME, description
 from shardfmt.convert.tfrecord_format import SHAPE, example_class, frame, list_kind
 from shardfmt.format.field import Field
+from shardfmt.progress import counting
 from shardfmt.read.columns import PRESENT, companion
 from shardfmt.read.dataset import Dataset
 
 
-def write(dataset: Dataset, records: Iterator[dict[str, Any]], out: str, compress: bool, shard_size: int) -> None:
+def write(dataset: Dataset, advance: Callable[[float], object], out: str, compress: bool, shard_size: int) -> None:
     schema = dataset.schema
     for name, field in schema.items():
         for suffix in [PRESENT] * field.nullable + [SHAPE] * _has_shape(field):
             companion(name, suffix, schema)
     os.mkdir(out)
-    framed = (frame(_example(record, schema)) for record in records)
+    framed = (frame(_example(record, schema)) for record in counting(dataset, advance))
     counts: list[int] = []
     data = next(framed, None)
     while data or not counts:

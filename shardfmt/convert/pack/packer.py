@@ -17,11 +17,11 @@ from shardfmt.convert.files import stamps
 from shardfmt.convert.pack import blocks
 from shardfmt.convert.pack.converter import Converter, InputBatch
 from shardfmt.convert.pack.survey import OutputTypes, Survey, stored_types, token_field
-from shardfmt.convert.progress import progress_bar
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source, between
 from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError, quote
 from shardfmt.format.field import Field
+from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import open
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Location

@@ -64,8 +64,8 @@ class Sequences(Derived):
             for name, others in found.items():
                 if len(wrong := np.flatnonzero(others != lengths)):
                     raise UsageError(
-                        f"{self._base!r}: in record {start + wrong[0]:,}, {quote(tokens)} has {lengths[wrong[0]]:,} values "
-                        f"but {quote(name)} has {others[wrong[0]]:,}. Choose the fields to cut with fields=."
+                        f"{self._base!r}: in record {start + wrong[0]:,}, {quote(tokens)} has "
+                        f"{lengths[wrong[0]]:,} values but {quote(name)} has {others[wrong[0]]:,}. Choose with fields=."
                     )
             if recipe.eos:  # A checksum covers a whole document, so it is checked when a row is read.
                 last = read_from(self._base, numbers, [LastOf(tokens)], False)[tokens].values

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-import shardfmt
 from shardfmt.errors import printable, quote
-from shardfmt.format.field import format_shape
+from shardfmt.format.field import Field, format_shape
 from shardfmt.storage.size import format_size
 
 _MOST_ITEMS = 8
 _MOST_CHARACTERS = 200
 
 
-def brief(value: Any, field: shardfmt.Field, classes: Sequence[str]) -> str:
+def brief(value: Any, field: Field, classes: Sequence[str]) -> str:
     if value is None and field.nullable:
         return "(missing)"
     if field.dtype == "json":
@@ -28,11 +27,11 @@ def brief(value: Any, field: shardfmt.Field, classes: Sequence[str]) -> str:
     return f"[{', '.join(shown)}]" + f"  shape {format_shape(shape)}" * (len(shape) > 1 or len(items) > _MOST_ITEMS)
 
 
-def _item(value: Any, field: shardfmt.Field, classes: Sequence[str]) -> str:
+def _item(value: Any, field: Field, classes: Sequence[str]) -> str:
     if classes:
         return f"{value} {quote(classes[value])}"
-    if field.meaning == "image":
-        return f"an image file of {format_size(len(value))}"
+    if field.is_file:
+        return f"{'an audio' if field.meaning == 'audio' else 'an image'} file of {format_size(len(value))}"
     if field.dtype == "bytes":
         return repr(bytes(value[:32])) + f"... ({format_size(len(value))})" * (len(value) > 32)
     return quote(_cut(value)) if field.dtype == "str" else str(value)

@@ -1,6 +1,9 @@
 """The progress bar of long commands."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def progress_bar(wanted: bool, **options: Any) -> Any:
@@ -10,3 +13,9 @@ def progress_bar(wanted: bool, **options: Any) -> Any:
     # tqdm's monitor is a thread that outlives the bar, and a later fork would warn about it.
     unmonitored = type("Bar", (tqdm,), {"monitor_interval": 0})
     return unmonitored(disable=None if wanted else True, leave=False, unit_scale=True, **options)
+
+
+def counting(items: Iterable[T], advance: Callable[[int], object]) -> Iterator[T]:
+    for item in items:
+        yield item
+        advance(1)
