@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
-from shardfmt.errors import UsageError, quote
+from shardfmt.errors import Error, UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.options import RecordSettings, as_list
 from shardfmt.load.stages.audio import DecodeAudio
@@ -16,12 +17,15 @@ from shardfmt.load.stages.stage import Batch, BatchStage, Schema, Work, run
 from shardfmt.load.stages.vision import DecodeVision
 from shardfmt.load.stats import Stats
 from shardfmt.read.ahead import ReadAhead
+from shardfmt.read.columns import LengthOf
 from shardfmt.read.dataset import Dataset, PathOrDataset, open, reader_of
+from shardfmt.read.views.view import read_from
 from shardfmt.storage.shards import Numbers
 
 INDEX = "__index__"
 
 _SAMPLE = 32
+_MEASURED = 2**16  # The records whose lengths are read. That needs only their heads.
 
 
 class Records:
@@ -85,6 +89,16 @@ class Records:
         return batch
 
     def sample(self) -> Numbers:
-        """The records that a transform is tried on, to learn what it makes."""
-        size = len(self.dataset)
-        return np.unique(np.linspace(0, size - 1, min(size, _SAMPLE)).astype(np.int64))
+        """The records that a transform is tried on: some evenly spaced, and each * field's shortest and longest."""
+        reader, chosen = self.reader, [_spaced(len(self.dataset), _SAMPLE)]
+        names = [LengthOf(name) for name, field in reader.schema.items() if field.placement == "heap"]
+        if names and len(self.dataset) > _SAMPLE and not reader.view.is_remote:
+            with suppress(Error):  # Damage is reported when its record is read.
+                numbers = _spaced(len(self.dataset), _MEASURED)
+                for lengths, _ in read_from(reader.view, numbers, names[:_SAMPLE], False).values():
+                    chosen.append(numbers[[lengths.argmin(), lengths.argmax()]])
+        return np.unique(np.concatenate(chosen))
+
+
+def _spaced(size: int, count: int) -> Numbers:
+    return np.linspace(0, size - 1, min(size, count)).astype(np.int64)

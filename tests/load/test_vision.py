@@ -198,3 +198,14 @@ def test_a_loader_with_every_stage_pickles(out):
 def test_a_bad_option_is_refused_before_any_work(out, options, says):
     with pytest.raises(shardfmt.UsageError, match=says):
         first(shardfmt.open(write_scenes(out, 1)).select([0] * 100), **options)
+
+
+def test_bytes_and_arrays_that_are_already_packed_take_a_meaning_and_bad_boxes_are_refused(out):
+    records = [scene_record(i) for i in range(12)]
+    records[11]["boxes"][0] = 10, 20, 5, 5
+    schema = {"image": "bytes", "mask": "bytes", "boxes": "float32[*,4]", "label": "label[*]"}
+    data = shardfmt.open(write(out, schema, records, compress=True), types={name: name for name in list(schema)[:3]})
+    options = {"image_size": 20, "resize": "random_crop", "flip": True}
+    assert bits(first(data, 11, **options)) == bits(first(write_scenes(out.with_name("typed")), 11, **options))
+    with pytest.raises(shardfmt.SchemaError, match=r'record 11, field "boxes".*x, y, width, height'):
+        first(data)

@@ -1,5 +1,6 @@
 """Decoding audio fields."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,9 +23,9 @@ class DecodeAudio(Decode):
         self.types = {name: Field("float32", (None,), field.nullable) for name, field in self.stored.items()}
 
     def __call__(self, batch: Batch, work: Work) -> Batch:
-        def decode(name: str, files: list[bytes | None], row: int) -> Any:
+        def decode(name: str, files: Callable[[int], Any], row: int) -> Any:
             try:
-                return None if (data := files[row]) is None else decode_audio(data, self._rate)
+                return None if (data := files(row)) is None else decode_audio(data, self._rate)
             except CorruptError as error:
                 raise self._damage(work, row, name, error) from error
 

@@ -9,7 +9,7 @@ from shardfmt.format.field import Field
 from shardfmt.load.options import RecordSettings
 from shardfmt.load.stages.stage import Batch, Schema, Work
 from shardfmt.load.stats import Stats
-from shardfmt.read.ragged import listed
+from shardfmt.read.ragged import Ragged, listed
 from shardfmt.read.reader import Reader
 
 T = TypeVar("T")
@@ -30,9 +30,18 @@ class Decode:
     def __call__(self, batch: Batch, work: Work) -> Batch:
         raise NotImplementedError
 
-    def _values(self, name: str, batch: Batch, work: Work) -> Any:
-        values, present = listed(batch[name]), work.present.get(name)
-        return values if present is None else [v if there else None for v, there in zip(values, present, strict=True)]
+    def _values(self, name: str, batch: Batch, work: Work) -> Callable[[int], Any]:
+        """A function that gives a row's value. Copying all the files of a batch at once would cost page faults."""
+        values, present = batch[name], work.present.get(name)
+        is_files = isinstance(values, Ragged) and not values.field.is_array
+        rows, offsets = (values.data.data, values.offsets.tolist()) if is_files else (listed(values), [])
+
+        def value(row: int) -> Any:
+            if present is not None and not present[row]:
+                return None
+            return bytes(rows[offsets[row] : offsets[row + 1]]) if is_files else rows[row]
+
+        return value
 
     def _each(self, decode: Callable[[int], T], work: Work) -> list[T]:
         def timed(row: int) -> T:

@@ -72,7 +72,7 @@ class DecodeVision(Decode):
 
             placed: dict[Size, tuple[str, Geometry]] = {}
             for name, column in values.items():
-                results, value = batch[name], column[row]
+                results, value = batch[name], column(row)
                 out = None if isinstance(results, list) else results[row]
                 if value is None:
                     if out is not None:

@@ -56,3 +56,11 @@ def test_what_batch_transform_makes_of_a_padded_field_is_dense(out):
     write(out, {"x": "int32[*]"}, [{"x": np.arange(n)} for n in (3, 4, 9, 2, 5)])
     spec = same(out, batch_size=2, pad={"x": -1}, batch_transform=lambda batch, _: batch | {"mask": batch["x"] >= 0})
     assert (spec["x"], spec["mask"]) == (tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None], tf.bool))
+
+
+@pytest.mark.parametrize("field", ["tokens", "text"])
+def test_one_short_record_among_many_makes_an_axis_ragged_and_fails_no_batch(out, field):
+    lengths = [2 if i == 101 else 9 for i in range(300)]
+    write(out, {"tokens": "int32[*]", "text": "str"}, [{"tokens": np.arange(n), "text": "a" * n} for n in lengths])
+    options = {"fields": [field], "transform": lambda record, _: {"x": np.ones(len(record[field][:4]))}}
+    assert isinstance(same(out, batch_size=50, **options)["x"], tf.RaggedTensorSpec)
