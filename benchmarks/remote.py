@@ -6,6 +6,7 @@ import shutil
 import statistics
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import s3fs
 
 import shardfmt
 from benchmarks.timing import drain, interleave
-from tests.remote.servers import Proxy, environment, s3_server
+from tests.storage.remote.servers import Proxy, environment, s3_server
 
 DELAY = 0.02
 
@@ -68,31 +69,39 @@ def rates(store: s3fs.S3FileSystem, proxy: Proxy, root: Path, scale: float) -> N
 
 
 def traffic(store: s3fs.S3FileSystem, proxy: Proxy, root: Path, scale: float) -> None:
+    """Each machine is one rank with a cache of its own. They run one after another, and their downloads add up."""
     proxy.delay = 0
-    count = 8 * max(12, round(25 * scale)) + 5  # So that lanes meet inside shards, which are then needed twice.
-    url, shards, size = upload(store, root / "traffic", count, 65)
-    print(f"one epoch by blocks over {len(shards)} shards, with a tenth of their size as each machine's cache")
-    for machines, ranks in ((1, 1), (1, 8), (2, 4), (3, 2), (4, 2), (8, 2), (16, 1)):
-        proxy.reset()
-        cache = {"cache_dir": root / f"cache-{machines}-{ranks}", "cache_size": size // 10}
-        options = {"batch_size": 8, "shuffle": "blocks", "world_size": machines * ranks}
-        loaders = [shardfmt.Loader(shardfmt.open(url, **cache), rank=rank, **options) for rank in range(ranks)]
-        drain(zip(*loaders, strict=True))
-        print(
-            f"{machines:2} machines of {ranks} ranks: the first downloads {proxy.downloaded() / size:.2f}x the data set"
-        )
+    print("one epoch by blocks, about 10.5 shards to a lane: what all machines download, as a multiple of the data")
+    for machines in (3, 16, 64)[: 3 if scale >= 1 else 1]:
+        half = 21 * machines // 4  # So that lanes meet inside shards, which are then needed twice.
+        parts = {name: upload(store, root / f"{name}-{machines}", half + odd, 65) for odd, name in enumerate("ab")}
+        size = sum(size for *_, size in parts.values())
+        kinds = {"plain": {"lanes": machines}, "70/30": {"lanes": machines, "weights": {"a": 0.7, "b": 0.3}}}
+        for kind, options in (kinds | ({"plain, 8 lanes": {}} if machines < 64 else {})).items():
+            proxy.reset()
+            for rank in range(machines):
+                data = shardfmt.concat(
+                    {name: shardfmt.open(url, cache_dir=root / "machine") for name, (url, *_) in parts.items()}
+                )
+                drain(shardfmt.Loader(data, batch_size=8, shuffle="blocks", rank=rank, world_size=machines, **options))
+                data.close()
+                shutil.rmtree(root / "machine")
+            print(f"{machines:2} machines, {kind}: {proxy.downloaded() / size:.2f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of shards")
-    scale = parser.parse_args().scale
+    parser.add_argument("--only", choices=["rates", "traffic"])
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", "With lanes=")
     with tempfile.TemporaryDirectory() as root, s3_server(root) as port, Proxy(port) as proxy:
         os.environ.update(environment(proxy.port))
         store = s3fs.S3FileSystem(use_listings_cache=False)
         store.mkdir("bench")
-        rates(store, proxy, Path(root), scale)
-        traffic(store, proxy, Path(root), scale)
+        for benchmark in (rates, traffic):
+            if args.only in (None, benchmark.__name__):
+                benchmark(store, proxy, Path(root), args.scale)
 
 
 if __name__ == "__main__":

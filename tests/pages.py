@@ -20,8 +20,11 @@ def needs_ray(block):
     return "import ray\n" in block[1]
 
 
-def run(chosen, **names):
-    """Of a shell block this runs the `shardfmt` commands; the rest install or test. Gives how much was run."""
+def run(chosen, keep=None, **names):
+    """Of a shell block this runs the `shardfmt` commands; the rest install or test. Gives how much was run.
+
+    The dict `keep` gets the variables that the code made.
+    """
     count = 0
     for language, text in chosen:
         if language == "python":
@@ -36,6 +39,8 @@ def run(chosen, **names):
                 done = CliRunner().invoke(command, arguments, catch_exceptions=False)
                 assert done.exit_code == 0, f"{line}\n{done.output}"
             count += 1
+    if keep is not None:
+        keep.update(names)
     return count
 
 

@@ -1,33 +1,16 @@
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 import torch
 
 import shardfmt
-from tests.loopback import free_port
+from tests import ranks
 from tests.support import ROOT, cli
 
-ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
-
-def example(name, *arguments, ranks=1):
-    """What the first rank prints. Each has the environment that torchrun would give it, which is slow to start."""
-    command = [sys.executable, ROOT / "examples" / name, *map(str, arguments)]
-    shared = os.environ | ON_THE_CPU | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    environments = [
-        shared | {"RANK": str(rank), "WORLD_SIZE": str(ranks), "OMP_NUM_THREADS": "1"} for rank in range(ranks)
-    ]
-    running = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=each) for each in environments]
-    try:
-        printed = [process.communicate(timeout=300)[0] for process in running]
-    finally:
-        for process in running:
-            process.kill()
-    assert [process.returncode for process in running] == [0] * ranks
-    return printed[0]
+def example(name, *arguments, **options):
+    """What the first rank prints."""
+    return ranks.run(ROOT / "examples" / name, *arguments, **options)[0]
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +28,9 @@ def test_an_example_learns_the_digits(digits, script):
 
 
 def test_ddp_resumed_in_mid_epoch_on_fewer_ranks_ends_with_the_weights_of_an_unbroken_run(digits, tmp_path):
-    for name, ranks, steps in [("unbroken", 1, 25), ("resumed", 2, 13), ("resumed", 1, 25)]:
+    for name, count, steps in [("unbroken", 1, 25), ("resumed", 2, 13), ("resumed", 1, 25)]:
         assert f"step {steps}:" in example(
-            "train_ddp.py", digits / "train", tmp_path / name, "--steps", steps, ranks=ranks
+            "train_ddp.py", digits / "train", tmp_path / name, "--steps", steps, ranks=count
         )
     unbroken, resumed = (torch.load(tmp_path / name) for name in ("unbroken", "resumed"))
     assert resumed["loader"] == unbroken["loader"]

@@ -108,7 +108,7 @@ class RemoteStored(Stored):
         def attempt() -> dict[str, Any]:
             if shard not in (held := self._held).opened:
                 self._singles[shard] += 1
-                enough = max(_FEW_RECORDS, self.index.shards[shard].size // _REQUEST_COST)
+                enough = self._enough(shard)
                 if self._run > enough:  # A pass from end to end.
                     self.expect(self._fitting(range(shard, min(shard + 3, len(self.index.shards)))))
                 is_worth = self._singles[shard] > enough and self._is_worth({shard}, 1)
@@ -128,7 +128,7 @@ class RemoteStored(Stored):
         self._used |= needed
         is_worth = self._is_worth(needed, len(numbers))
         if not held.opened.keys() >= needed:
-            held = self._hold(needed, is_worth)
+            held = self._hold(needed, is_worth, self._strays(needed))
         absent = needed.difference(held.opened)
         self._scattered = self._scattered + 1 if absent and not is_worth else 0
         if self._scattered > _PATIENCE:
@@ -153,13 +153,26 @@ class RemoteStored(Stored):
                 lately |= shards
                 if (records := records + length) >= _RECENT:
                     break
-        return len(lately) <= 2 * LANES and self._size(lately) <= self.cache.size
+        return len(lately) <= max(2 * LANES, len(self._planned)) and self._size(lately) <= self.cache.size
 
-    def _hold(self, needed: set[int], download: bool) -> Shards:
+    def _strays(self, needed: set[int]) -> set[int]:
+        """Shards that a loader's plan does not expect, and that few reads have touched.
+
+        The last row of `sequences` in a shard runs into the next one, which belongs to another lane.
+        """
+        unplanned = needed.difference(self._planned) if self._planned else set()
+        self._singles.update(unplanned)
+        return {shard for shard in unplanned if self._singles[shard] <= self._enough(shard)}
+
+    def _enough(self, shard: int) -> int:
+        return max(_FEW_RECORDS, self.index.shards[shard].size // _REQUEST_COST)
+
+    def _hold(self, needed: set[int], download: bool, strays: Collection[int] = ()) -> Shards:
         """Open those of the shards that are in the cache or expected there. With `download`, fetch the others."""
         self.cache.mark(self._entries(needed))
         absent = [shard for shard in needed - set(self._held.opened) if not self.cache.has(self.index.shards[shard])]
-        for coming in [self._download(shard) for shard in absent if download or shard in self._planned]:
+        wanted = [shard for shard in absent if (download and shard not in strays) or shard in self._planned]
+        for coming in list(map(self._download, wanted)):
             with suppress(CancelledError, NotFoundError, CorruptError):  # A read by range will say what is wrong.
                 coming.result()
         with self._lock:

@@ -83,7 +83,7 @@ def test_new_weights_apply_from_the_next_pool_even_after_a_second_resume(documen
 def test_a_group_of_the_open_pool_cannot_leave_the_data(documents):
     each = loader(shardfmt.concat({"a": documents[:9], "b": documents[9:]}), mix_by="__source__")
     next(iter(each))
-    with pytest.raises(shardfmt.UsageError, match='records of "a". To remove a group, keep it'):
+    with pytest.raises(shardfmt.UsageError, match=r'records of "a"\. To remove a group, keep it'):
         loader(shardfmt.concat({"b": documents[9:]}), mix_by="__source__", state=each.state_dict())
 
 

@@ -1,4 +1,4 @@
-"""The additions in spec/order.md, written line for line and with no thought of speed."""
+"""The pseudocode of spec/order.md, written line for line and with no thought of speed."""
 
 import functools
 import math
@@ -32,6 +32,14 @@ def permute(n, key, p):
             low = (low + mix(high ^ subkey(key, i + 1))) % 2**b
         if (p := high * 2**b + low) < n:
             return p
+
+
+def point(k, j):
+    run = range(j - j % 64, j - j % 64 + 64) if j >= 64 else range(2 ** j.bit_length() // 2, 2 ** j.bit_length())
+    i, value = run[0] + sum(mix(h ^ subkey(k, 17)) < mix(j ^ subkey(k, 17)) for h in run), 0
+    for d in range(16):
+        value = value * 2 + (i >> d ^ mix(i % 2**d ^ subkey(k, d))) % 2
+    return value * 2**37 + (mix(i ^ subkey(k, 16)) >> 27)
 
 
 def key_point(text, seed):

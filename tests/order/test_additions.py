@@ -82,5 +82,4 @@ def test_the_vectors_hold_for_the_text_and_for_the_code(ids, out):
     stored = shardfmt.open(write(out, {"tokens": "int32[*]"}, ({"tokens": d} for d in documents)))
     code.append(stored.sequences(8, whole=True).column("segment_ids").ravel().tolist())
     assert text == code
-    print(*(" ".join(map(str, each)) for each in text), sep="\n")
     assert text == [list(map(int, re.findall(r"\d+", vector))) for vector in vectors]

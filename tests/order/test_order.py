@@ -10,7 +10,7 @@ from shardfmt.order.blocks import BlockShuffle
 from shardfmt.order.keys import derive_key
 from shardfmt.order.permutation import Permutation
 from shardfmt.order.splits import split_points
-from tests.order.specified import key, mix, permute, subkey
+from tests.order.specified import key, permute, point
 from tests.support import ROOT
 
 SPEC = (ROOT / "spec" / "order.md").read_text("utf-8")
@@ -53,14 +53,6 @@ def by_blocks(sizes, k):
         row += [sum(sizes[:b]) + permute(sizes[b], key("block", k, b), j) for j in range(sizes[b])]
     lanes = np.array_split(row, 8)
     return [lanes[p % 8][p // 8] for p in range(len(row))]
-
-
-def point(k, j):
-    run = range(j - j % 64, j - j % 64 + 64) if j >= 64 else range(2 ** j.bit_length() // 2, 2 ** j.bit_length())
-    i, value = run[0] + sum(mix(h ^ subkey(k, 17)) < mix(j ^ subkey(k, 17)) for h in run), 0
-    for d in range(16):
-        value = value * 2 + (i >> d ^ mix(i % 2**d ^ subkey(k, d))) % 2
-    return value * 2**37 + (mix(i ^ subkey(k, 16)) >> 27)
 
 
 @given(st.lists(st.integers(1, 9), max_size=6), st.integers(0, 2**64 - 1))

@@ -52,7 +52,8 @@ def test_polars_and_duckdb_read_a_view(mixed):
     code = """
 import duckdb, polars, shardfmt, sys
 view = shardfmt.open(sys.argv[1])[:9]
-print(polars.DataFrame(view)["kind"].to_list()[:2], duckdb.sql("select sum(id) from view where kind = 'dog'").fetchall())
+dogs = duckdb.sql("select sum(id) from view where kind = 'dog'").fetchall()
+print(polars.DataFrame(view)["kind"].to_list()[:2], dogs)
 """
     assert python(code, mixed) == "['cat', 'dog'] [(12,)]\n"
 

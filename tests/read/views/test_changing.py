@@ -7,6 +7,7 @@ import pytest
 
 import shardfmt
 from shardfmt.read.dataset import reader_of
+from tests.order.specified import key, point
 from tests.support import bits, mixed_expected, write, write_ids
 
 
@@ -103,10 +104,7 @@ def test_filter_takes_a_mask_or_a_function_of_batches_and_drops_missing_values(m
 
 def test_a_split_by_key_survives_drops_and_repacks_and_keeps_equal_keys_together(tmp_path):
     def validation(data):
-        return {
-            record["patient"] if not data.schema["patient"].meaning else data.classes("patient")[record["patient"]]
-            for record in data.split([0.8, 0.2], key="patient")[1]
-        }
+        return set(data.split([0.8, 0.2], key="patient")[1].to_pandas()["patient"])
 
     names = [str(i % 500) for i in range(1500)]
     data = shardfmt.pack({"patient": names}, tmp_path / "a", types={"patient": "str"})
@@ -114,7 +112,10 @@ def test_a_split_by_key_survives_drops_and_repacks_and_keeps_equal_keys_together
     assert 70 < len(chosen) < 130
     assert len(data.split([0.8, 0.2], key="patient")[1]) == 3 * len(chosen)
     assert validation(data[30:500]) == {name for name in chosen if int(name) >= 30}
-    assert validation(shardfmt.pack({"patient": names[::-1]}, tmp_path / "b", types={"patient": "label"})) == chosen
+    assert (
+        validation(shardfmt.open(write(tmp_path / "b", {"patient": "label"}, [{"patient": n} for n in names[::-1]])))
+        == chosen
+    )
     assert (
         set(map(str, validation(shardfmt.pack({"patient": np.arange(500, dtype=np.int16)}, tmp_path / "c")))) == chosen
     )
@@ -128,9 +129,6 @@ def test_concat_in_a_loop_does_not_nest(ids):
 
 
 def test_a_stratified_split_with_many_classes_is_that_of_each_class_alone(out):
-    from tests.order.specified import key
-    from tests.order.test_order import point
-
     labels = np.random.default_rng(0).zipf(1.5, 600) % 200
     seen, expected = {}, []
     for record, label in enumerate(labels.tolist()):
