@@ -10,10 +10,11 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 
 DAMAGE_TESTS := tests/safety/test_damage.py tests/safety/test_damage_in_loaders.py tests/safety/test_absurd.py
 FORMAT_TESTS := tests/conformance tests/released tests/test_round_trips.py
+IMAGE_TESTS := tests/load/test_vision.py tests/media/test_image.py
 
-.PHONY: demo test sanitize lint bench clean
+.PHONY: demo test test-vision sanitize lint bench clean
 
-demo test sanitize bench: export SHARDFMT_KERNEL = c
+demo test test-vision sanitize bench: export SHARDFMT_KERNEL = c
 
 demo: $(KERNEL)
 	$(BIN)/shardfmt --version
@@ -27,7 +28,11 @@ demo: $(KERNEL)
 
 test: lint $(KERNEL)
 	$(BIN)/pytest
-	SHARDFMT_KERNEL=numpy $(BIN)/pytest tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS)
+	SHARDFMT_KERNEL=numpy $(BIN)/pytest tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS) $(IMAGE_TESTS)
+
+# torchvision needs another PyTorch than the other tests use. This downloads a ResNet-18.
+test-vision: $(VENV)-bench/ready $(KERNEL)
+	$(VENV)-bench/bin/python -m pytest tests/media/test_torchvision.py
 
 # Needs GCC on Linux. It works on a copy, because a kernel built this way loads only after ASan's library.
 # Python never frees some of its memory, so leaks are not reported. A report goes to stderr, which pytest must not hide.
@@ -38,7 +43,8 @@ sanitize: $(VENV)/ready
 	CPPFLAGS="$(WARNINGS) $(SANITIZERS)" $(COMPILE) --build-lib build/sanitize --build-temp build/sanitize/objects
 	cd build/sanitize && PYTHONPATH="$$PWD" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		"$(abspath $(BIN))/pytest" --capture=sys tests/kernel/test_loops.py tests/kernel/test_hashes.py $(DAMAGE_TESTS)
+		"$(abspath $(BIN))/pytest" --capture=sys tests/kernel/test_loops.py tests/kernel/test_hashes.py \
+		tests/kernel/test_resize.py $(DAMAGE_TESTS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -48,6 +54,8 @@ lint: $(VENV)/ready
 bench: $(VENV)-bench/ready $(KERNEL)
 	$(VENV)-bench/bin/python -m benchmarks.peers
 	$(VENV)-bench/bin/python -m benchmarks.kernel
+	$(VENV)-bench/bin/python -m benchmarks.images
+	$(BIN)/python -m benchmarks.views
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.scale
