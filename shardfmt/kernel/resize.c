@@ -47,6 +47,20 @@ static bool make_filter(Filter *filter, size_t length, double from, double to, s
     return true;
 }
 
+/* In 16 bits, which doubles the lanes. Each tap loses up to 1/256 of a level, so this suits only a few taps. */
+INLINE void filter_down_few(float *restrict row, size_t size, const uint8_t *restrict in, size_t stride, size_t taps,
+                            const float *weights) {
+    uint16_t shares[4];
+    for (size_t tap = 0; tap < taps; tap++) shares[tap] = (uint16_t)(weights[tap] * 65535 + 0.5f);
+    for (size_t x = 0; x < size; x++) {
+        uint16_t sum = 0;
+        for (size_t tap = 0; tap < taps; tap++) {
+            sum += (uint16_t)((uint32_t)shares[tap] * (uint16_t)(in[tap * stride + x] << 8) >> 16);
+        }
+        row[x] = (float)sum * (1.0f / 256);
+    }
+}
+
 INLINE void filter_down(float *restrict row, size_t size, const uint8_t *restrict in, size_t stride, size_t taps,
                         const float *weights) {
     for (size_t tap = 0; tap < taps; tap += 2) { /* Two rows at a time, which halves the stores. */
@@ -92,10 +106,16 @@ INLINE void resize_rows(const Task task) {
     for (size_t y = 0; y < task.out.height; y++) {
         const uint8_t *in = task.source.data + down.first[y] * stride + across.begin * channels;
         const float *weights = down.weights + y * down.taps;
-        filter_down(task.tall, (across.end - across.begin) * channels, in, stride, down.taps, weights);
+        size_t used = (across.end - across.begin) * channels;
+        switch (down.taps) { /* With constants, the loops over the taps unroll. */
+        case 2: filter_down_few(task.tall, used, in, stride, 2, weights); break;
+        case 3: filter_down_few(task.tall, used, in, stride, 3, weights); break;
+        case 4: filter_down_few(task.tall, used, in, stride, 4, weights); break;
+        default: filter_down(task.tall, used, in, stride, down.taps, weights);
+        }
 #define ACROSS(n, taps) \
     filter_across(task.wide, task.out.width, task.tall, n, taps, across.first, across.begin, across.weights)
-        switch (channels == 3 ? across.taps : 0) { /* With constants, the loop over the taps unrolls. */
+        switch (channels == 3 ? across.taps : 0) {
         case 2: ACROSS(3, 2); break;
         case 3: ACROSS(3, 3); break;
         case 4: ACROSS(3, 4); break;
