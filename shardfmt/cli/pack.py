@@ -14,7 +14,7 @@ from shardfmt.cli.terminal import counted, field_names
 from shardfmt.convert.options import AllPackOptions
 from shardfmt.errors import printable, quote
 from shardfmt.options import choices_of, flag_of, options_of
-from shardfmt.storage.location import shown
+from shardfmt.storage.location import is_url, shown
 
 
 class _Notes(logging.Handler):
@@ -63,9 +63,9 @@ def _with_options(function: Any) -> Any:
 def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -> None:
     """Pack files into a data set.
 
-    A SOURCE is a folder of images, or files of one format: CSV, TSV, JSON Lines, Parquet, Arrow, TFRecord, WebDataset
-    tar, text, raw tokens, .npy, .npz or IDX, gzipped or not. It may be a folder of such files, a glob or a brace
-    pattern. For arrays, NAME=PATH names the field.
+    A SOURCE is a folder, zip or tar of images, a data set, or files of one format: CSV, TSV, JSON Lines, JSON arrays,
+    Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or IDX, compressed or not. It may be a
+    folder of such files, a glob or a brace pattern. For arrays, NAME=PATH names the field.
 
     \b
     Examples:
@@ -73,9 +73,11 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack labels.csv --type file=image --type breed=label --root photos/ -o data/dogs
       shardfmt pack 'train-*.tfrecord' --type 'image=uint8[32,32,3]' -o data/train
       shardfmt pack corpus.bin --dtype uint16 --blocks 1024 -o data/tokens
+      shardfmt pack 'c4/*.jsonl.zst' --tokenizer gpt2 -o data/c4
       shardfmt pack image=images.npy label=labels.npy -o data/train
     """
-    from shardfmt.cli.summary import summary
+    from shardfmt.cli.savings import label_savings
+    from shardfmt.cli.summary import describe, summary
     from shardfmt.convert.settings import log
 
     if out is None and not options["dry_run"]:
@@ -95,6 +97,12 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
             click.echo(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")
         else:
             click.echo(_schema(shown(folder), made) if options["dry_run"] else summary(folder))
+        if (
+            isinstance(made, shardfmt.Dataset)
+            and not is_url(folder)
+            and (advice := label_savings(made, describe(folder)))
+        ):
+            click.echo(advice)
         if options["overwrite"] and not options["dry_run"]:
             mention_garbage(folder)
     if notes.skipped:

@@ -1,64 +1,133 @@
-"""Finding input files, and opening them, whether they are on this machine or at a URL."""
+"""Finding input files, and opening them, whether they are on this machine, at a URL or in an archive."""
 
+import bz2
 import glob
 import gzip
 import io
+import lzma
 import os
 import re
+import shutil
 import struct
+import sys
 import tarfile
+import tempfile
+import weakref
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from braceexpand import braceexpand
 
+from shardfmt.convert.archives import Archive, InArchive
 from shardfmt.errors import Error, InputError, NotFoundError, StorageError, storage_errors
 from shardfmt.storage.location import Location
 from shardfmt.storage.remote.file import RemoteStream
 from shardfmt.storage.remote.store import Info, Store
 from shardfmt.write.labels import natural
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _BUFFER_SIZE = 2**22
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_success"}
-_DAMAGE = (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError, zlib.error, struct.error)
+_DAMAGE = (EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError, struct.error)
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zstd)$", re.IGNORECASE)
+_LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # As `zstd --long=31` writes.
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18": lambda stream: zstd.open(stream, options=dict(_LONG_WINDOW.items())),
+}
+
+_downloads: weakref.WeakKeyDictionary[Location, str] = weakref.WeakKeyDictionary()
 
 
 def _open(path: Location) -> IO[bytes]:
-    return io.BufferedReader(RemoteStream(Store(path)), _BUFFER_SIZE) if path.is_url else open(path, "rb")
+    if isinstance(path, InArchive):
+        return path.archive.open(path.inner)
+    if not path.is_url or path in _downloads:
+        return open(_downloads.get(path, path), "rb")
+    stream = RemoteStream(store := Store(path))
+    if stream.seek(0, os.SEEK_END):
+        stream.seek(0)
+        return io.BufferedReader(stream, _BUFFER_SIZE)
+    # A server that gives no length reports 0, and only reading the whole file shows what it holds.
+    descriptor, copy = tempfile.mkstemp(prefix="shardfmt-")
+    os.close(descriptor)
+    weakref.finalize(path, os.remove, copy)
+    store.download(copy)
+    _downloads[path] = copy
+    return open(copy, "rb")
 
 
 def read_file(path: Location) -> bytes:
     """A whole file. From a URL, it takes one request."""
+    if isinstance(path, InArchive):
+        with opened(path, decompress=False) as stream:
+            return stream.read()
     if path.is_url:
         return Store(path).read_all()
     with open(path, "rb") as file:
         return file.read()
 
 
+def head_of(path: Location, size: int = 4096) -> bytes:
+    """The first bytes of a file, after decompression."""
+    with opened(path) as stream:
+        return stream.read(size)
+
+
 def exists(path: Location) -> bool:
+    if isinstance(path, InArchive):
+        return path.inner in path.archive.files or is_folder(path)
     return Store(path).info() is not None if path.is_url else os.path.exists(path)
 
 
 def is_folder(path: Location) -> bool:
+    if isinstance(path, InArchive):
+        return path.inner in path.archive.folders
     return bool((info := Store(path).info()) and info.is_folder) if path.is_url else os.path.isdir(path)
 
 
 def contents(folder: Location) -> dict[str, bool]:
     """The names in a folder, and whether each is a folder."""
+    if isinstance(folder, InArchive):
+        return folder.archive.folders.get(folder.inner, {})
     if folder.is_url:
         return {name: info.is_folder for name, info in Store(folder).list().items()}
     with storage_errors(folder), os.scandir(folder) as entries:
         return {entry.name: entry.is_dir() for entry in entries}
 
 
+def as_folder(path: Location, is_zip: bool) -> InArchive:
+    """A zip or tar file. A compressed one is decompressed to a temporary file, so that it can be read in any order."""
+    with opened(path) as stream, ExitStack() as resources:
+        if isinstance(stream, io.BufferedReader):
+            file = resources.enter_context(_open(path))
+        else:
+            shutil.copyfileobj(stream, file := resources.enter_context(tempfile.TemporaryFile()))
+            file.seek(0)
+        archive = Archive(path, file, is_zip)
+        weakref.finalize(archive, resources.pop_all().close)
+        return InArchive(archive)
+
+
 def stamps(paths: Iterable[Location]) -> Iterator[tuple[object, ...]]:
     """For each file, values that change when the file does. A broken link is skipped: the reader reports it."""
     here, listings = os.getcwd(), dict[str, dict[str, Info]]()
     for path in paths:
-        if path.is_url:
+        if isinstance(path, InArchive):
+            if str(path.archive.path) not in listings:
+                listings = {str(path.archive.path): {}}
+                yield from stamps([path.archive.path])
+            yield (path.inner,)
+        elif path.is_url:
             if (folder := str(path.parent)) not in listings:
                 listings = {folder: {}}
                 with suppress(StorageError):  # A user may be allowed to read a file, but not to list its folder.
@@ -71,22 +140,25 @@ def stamps(paths: Iterable[Location]) -> Iterator[tuple[object, ...]]:
 
 
 @contextmanager
-def opened(path: Location, *damage: type[Exception], gunzip: bool = True) -> Iterator[IO[bytes]]:
-    """A file's bytes, decompressed if it is gzip. `damage` lists more exceptions that mean the file is damaged."""
+def opened(path: Location, *damage: type[Exception], decompress: bool = True) -> Iterator[IO[bytes]]:
+    """A file's bytes, decompressed if need be. `damage` lists more exceptions that mean the file is damaged."""
     damage += _DAMAGE
     with storage_errors(path), ExitStack() as stack:
         stream: Any = stack.enter_context(_open(path))
         try:
             if not stream.seekable():
                 raise InputError(f"{path}: this is a pipe, and inputs are read more than once. Save it to a file.")
-            is_gzip = stream.read(3) == b"\x1f\x8b\x08"
+            head = stream.read(10)
             stream.seek(0)
-            if is_gzip and gunzip:
-                stream = stack.enter_context(gzip.open(stream))
+            for magic, decompressor in _DECOMPRESSORS.items():
+                if decompress and re.match(magic, head):
+                    stream = stack.enter_context(decompressor(stream))
             yield stream
         except Error:
             raise
-        except damage as error:
+        except (OSError, *damage) as error:
+            if getattr(error, "errno", None) and not isinstance(error, damage):  # A decompressor's has no number.
+                raise
             raise InputError(f"{path}: the file is damaged or cut short ({error}).") from error
 
 
@@ -95,9 +167,14 @@ def is_clutter(name: str) -> bool:
     return (name.startswith(".") and name not in (".", "..")) or name.lower() in _CLUTTER
 
 
+def without_compression(name: str) -> str:
+    """A file's name without `.gz` or the like."""
+    return _COMPRESSED.sub("", name)
+
+
 def suffix(path: Location) -> str:
-    """The extension in lower case, not counting `.gz`."""
-    return os.path.splitext(str(path).lower().removesuffix(".gz"))[1]
+    """The extension in lower case, not counting `.gz` or the like."""
+    return os.path.splitext(without_compression(str(path)).lower())[1]
 
 
 def expand(given: Location) -> list[Location]:

@@ -1,7 +1,7 @@
 """The options of `pack`, defined once for Python and for the command line. Importing this file loads no reader."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from shardfmt.options import Option
@@ -11,7 +11,20 @@ if TYPE_CHECKING:
     from shardfmt.format.field import Field
     from shardfmt.read.dataset import PathOrDataset
 
-Format = Literal["arrays", "arrow", "csv", "images", "jsonl", "parquet", "text", "tfrecord", "tokens", "webdataset"]
+Format = Literal[
+    "arrays",
+    "arrow",
+    "csv",
+    "hdf5",
+    "images",
+    "jsonl",
+    "megatron",
+    "parquet",
+    "text",
+    "tfrecord",
+    "tokens",
+    "webdataset",
+]
 Part = int | str | tuple[int, int]
 
 EXPORT_FORMATS = ("tfrecord", "parquet", "npz")
@@ -20,7 +33,10 @@ EXPORT_FORMATS = ("tfrecord", "parquet", "npz")
 class InputOptions(TypedDict, total=False):
     """These decide which records are written. A resumed run, and every part of a job, must have the same."""
 
-    types: Annotated["Mapping[str, str | Field] | None", Option(None, "Declare a field's type.", "NAME=TYPE")]
+    types: Annotated[
+        "Mapping[str, str | Field] | None",
+        Option(None, "Declare a field's type. The name may be a pattern, such as C*.", "NAME=TYPE"),
+    ]
     fields: Annotated[Sequence[str] | None, Option(None, "Keep only these fields.", "A,B")]
     rename: Annotated[Mapping[str, str] | None, Option(None, "Rename a field.", "OLD=NEW")]
     classes: Annotated[Mapping[str, Sequence[str]] | None, Option(None, "The class names of label fields, in order.")]
@@ -28,7 +44,12 @@ class InputOptions(TypedDict, total=False):
     format: Annotated[Format | None, Option(None, "The format of the input, if it cannot be detected.", "NAME")]
     root: Annotated[
         str | os.PathLike[str] | None,
-        Option(None, "The folder of the files that a table lists. By default, the table's own folder.", "FOLDER"),
+        Option(
+            None,
+            "The folder of the files that a table lists. Images default to the table's own folder. "
+            "A bytes field reads files only with this option.",
+            "FOLDER",
+        ),
     ]
     resize: Annotated[int | None, Option(None, "Shrink images to this shorter side, and encode them again.", "N")]
     pixels: Annotated[str | Sequence[int] | None, Option(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")]
@@ -37,11 +58,19 @@ class InputOptions(TypedDict, total=False):
     dtype: Annotated[str | None, Option(None, "The type of the tokens, such as uint16.", "TYPE")]
     eos: Annotated[int | None, Option(None, "Put this token after each document.", "N")]
     encoding: Annotated[str | None, Option(None, "The encoding of text files, such as gbk or cp1252.", "NAME")]
-    delimiter: Annotated[str | None, Option(None, 'What separates cells: a character, or "tab".', "CHAR")]
+    delimiter: Annotated[str | None, Option(None, 'What separates cells, such as ";", "::" or "tab".', "TEXT")]
     decimal: Annotated[str | None, Option(None, 'The decimal mark: "." or ",".', "MARK")]
     header: Annotated[int | None, Option(None, "The line that names the columns, or 0 if none does.", "N")]
     quotes: Annotated[bool, Option(True, "Quotes enclose CSV cells. Switch this off if they are plain text.", "")]
     missing: Annotated[Sequence[str], Option((), "Read this text as a missing value.", "TEXT")]
+    transform: Annotated[
+        Callable[[dict[str, Any]], Mapping[str, Any]] | str | None,
+        Option(None, "A function from a batch of columns to the batch to store.", "MODULE:FUNCTION"),
+    ]
+    tokenizer: Annotated[
+        str | os.PathLike[str] | None,
+        Option(None, "Store text as input_ids: a name on the Hugging Face Hub, or a tokenizer.json.", "NAME"),
+    ]
     on_error: Annotated[
         Literal["raise", "skip"], Option("raise", "Stop at a bad record, or skip it and list it.", "ACTION")
     ]
@@ -53,7 +82,9 @@ class PackOptions(InputOptions, total=False):
     metadata: Annotated[Mapping[str, Any] | None, Option(None, "A JSON-like dict to store in the index.")]
     shard_size: Annotated[int | str, Option(SHARD_SIZE, "The size of a shard file.", "SIZE")]
     compress: Annotated[bool, Option(False, "Compress str, bytes and json fields with zstd.", "")]
-    workers: Annotated[int | None, Option(None, "Threads that read and check images.", "N")]
+    workers: Annotated[
+        int | None, Option(None, "Processes for a transform or a tokenizer, and threads for images.", "N")
+    ]
     append: Annotated[bool, Option(False, "Add to the data set that is already there.", "")]
     overwrite: Annotated[bool, Option(False, "Replace the data set that is already there.", "")]
     resume: Annotated[bool, Option(False, "Continue from where the same run was stopped.", "")]

@@ -4,9 +4,11 @@ import codecs
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
+from shardfmt.convert.function import Function
 from shardfmt.convert.options import AllPackOptions, InputOptions
 from shardfmt.errors import InputError, UsageError, listing
 from shardfmt.format.field import Field
@@ -36,6 +38,9 @@ class PackSettings(Settings):
         self.rename: Mapping[str, str] = self.rename or {}
         old = {new: name for name, new in self.rename.items()}  # A renamed field may be given by either name.
         self.types: dict[str, Field] = {old.get(n, n): field for n, field in parse_types(self.types or {}).items()}
+        self.patterns = [name for name in self.types if re.search(r"[*?\[]", name)]
+        self.transform: Function | None = None if self.transform is None else Function(self.transform)
+        self.tokenizer: str | None = None if self.tokenizer is None else os.fspath(self.tokenizer)
         self.classes: dict[str, Sequence[str]] = {old.get(n, n): v for n, v in parse_classes(self.classes).items()}
         self.classes_from: dict[str, Sequence[str]] = {old.get(n, n): v for n, v in self._classes_from().items()}
         self.fields: list[str] | None = None if self.fields is None else [old.get(n, n) for n in _listed(self.fields)]
@@ -59,13 +64,13 @@ class PackSettings(Settings):
             raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, pass that to commit.")
         if self.resize and self.pixels is not None:
             raise UsageError(f"Choose one of {option('resize')} and {option('pixels')}.")
-        if not self.blocks and (self.dtype or self.eos is not None or self.format == "tokens"):
+        if not (self.blocks or self.tokenizer) and (self.dtype or self.eos is not None or self.format == "tokens"):
             others = f"{option('dtype')}, {option('eos')} and {option('format', 'tokens')}"
             raise UsageError(f"{others} need {option('blocks')}, the length of a block.")
         self.delimiter: str | None = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
         if self.delimiter is not None:
-            is_character = len(self.delimiter) == 1 and self.delimiter.isascii()
-            self._need("delimiter", is_character, 'one ASCII character or "tab"')
+            is_valid = isinstance(self.delimiter, str) and re.fullmatch(r"[^\r\n]+", self.delimiter)
+            self._need("delimiter", is_valid, 'one or more characters on one line, or "tab"')
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
@@ -81,6 +86,35 @@ class PackSettings(Settings):
                 f"{reader_of(dataset).view!r}: it has no class names for {option('classes_from')} to take."
             )
         return {name: dataset.classes(name) for name in labels}
+
+    def declared(self, name: str) -> Field | None:
+        """The type that the user gave a field: by its name, or else by the last pattern that matches."""
+        names = (name, self.rename.get(name, name))
+        matching = (self.types[each] for each in reversed(self.patterns) if any(fnmatchcase(n, each) for n in names))
+        return self.types.get(name) or next(matching, None)
+
+    def keeps_whole(self, name: str) -> bool:
+        """Whether a nested object is one field, instead of one for each member."""
+        is_json = self.patterns and (field := self.declared(name)) and field.dtype == "json"
+        return bool(name in self.types or name in (self.fields or ()) or is_json)
+
+    def meet(self, names: Container[str]) -> None:
+        """Note fields of the input. A pattern that is a field's very name stops being a pattern."""
+        self.patterns = [pattern for pattern in self.patterns if pattern not in names]
+
+    def wants(self, name: str) -> bool:
+        return self.fields is None or name in self.fields
+
+    def named(self) -> list[str]:
+        """Every field name that an option mentions."""
+        exact = [name for name in self.types if name not in self.patterns]
+        return [*exact, *(self.fields or ()), *self.rename, *self.classes]
+
+    def note_unused(self, names: Iterable[str], reason: str) -> None:
+        """Warn about those of these options that were given."""
+        for name in names:
+            if getattr(self, name) not in (options_of(AllPackOptions)[name].default, []):
+                self.note(f"{option(name).rstrip('=')} has no effect, because {reason}")
 
     def locate(self, path: str | os.PathLike[str]) -> Location:
         return Location.of(path, self.storage_options)

@@ -83,6 +83,9 @@ class Builder:
                 present = None
                 if isinstance(column, HeapColumn):
                     present = None if column.present is None else column.present[part]
+                elif isinstance(column, np.ma.MaskedArray):
+                    present = ~np.ma.getmaskarray(column)[part]
+                    view[rows][present] = cast(column.data[part][present], view.dtype)
                 elif isinstance(column, np.ndarray):
                     view[rows] = cast(column[part], view.dtype)
                 elif (present := np.array([value is not None for value in column[part]])).any():

@@ -1,14 +1,18 @@
 """A batch's values of one heap field, in the form in which they are written a column at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt import kernel
 from shardfmt.format import heap
 from shardfmt.format.field import Field
-from shardfmt.write.numbers import cast
+from shardfmt.write.numbers import Misfit, as_array, cast
 
 
 class HeapValue(NamedTuple):
@@ -18,11 +22,48 @@ class HeapValue(NamedTuple):
     axes: Sequence[int]  # The length of each axis that varies.
 
 
+@dataclass(frozen=True, eq=False)
+class Flat(Sequence[Any]):
+    """A list of texts or arrays in one buffer: value `i` is `elements[offsets[i] : offsets[i + 1]]`.
+
+    A missing value is empty there, and `None` in the list.
+    """
+
+    kind: str  # "str", whose elements are valid UTF-8, or "array".
+    elements: NDArray[Any]
+    offsets: NDArray[np.int64]
+    present: NDArray[np.bool_] | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: Any) -> Any:
+        if not isinstance(rows, slice):
+            row = range(len(self))[rows]
+            return next(iter(self[row : row + 1]))
+        start, stop, _ = rows.indices(len(self))
+        present = None if self.present is None else self.present[start:stop]
+        return Flat(self.kind, self.elements, self.offsets[start : max(start, stop) + 1], present)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.kind == "str":
+            values = kernel.split(self.elements, self.offsets, True)
+        else:
+            values = [self.elements[start:end] for start, end in pairwise(self.offsets.tolist())]
+        for row in () if self.present is None else np.flatnonzero(~self.present).tolist():
+            values[row] = None
+        return iter(values)
+
+    @property
+    def joined(self) -> NDArray[Any]:
+        return self.elements[self.offsets[0] : self.offsets[-1]]
+
+
 class HeapColumn(NamedTuple):
     """A missing value is empty."""
 
     field: Field
-    values: Sequence[Any]  # All `bytes`, all ASCII `str`, or all checked arrays.
+    values: Sequence[Any]  # All `bytes`, all ASCII `str`, all checked arrays, or a `Flat`.
     sizes: NDArray[np.int64]  # The bytes that each will take in the heap.
     details: NDArray[np.int64]  # The end of each slot: the length before compression, and each axis that varies.
     present: NDArray[np.bool_] | None = None
@@ -55,6 +96,9 @@ class HeapColumn(NamedTuple):
     def joined(self, rows: slice) -> Any:
         """The stored bytes of some of the values, end to end."""
         values = self.values[rows]
+        if isinstance(values, Flat):
+            data = cast(values.joined, self.field.numpy_dtype) if self.field.is_array else values.joined
+            return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         if not self.field.is_array:
             return "".join(values).encode() if isinstance(values[0], str) else b"".join(values)
         dtype = self.field.numpy_dtype
@@ -65,3 +109,22 @@ class HeapColumn(NamedTuple):
         except (TypeError, ValueError):  # Some need a cast.
             joined = np.concatenate([cast(value, dtype) for value in values], axis=None)
         return joined.view(np.uint8)
+
+
+def in_bulk(values: Any, field: Field, check: Callable[[NDArray[Any]], object]) -> HeapColumn | NDArray[Any] | None:
+    """A `Flat`, or a masked array of scalars, checked all at once. `None` if the values must be checked one by one."""
+    if field.meaning not in (None, "label") or field.codec:
+        return None
+    with suppress(Misfit):
+        if isinstance(values, np.ma.MaskedArray) and values.ndim == 1 and values.dtype.kind in "biufM":
+            if field.nullable and field.is_array and not field.shape:
+                check(as_array(values.compressed()))
+                return values
+        elif isinstance(values, Flat) and (field.nullable or values.present is None or values.present.all()):
+            lengths = np.diff(values.offsets)
+            if values.kind == "str" and (field.dtype, field.shape) == ("str", ()):
+                return HeapColumn(field, values, lengths, lengths[:, None], values.present)
+            if values.kind == "array" and field.is_array and field.shape == (None, *values.elements.shape[1:]):
+                check(as_array(values.joined))
+                return HeapColumn.of_arrays(field, values, lengths[:, None])._replace(present=values.present)
+    return None

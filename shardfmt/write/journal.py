@@ -39,6 +39,7 @@ class Journal:
         self.classes: dict[str, tuple[list[str], bool]] = {}  # The names, and whether bare numbers were written.
         self.committed = False  # The run that is resumed died only after its commit.
         self.may_repeat = False  # The first writer found nothing to resume, so an earlier run may have finished.
+        self.mark: list[int] | None = None  # Where the caller was in its input, as of the last shard.
         self._last: bytes | None = None  # The note of the last shard.
 
     @property
@@ -61,7 +62,9 @@ class Journal:
             for name, classes in labels.items():
                 known = len(self.classes[name][0]) if name in self.classes else 0
                 added[name] = [list(itertools.islice(classes.numbers, known, None)), classes.unnamed]
-            self._last = _sealed({"entry": entry[:4], "classes": added, "after": _digest(self._last)})
+            self._last = _sealed(
+                {"entry": entry[:4], "classes": added, "after": _digest(self._last), "mark": self.mark}
+            )
             stage.write_note(f"shard{len(self.entries)}", self._last)
             self._add_classes(added)
         self.entries.append(entry)
@@ -125,7 +128,7 @@ class Journal:
                     break
             self.entries.append(entry)
             self._add_classes(note["classes"])
-            self._last = data
+            self._last, self.mark = data, note.get("mark")
 
     def _is_in(self, found: bytes | None, seal: dict[str, Any] | None) -> bool:
         if found is None or seal is None:

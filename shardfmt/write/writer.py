@@ -261,6 +261,11 @@ class Writer:
         return Classes(names, bool(self._classes.get(name)), unnamed)
 
 
+def internals_of(writer: Writer) -> tuple[Journal, dict[str, Any]]:
+    """For `pack`: the journal, and the metadata that `close` will store. It is no part of the public interface."""
+    return writer._journal, writer._metadata
+
+
 def parse_types(types: Types) -> dict[str, Field]:
     if not isinstance(types, Mapping):
         raise SchemaError(f"A schema is a dict from field name to type, found {type(types).__name__}.")

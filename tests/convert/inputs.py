@@ -30,3 +30,8 @@ def contents(dataset):
 
 def packed(source, **options):
     return contents(shardfmt.pack(source, "out", overwrite=True, **options))
+
+
+def warned(caplog):
+    """The text of all warnings so far."""
+    return "\n".join(r.getMessage() for r in caplog.records if r.name == "shardfmt" and r.levelname == "WARNING")

@@ -1,6 +1,6 @@
-"""Cutting a stream of documents into blocks of tokens."""
+"""Joining documents into one stream of tokens, for `blocks`."""
 
-from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,28 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
 from shardfmt.options import option
+from shardfmt.write.heap_column import Flat
 from shardfmt.write.numbers import Misfit, check_cast
 
 
-def cut(batches: Iterable[InputBatch], name: str, field: Field, options: PackSettings) -> Iterator[InputBatch]:
-    """Join the documents in column `name`, with `eos` after each, and cut them into values of `field`."""
-    size, dtype = options.blocks or 1, field.numpy_dtype
+def documents(batch: InputBatch, name: str, field: Field, options: PackSettings) -> NDArray[Any]:
+    """The tokens of the documents in column `name`, joined, with `eos` after each."""
+    dtype, values = field.numpy_dtype, batch.columns[name]
     end = _narrow(np.array([] if options.eos is None else [options.eos]), dtype, option("eos"))
-    rest = np.empty(0, dtype)
-    for batch in batches:
-        parts = [rest]
-        for row, document in zip(batch.rows, batch.columns[name], strict=True):
-            if document is not None:
-                parts.append(_narrow(np.asarray(document), dtype, f"{batch.where(row)}, field {quote(name)}"))
-            if (document is None) == (options.format == "tokens"):
-                parts.append(end)
-        tokens = np.concatenate(parts)
-        count = len(tokens) // size
-        rest = tokens[count * size :]
-        yield InputBatch({name: tokens[: count * size].reshape(count, size)}, range(count), batch.where)
-    if len(rest):
-        options.note(f"left out the last {len(rest):,} tokens, which do not fill a block of {size:,}")
+    if isinstance(values, Flat) and values.present is None:
+        with suppress(InputError):  # The loop below names the document.
+            tokens, ends = _narrow(values.joined, dtype, ""), values.offsets[1:] - values.offsets[0]
+            if len(end) and options.tokenizer and len(tokens):  # Some tokenizers end each text themselves.
+                ends = ends[(np.diff(values.offsets) == 0) | (tokens[ends - 1] != end[0])]
+            return np.insert(tokens, ends, end[0]) if len(end) else tokens
+    parts = [np.empty(0, dtype)]
+    for row, document in zip(batch.rows, values, strict=True):
+        if document is not None:
+            parts.append(_narrow(np.asarray(document), dtype, f"{batch.where(row)}, field {quote(name)}"))
+        is_ended = options.tokenizer and np.array_equal(parts[-1][-1:], end) and len(parts[-1])
+        if (document is None) == (options.format == "tokens") and not is_ended:
+            parts.append(end)
+    return np.concatenate(parts)
 
 
 def _narrow(tokens: NDArray[Any], dtype: np.dtype[Any], where: str) -> NDArray[Any]:

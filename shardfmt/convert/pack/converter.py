@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from functools import cache, partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfmt.convert.pack.survey import OutputTypes, is_number
+from shardfmt.convert.pack.labels import Numbering
+from shardfmt.convert.pack.survey import OutputTypes
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import image_files
+from shardfmt.convert.sources.csv_column import text_column
 from shardfmt.convert.sources.python_column import Unreadable
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import CorruptError, InputError, SchemaError, quote
@@ -31,6 +34,7 @@ class InputBatch(NamedTuple):
     def pick(self, places: slice | list[int]) -> "InputBatch":
         def part(values: Any) -> Any:
             is_direct = isinstance(places, slice) or isinstance(values, np.ndarray)
+            values = values if is_direct else list(values)
             return values[places] if is_direct else [values[place] for place in places]  # type: ignore[union-attr]
 
         return InputBatch({name: part(values) for name, values in self.columns.items()}, part(self.rows), self.where)
@@ -41,55 +45,64 @@ class Converter:
 
     def __init__(self, source: Source, plan: OutputTypes, options: PackSettings, pool: Executor, workers: int) -> None:
         self._source, self._plan, self._options, self._pool, self._workers = source, plan, options, pool, workers
-        declared = [name for name, field in options.types.items() if field.dtype == "bytes" and not field.shape]
-        self._files = [n for n, f in plan.types.items() if f.meaning == "image" or (options.root and n in declared)]
-        if source.checked and not (options.resize or options.pixels):
-            self._files = [name for name in self._files if plan.types[name] != source.types.get(name)]
+        self._encoders: dict[str, Encoder] = {}
+        self._reader = image_files.ListedFiles(options)
+        self._files = [name for name, field in plan.types.items() if self._is_file(name, field)]
+        self._numberings = {
+            name: Numbering(classes, source.classes.get(name, ()), options.missing)
+            for name, classes in plan.classes.items()
+        }
+
+    def _is_file(self, name: str, field: Field) -> bool:
+        """Whether the field's values are files to read or to check."""
+        options, source = self._options, self._source
+        if field.meaning == "image":
+            return not (source.checked and field == source.types.get(name)) or bool(options.resize or options.pixels)
+        is_listed = bool(options.root and options.declared(name) and not field.shape) or name in source.listed
+        return field.dtype == "bytes" and is_listed
+
+    @property
+    def reads_files(self) -> bool:
+        return bool(self._files)
 
     def batches(self, chunk: Chunk) -> Iterator[InputBatch]:
         if not chunk.length:
             return
-        columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
-        whole = InputBatch(columns, range(chunk.length), chunk.where)
+        whole = InputBatch(self._columns(chunk), range(chunk.length), chunk.where)
         step = _FILES_AT_ONCE if self._files else chunk.length
-        folder = self._options.root or chunk.folder
-        parts = (whole.pick(slice(start, start + step)) for start in range(0, chunk.length, step))
-        started = ((part, {name: self._start(part, name, folder) for name in self._files}) for part in parts)
+        started = (self._started(whole.pick(slice(n, n + step)), chunk.folder) for n in range(0, chunk.length, step))
         # Taking them in pairs keeps the pool busy with the next part while this one is written.
-        for (batch, tasks), _ in pairwise(chain(started, [(whole, {})])):
-            batch = self._finish(batch, tasks)
+        for finish, _ in pairwise(chain(started, [None])):
+            batch = finish()  # type: ignore[misc]
             # Otherwise the writer's own check comes first, and `sift` only explains its refusal.
             yield self.sift(batch) if self._options.on_error == "skip" or self._options.blocks else batch
+
+    def pieces(self, chunk: Chunk, most: int) -> Iterator[Callable[[], InputBatch]]:
+        """For each batch of up to `most` records, a function that makes it. One that is not called costs nothing."""
+        whole = cache(lambda: InputBatch(self._columns(chunk), range(chunk.length), chunk.where))
+        step = min(most, _FILES_AT_ONCE) if self._files else most
+        for start in range(0, chunk.length, step):
+            yield partial(lambda rows: self._started(whole().pick(rows), chunk.folder)(), slice(start, start + step))
+
+    def _columns(self, chunk: Chunk) -> dict[str, Any]:
+        return {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
+
+    def _started(self, batch: InputBatch, folder: Location) -> Callable[[], InputBatch]:
+        return partial(self._finish, batch, {name: self._start(batch, name, folder) for name in self._files})
 
     def _values(self, chunk: Chunk, name: str, field: Field) -> Any:
         if name not in chunk.columns:
             return [None] * chunk.length
         values = chunk.columns[name].values(field)
-        if name in self._options.types and isinstance(values, list) and not (field.meaning or field.shape):
+        if isinstance(values, list) and self._options.declared(name) and not (field.meaning or field.shape):
             return self._coerced(values, name, field, chunk)
-        if field.meaning != "label":
-            return values
-        classes, own = self._plan.classes[name], list(self._source.classes.get(name, ()))
-        if own and classes[: len(own)] != own:  # The input's numbers refer to another class list.
-            return _each(values, lambda v: own[v] if isinstance(v, int | np.integer) and 0 <= v < len(own) else v)
-        if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
-            return values
-        numbers = {label: number for number, label in enumerate(classes)}
-        digits = not any(map(is_number, classes))
-
-        def number(label: Any) -> Any:
-            is_text = isinstance(label, str)
-            return numbers.get(label, int(label) if digits and is_number(label) else label) if is_text else label
-
-        return _each(values, number)
+        return self._numberings[name](values) if field.meaning == "label" else values
 
     def _coerced(self, values: list[Any], name: str, field: Field, chunk: Chunk) -> list[Any]:
         """JSON has no dates, and some files quote their numbers, or write text ids as numbers."""
         if field.dtype == "str":
             return [str(value) if type(value) is int else value for value in values]
         if field.is_array and (rows := [row for row, value in enumerate(values) if isinstance(value, str)]):
-            from shardfmt.convert.sources.csv_column import text_column
-
             texts = text_column(name, [values[row] for row in rows], self._options, lambda n: chunk.where(rows[n]))
             values = list(values)
             for row, value in zip(rows, texts.values(field), strict=True):
@@ -99,12 +112,26 @@ class Converter:
     def _start(self, batch: InputBatch, name: str, folder: Location) -> list[Future[Any]]:
         """Have the pool read and check the files of one field."""
         is_image = self._plan.types[name].meaning == "image"
-        is_listed = name not in self._source.types  # Otherwise the record's place already names the file.
+        is_listed = name not in self._source.types or name not in self._source.listed  # Else it is a folder's own.
+
+        folder = self._options.root if self._options.root and is_listed else folder
 
         def load(value: Any) -> Any:
+            if isinstance(value, list) and self._plan.types[name].shape:
+                items = list(map(load, value))
+                return next((item for item in items if isinstance(item, Unreadable)), items)
             try:
-                data = image_files.read_listed(value, folder) if isinstance(value, str) else value
-                return image_files.prepare(bytes(data), self._options) if is_image and isinstance(data, bytes) else data
+                data = self._reader.read(value, folder, is_image) if isinstance(value, str) else value
+                if not (is_image and isinstance(data, bytes)):
+                    return data
+                stored = image_files.prepare(bytes(data), self._options)
+                if problem := image_files.out_of_range(data):
+                    self._options.note(
+                        f"{quote(value if isinstance(value, str) else name)}: {problem}, and are "
+                        "clipped when the image is decoded. To keep them, pack the images as arrays.",
+                        about=f"range of {name}",
+                    )
+                return stored
             except CorruptError as error:
                 prefix = f"{quote(value)}: " if is_listed and isinstance(value, str) else ""
                 return Unreadable(prefix + str(error).rstrip("."))
@@ -136,8 +163,11 @@ class Converter:
         for name, field in self._plan.types.items():
             if field.meaning == "image" and self._options.pixels:
                 field = Field("uint8", (*self._options.pixels, 3), field.nullable)
-            names = self._plan.classes.get(name)
-            encoder = Encoder(name, field, True, None if names is None else Classes(names, bool(names), False))
+            if name not in self._encoders:
+                names = self._plan.classes.get(name)
+                classes = None if names is None else Classes(names, bool(names), False)
+                self._encoders[name] = Encoder(name, field, True, classes)
+            encoder = self._encoders[name]
             try:
                 encoder.many(batch.columns[name])
             except RowMisfit:
@@ -149,14 +179,12 @@ class Converter:
         return self._without(batch, faults, SchemaError)
 
 
-def _each(values: Any, change: Callable[[Any], Any]) -> Any:
-    """`change` applied to each label."""
-    values = values.tolist() if isinstance(values, np.ndarray) else values
-    changed = [list(map(change, v)) if isinstance(v, list | tuple) or np.ndim(v) else change(v) for v in values]
-    return np.array(changed) if set(map(type, changed)) == {int} else changed
-
-
 def _explain(name: str, field: Field, value: Any, misfit: Misfit) -> str:
     text = f"field {quote(name)}: the type is {field}, but {value if isinstance(value, Unreadable) else misfit}."
-    wider = widen(field, value)
+    if field.meaning == "label" and isinstance(value, int | np.integer) and value < 0:
+        as_missing = f"{option('missing', str(value))} and {option('types', {name: 'label?'})}"
+        return (
+            f"{text} If it marks a missing label, pass {as_missing}. Otherwise pass {option('types', {name: 'int64'})}."
+        )
+    wider = widen(field, None if value is np.ma.masked else value)
     return f"{text} To hold it, pass {option('types', {name: wider})}." if wider else text

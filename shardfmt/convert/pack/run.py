@@ -7,10 +7,7 @@ from typing import Any, Literal, overload
 from typing_extensions import Unpack
 
 from shardfmt.convert.options import AllPackOptions, PackOptions, Part
-from shardfmt.convert.pack.packer import Packer
-from shardfmt.convert.pack.part import write_part
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.detect import sources
 from shardfmt.format.field import Field
 from shardfmt.options import documents, options_of
 from shardfmt.read.dataset import Dataset, open
@@ -40,11 +37,19 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     Arrow table, or a shardfmt, PyTorch, tf.data or Hugging Face data set. `source` and `out` may be URLs. If the source
     has splits, each is written to its own folder under `out`, and the result is a dict by split.
 
+    `transform` gets batches as `Dataset.take` gives them, and returns a dict of columns with any number of rows. It
+    runs in this process, or in `workers` others.
+
     With `dry_run`, the result is the schema. With `part`, it is a receipt for `shardfmt.commit`: `"K/N"` or `(K, N)`
     packs share K of N of `source`, and a bare K packs all of it as part K of `job`. See docs/many-writers.md.
 
     What was skipped or assumed goes to the logger "shardfmt". docs/packing.md has the details of each option.
     """
+    # Not at the top, because these load Arrow.
+    from shardfmt.convert.pack.packer import Packer
+    from shardfmt.convert.pack.part import write_part
+    from shardfmt.convert.sources.detect import sources
+
     settings = PackSettings(options)
     found, root = sources(source, settings), settings.locate(out)
     folders = {split: root / split if split else root for split in found}

@@ -1,11 +1,11 @@
 """Deciding the type of every field, and the classes of every label, from the chunks seen so far."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from shardfmt.convert.pack.labels import in_natural_order, is_number, names_in, renumbered_name
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
@@ -13,7 +13,6 @@ from shardfmt.format.field import Field
 from shardfmt.options import option
 from shardfmt.read.dataset import Dataset
 from shardfmt.write.infer import MIXED, Guess
-from shardfmt.write.labels import natural
 
 _MOST_FIELDS = 20_000
 
@@ -23,6 +22,10 @@ class OutputTypes(NamedTuple):
 
     types: dict[str, Field]
     classes: dict[str, list[str]]  # Empty for a label that has numbers and no class names.
+
+
+class Outgrown(Exception):
+    """A chunk needs other types than those being written."""
 
 
 class Survey:
@@ -42,29 +45,35 @@ class Survey:
                 )
                 if field.meaning == "label":
                     self._stored[inputs.get(name, name)] = base.classes(name)
-        self._known |= options.types
-        self._guesses = {name: Guess() for name in source.types if self.wants(name)}
-        self._seen = dict.fromkeys(source.types)
+        self._known |= {name: field for name, field in options.types.items() if name not in options.patterns}
+        self._seen: dict[str, None] = {}
+        self._meet(dict.fromkeys([*source.names, *source.types]))
+        self._guesses = {name: Guess() for name in self._seen if options.wants(name)}
+        self._sorted: dict[str, tuple[int, list[str]]] = {}  # Class lists, with the number of names found by then.
         self._names: dict[str, set[str]] = {}
         self._numbered: set[str] = set()
         self._mixed: dict[str, str] = {}
         self.records = 0
 
-    def wants(self, name: str) -> bool:
-        return self._options.fields is None or name in self._options.fields
+    def _meet(self, names: Mapping[str, Any]) -> None:
+        self._options.meet(names)
+        for name in (name for name in names if name not in self._seen):
+            self._seen[name] = None
+            if field := self._options.declared(name):
+                self._known[name] = field
 
     def add(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             self._add(chunk)
 
     def _add(self, chunk: Chunk) -> None:
-        self._seen |= dict.fromkeys(chunk.columns)
+        self._meet(chunk.columns)
         if len(self._seen) > _MOST_FIELDS:
             raise InputError(
                 f"{chunk.where(0)}: there are over {_MOST_FIELDS:,} fields, such as {quote(list(self._seen)[-1])}. "
                 f"If the keys of an object are data, keep it in one field with {option('types', {'NAME': 'json'})}."
             )
-        for name in filter(self.wants, self._seen):
+        for name in filter(self._options.wants, self._seen):
             before = self._guesses.setdefault(name, Guess(nullable=self.records > 0))
             column, field = chunk.columns.get(name), self._known.get(name)
             if field is None:
@@ -75,14 +84,32 @@ class Survey:
                 self._collect(name, column.values(field or Field("str")), chunk)
         self.records += chunk.length
 
+    def watched(self, chunks: Iterable[Chunk], plan: OutputTypes) -> Iterator[Chunk]:
+        """`chunks`, added one by one. Raises `Outgrown` at the first that `plan` does not fit."""
+        for chunk in chunks:
+            self._add(chunk)
+            if (needed := self.plan()) != plan:
+                if not self._source.once:
+                    raise Outgrown
+                name = next(
+                    name
+                    for name, field in needed.types.items()
+                    if field != plan.types.get(name) or needed.classes.get(name) != plan.classes.get(name)
+                )
+                is_type = needed.types[name] != plan.types.get(name)
+                advice = option("types", {name: needed.types[name]}) if is_type else "its names in classes="
+                raise SchemaError(
+                    f"{chunk.where(0)} or soon after: field {quote(name)} does not fit the type of the first records, "
+                    f"and this input can be read only once. Pass {advice}."
+                )
+            yield chunk
+
     def _collect(self, name: str, values: Any, chunk: Chunk) -> None:
         names = self._names.setdefault(name, set())
-        for value in values:
-            for label in value if isinstance(value, list | tuple | np.ndarray) else [value]:
-                if isinstance(label, str):
-                    names.add(str(label))
-                elif isinstance(label, int | np.integer):
-                    self._numbered.add(name)
+        found, has_numbers = names_in(values)
+        names.update(found)
+        if has_numbers:
+            self._numbered.add(name)
         if name in self._numbered and not all(map(is_number, names)):
             raise InputError(
                 f"{chunk.where(0)} or soon after: field {quote(name)} has both numbers and names as labels. "
@@ -97,12 +124,17 @@ class Survey:
     def _absent(self) -> list[str]:
         options = self._options
         optional = {name for name, field in options.types.items() if field.nullable and self._source.files is None}
-        named = [*options.types, *(options.fields or ()), *options.rename, *options.classes]
-        return [name for name in named if name not in self._seen and name not in optional]
+        seen = [*self._seen, *options.rename.values()]
+        unmatched = [pattern for pattern in options.patterns if not any(fnmatchcase(name, pattern) for name in seen)]
+        return [name for name in options.named() if name not in self._seen and name not in optional] + unmatched
+
+    def knows_all(self) -> bool:
+        """Whether the input declares all its types and classes, so that no record can change the plan."""
+        return self._source.dataset is not None and not any(map(self._collects, self._options.types))
 
     def needs_all(self) -> bool:
         """Whether the rest of the input is so likely to change the plan that writing should wait for it."""
-        files = any(field.meaning == "image" for field in self._options.types.values())
+        files = any(field.meaning == "image" for field in self._options.types.values()) and not self._source.from_step
         return bool(self._absent()) or files or any(self._names.values())
 
     def plan(self) -> OutputTypes:
@@ -110,12 +142,18 @@ class Survey:
         if self._seen and (absent := self._absent()):
             raise SchemaError(f"The input has no field {quote(absent[0])}. Its fields are {listing(self._seen)}.")
         types = {}
-        for name in options.fields or self._guesses | options.types:
+        for name in options.fields or self._guesses | {
+            n: f for n, f in options.types.items() if n not in options.patterns
+        }:
             guess = self._guesses.get(name, Guess(nullable=True))
             if guess.shape is None and name not in self._known and any(n.startswith(f"{name}.") for n in self._seen):
                 continue  # An object that is sometimes null: its members are the fields.
             field = self._known.get(name) or guess.field()
-            if name not in self._known and (name in self._given or name in self._source.classes):
+            if (
+                name not in self._known
+                and (name in self._given or name in self._source.classes)
+                and not self._is_marked(name)
+            ):
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
             types[name] = field
         if options.classes_from and not options.classes_from.keys() & types.keys():
@@ -127,26 +165,45 @@ class Survey:
             types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"}
         )
 
+    def _is_marked(self, name: str) -> bool:
+        """Whether the input's lists of labels have -1 in them. An item cannot be missing, so they stay numbers."""
+        guess = self._guesses.get(name, Guess())
+        return name in self._source.classes and name not in self._given and bool(guess.shape) and guess.negative
+
     def _classes(self, name: str) -> list[str]:
-        if given := self._given.get(name):
-            return list(given)
-        stored, own, found = self._stored.get(name, ()), self._source.classes.get(name), self._names.get(name, set())
-        if not own and all(map(is_number, found)) and not any(map(is_number, stored)):
-            return list(stored)
-        return list(dict.fromkeys([*stored, *(own or sorted(found, key=natural))]))
+        found = self._names.get(name, set())
+        if name not in self._sorted or self._sorted[name][0] != len(found):
+            stored, own = self._stored.get(name, ()), self._source.classes.get(name)
+            if given := self._given.get(name):
+                classes = list(given)
+            elif not own and all(map(is_number, found)) and not any(map(is_number, stored)):
+                classes = list(stored)
+            else:
+                new = own or in_natural_order(found)
+                classes = list(dict.fromkeys([*stored, *new])) if stored or own else list(new)
+            self._sorted[name] = len(found), classes
+        return self._sorted[name][1]
 
     def report(self) -> None:
-        """Warn about fields with mixed values, which are stored as `json` or `str`."""
+        """Warn about fields that are stored in a way that the user may not expect."""
+        for name in filter(self._is_marked, self._guesses.keys() - self._known.keys()):
+            self._options.note(
+                f"field {quote(name)} has -1 in its lists of labels, so it is stored as {self._guesses[name].field()} "
+                f"with the same numbers, and without the class names {listing(self._source.classes[name], 3)}."
+            )
+        for name in self._names:
+            if not self._stored.get(name) and (changed := renumbered_name(classes := self._classes(name))):
+                self._options.note(
+                    f"field {quote(name)}: its labels are taken as names, so {quote(changed)} is stored as "
+                    f"{classes.index(changed)}. To keep numbers, give it a number's type with {option('types')}, "
+                    f"and name any mark for missing values with {option('missing')}."
+                )
         for name, where in self._mixed.items():
             self._options.note(
                 f"field {quote(name)} is stored as {self._guesses[name].field()}: no other type holds all its values "
                 f"exactly (from {where} on). Pass {option('types')} to choose a type, "
                 f"or {option('missing')} to name a text that marks missing values."
             )
-
-
-def is_number(name: str) -> bool:
-    return name.isascii() and name.isdigit() and (name == "0" or name[0] != "0")
 
 
 def stored_types(plan: OutputTypes, options: PackSettings) -> dict[str, Field]:

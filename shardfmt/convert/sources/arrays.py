@@ -1,13 +1,16 @@
-"""Array files, streamed along their first axis: NumPy's `.npy` and `.npz`, and IDX. Any of them may be gzipped."""
+"""Array files, streamed along their first axis: NumPy's `.npy` and `.npz`, and IDX. Any of them may be compressed."""
 
+import io
 import json
 import math
 import re
+import shutil
 import struct
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
 from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
@@ -16,20 +19,32 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from shardfmt.convert.description import SCHEMA_NAME
-from shardfmt.convert.files import opened
+from shardfmt.convert.files import opened, without_compression
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
-from shardfmt.errors import InputError, quote
+from shardfmt.convert.sources.splits import are_splits, by_name, note_if_joined, split_in, without_split
+from shardfmt.errors import InputError, listing, quote
+from shardfmt.options import is_in_command, option
 from shardfmt.storage.location import Location
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
+_MANY_FILES = 32
+
+
+class InputArray(NamedTuple):
+    name: str  # The field's, unless the user gives another.
+    length: int
+    row_size: int  # In bytes.
+    empty: NDArray[Any]  # No rows of it.
+    pieces: Callable[[int], Iterator[NDArray[Any]]]  # The array, so many rows at a time.
+
+
 class ArrayFile(NamedTuple):
     """One array in a file. Iterating over `pieces` opens the file again."""
 
-    name: str  # The field's, unless the user gives another.
     path: Location
     member: str | None  # Inside an .npz.
     dtype: np.dtype[Any]
@@ -43,9 +58,13 @@ class ArrayFile(NamedTuple):
 
     def pieces(self, rows: int) -> Iterator[NDArray[Any]]:
         """The array, `rows` at a time."""
-        with _opened(self.path, self.member) as stream:
-            _read_header(stream, self.where)
+        with _opened(self.path, self.member) as file, ExitStack() as stack:
+            _read_header(stream := file, self.where)
             start, count = stream.tell(), self.shape[0]
+            if self.fortran and rows < count and not isinstance(getattr(stream, "raw", None), io.FileIO):
+                # Each piece is spread over the whole array, and going back in a zip or gzip file starts it again.
+                shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
+                stream, start = copy, 0
             for first in range(0, count, rows):
                 shape = (min(rows, count - first), *self.shape[1:])
                 if self.fortran and shape != self.shape:
@@ -74,36 +93,76 @@ class ArrayFile(NamedTuple):
         return data
 
 
-def read(paths: list[Location], options: PackSettings) -> Source:
-    source = read_named([(None, path) for path in paths])
-    with _opened(paths[0]) as stream:
+def read(paths: list[Location], options: PackSettings, split: bool = False) -> Source:
+    """With `split`, the arrays' names lose the name of their split."""
+    arrays = [array for path in paths for array in find_arrays(path, options)]
+    if split:
+        arrays = [array._replace(name=without_split(array.name)) if split_in(array.name) else array for array in arrays]
+    names = list(dict.fromkeys(array.name for array in arrays))
+    if len(names) == len(paths) > 1 and (
+        len({re.sub(r"\d+", "0", n) for n in names}) == 1 or len(names) >= _MANY_FILES
+    ):
+        pattern = f"x={paths[0].parent / '*.npy'}"
+        options.note(
+            f"each of {len(names):,} files becomes a field of its own: {listing(names, 3)}. To join their rows in one "
+            f"field, pack {quote(pattern)}. To make each file a record, {'use Python: ' * is_in_command()}"
+            'shardfmt.pack(({"x": np.load(path)} for path in paths), out).'
+        )
+    return _with_description(side_by_side(arrays, options), paths[0])
+
+
+def read_splits(path: Location, arrays: list[InputArray], options: PackSettings) -> dict[str, Source]:
+    """The arrays of one file. Names such as `x_train` and `x_test` give splits, unless an option names one."""
+    named = {array.name: array for array in arrays}
+    if are_splits(named) and not (options.append or named.keys() & options.named()):
+        splits = by_name(named, path, options)
+        return {
+            split: side_by_side([array._replace(name=without_split(array.name)) for array in inside], options)
+            for split, inside in splits.items()
+        }
+    note_if_joined(filter(options.wants, named), options)
+    return {"": _with_description(side_by_side(arrays, options), path)}
+
+
+def _with_description(source: Source, path: Location) -> Source:
+    with _opened(path) as stream:
         if stream.read(2) == b"PK" and SCHEMA_NAME in (archive := zipfile.ZipFile(stream)).namelist():
             facts = json.loads(archive.read(SCHEMA_NAME))
             source.classes, source.metadata = facts["classes"], facts["metadata"]
     return source
 
 
-def read_named(paths: list[tuple[str | None, Location]]) -> Source:
-    """Each array is a field, with the name given or else its own. Arrays of one name follow one another."""
-    files: dict[str, list[ArrayFile]] = {}
+def read_named(paths: list[tuple[str | None, Location]], options: PackSettings) -> Source:
+    """Each array has the name given, or else its own."""
+    arrays = []
     for name, path in paths:
-        arrays = find_arrays(path)
-        if name is not None and len(arrays) > 1:
-            raise InputError(f"{path}: it holds {len(arrays)} arrays, which cannot all be named {quote(name)}.")
-        for array in arrays:
-            files.setdefault(array.name if name is None else name, []).append(array)
-    counts = {name: sum(array.shape[0] for array in arrays) for name, arrays in files.items()}
+        found = find_arrays(path, options)
+        if name is not None and len(found) > 1:
+            raise InputError(f"{path}: it holds {len(found)} arrays, which cannot all be named {quote(name)}.")
+        arrays += [array._replace(name=array.name if name is None else name) for array in found]
+    note_if_joined((path.name for _, path in paths), options)
+    return side_by_side(arrays, options)
+
+
+def side_by_side(arrays: list[InputArray], options: PackSettings) -> Source:
+    """Each name is a field. Arrays of one name follow one another."""
+    files: dict[str, list[InputArray]] = {}
+    for array in arrays:
+        files.setdefault(array.name, []).append(array)
+    if options.fields and files.keys() >= set(options.fields):
+        files = {name: found for name, found in files.items() if name in options.named()}
+    counts = {name: sum(array.length for array in found) for name, found in files.items()}
     if len(set(counts.values())) > 1:
-        found = ", ".join(f"{quote(name)} has {count:,}" for name, count in counts.items())
-        raise InputError(f"The fields have different numbers of records: {found}.")
+        found = ", ".join(f"{quote(name)} has {count:,}" for name, count in islice(counts.items(), 12))
+        raise InputError(f"The fields have different numbers of records: {found}. Choose some with {option('fields')}.")
     return Source(lambda: _chunks(files), count=max(counts.values(), default=0))
 
 
-def _chunks(files: dict[str, list[ArrayFile]]) -> Iterator[Chunk]:
+def _chunks(files: dict[str, list[InputArray]]) -> Iterator[Chunk]:
     """The fields side by side. The files of different fields may end at different records."""
-    rows = max(1, CHUNK_SIZE // max(1, sum(array.row_size for arrays in files.values() for array in arrays[:1])))
+    rows = max(1, CHUNK_SIZE // max(1, sum(arrays[0].row_size for arrays in files.values())))
     streams = {name: chain(*(array.pieces(rows) for array in arrays)) for name, arrays in files.items()}
-    held = {name: np.empty((0, *arrays[0].shape[1:]), arrays[0].dtype) for name, arrays in files.items()}
+    held = {name: arrays[0].empty for name, arrays in files.items()}
     done = 0
     while True:
         held = {name: piece if len(piece) else next(streams[name], piece) for name, piece in held.items()}
@@ -116,7 +175,7 @@ def _chunks(files: dict[str, list[ArrayFile]]) -> Iterator[Chunk]:
         held, done = {name: piece[count:] for name, piece in held.items()}, done + count
 
 
-def find_arrays(path: Location) -> list[ArrayFile]:
+def find_arrays(path: Location, options: PackSettings | None = None) -> list[InputArray]:
     """The arrays in a file, whose kind is detected from its content."""
     with _opened(path) as stream:
         is_zip = stream.read(2) == b"PK"
@@ -128,8 +187,7 @@ def find_arrays(path: Location) -> list[ArrayFile]:
         where = f"{path} ({member})" if member else str(path)
         with _opened(path, member) as stream:
             dtype, shape, fortran = _read_header(stream, where)
-        name = re.sub(r"(\.(npy|idx\d*))?(\.gz)?$", "", member or path.name, count=1, flags=re.I)
-        arrays.append(ArrayFile(name, path, member, dtype, shape, fortran, where))
+        name = re.sub(r"\.(npy|idx\d*)$", "", without_compression(member or path.name), flags=re.I)
         if not shape:
             raise InputError(f"{where}: this is one value, with no first axis to count records along.")
         if min(shape) < 0 or math.prod(filter(None, (*shape, dtype.itemsize))) >= 2**63:
@@ -139,6 +197,8 @@ def find_arrays(path: Location) -> list[ArrayFile]:
                 f"{where}: the array holds Python objects, and unpickling them could run any code. "
                 "If you trust the file, load it in Python and pass the values to shardfmt.pack."
             )
+        file = ArrayFile(path, member, dtype, shape, fortran, where)
+        arrays.append(InputArray(name, shape[0], file.row_size, np.empty((0, *shape[1:]), dtype), file.pieces))
     return arrays
 
 
@@ -153,7 +213,7 @@ def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[in
     if len(start) == 4 and start[:2] == b"\0\0" and start[2] in _IDX_DTYPES:
         return np.dtype(_IDX_DTYPES[start[2]]), struct.unpack(f">{start[3]}I", stream.read(4 * start[3])), False
     if start + stream.read(2) != npy.MAGIC_PREFIX:
-        hint = " Unzip an archive first, and save a spreadsheet as CSV." if where.endswith(")") else ""
+        hint = " Name a zip file of other formats alone, with no NAME=." if where.endswith(")") else ""
         raise InputError(f"{where}: this is not an .npy, .npz or IDX file.{hint}")
     read: Callable[..., Any] = npy.read_array_header_1_0 if stream.read(2) == b"\1\0" else npy.read_array_header_2_0
     try:

@@ -1,7 +1,6 @@
 """A column of a text table: whether its cells are numbers, booleans or times, and which are missing."""
 
 import functools
-import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -12,10 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.python_column import Unreadable
+from shardfmt.convert.sources.bulk import flat_texts, with_nulls
+from shardfmt.convert.sources.csv_lists import nested
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
 from shardfmt.options import option
+from shardfmt.write.heap_column import Flat
 from shardfmt.write.infer import EXACT, Guess, of_array
 
 # Missing values among numbers. Among text they are kept, because NA is also Namibia's code.
@@ -28,12 +29,22 @@ _IS_WRITTEN = {mark: re.compile(pattern).match for mark, pattern in _WRITTEN.ite
 _LOOSE_NUMBER = r"^[-+(]?\p{Sc}? ?-?\p{Nd}[\p{Nd}.,．]*[-)]?( ?(\p{Sc}|%|\pL{1,3}))?$"
 _LOOSE_DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]\pL{3,9}[- ]\d{2,4})([T ]\d\d?:\d\d.*)?$"
 _TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+_FILE_NAME = re.compile(r"[^\n]{1,255}\.[A-Za-z]\w{1,4}")
+
+
+class Memory:
+    """What earlier chunks of the input showed of its columns."""
+
+    def __init__(self) -> None:
+        self.texts: set[str] = set()  # Those that can only be text.
+        self.separators: dict[str, str] = {}  # Between the items of lists. " " stands for any white space.
 
 
 class Style(NamedTuple):
     delimiter: str
     decimal: str | None  # None: the file's first lines do not show it.
     options: PackSettings
+    memory: Memory
 
 
 def is_numeral(cell: str) -> bool:
@@ -51,7 +62,16 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 class Cells:
     def __init__(self, name: str, cells: Any, style: Style, where: Callable[[int], str]) -> None:
         self._name, self._cells, self._style, self._where = name, cells, style, where
-        self._plain = _plain_numbers(cells, False)  # Not lazily: this runs on the thread that reads ahead.
+        if name not in style.memory.texts:
+            _ = self._plain  # Now, because this runs on the thread that reads ahead.
+
+    @functools.cached_property
+    def _plain(self) -> NDArray[Any] | None:
+        return _plain_numbers(self._cells, False)
+
+    @functools.cached_property
+    def _lengths(self) -> NDArray[np.int32]:
+        return np.diff(_offsets(self._cells))
 
     @functools.cached_property
     def _typed(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
@@ -60,7 +80,7 @@ class Cells:
         if not missing and (numbers := self._numbers(cells, False)) is not None and (numbers == numbers).all():
             return numbers, None
         nulls = self._among(["", *_NULLS, *missing])
-        present = cells.filter(~nulls)
+        present = cells.filter(~nulls) if nulls.any() else cells
         values = self._numbers(present, False)
         if values is None and len(present):
             values = self._otherwise(present, False)
@@ -72,6 +92,8 @@ class Cells:
         return self._styled(cells, declared) if values is None else values
 
     def _among(self, texts: list[str]) -> NDArray[np.bool_]:
+        if not len(self._cells) or self._lengths.min() > max((len(text.encode()) for text in texts), default=-1):
+            return np.zeros(len(self._cells), bool)
         return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
 
     def _numbers(self, cells: Any, declared: bool) -> NDArray[Any] | None:
@@ -106,6 +128,8 @@ class Cells:
         return _plain_numbers(pc.replace_substring(pc.replace_substring(bare, mark, "."), "−", "-"), declared)
 
     def guess(self) -> Guess:
+        if self._name in self._style.memory.texts:
+            return Guess("str", (), bool(self._among(["", *self._style.options.missing]).any()), fallback="str")
         values, nulls = self._typed
         if values is not None:
             guess = of_array(values, ())
@@ -115,7 +139,9 @@ class Cells:
             guess = Guess()
         else:
             guess = Guess("str", ())
-            self._note_near_numbers(nulls)
+            if not self._style.options.declared(self._name):
+                self._note_near_numbers(nulls)
+            self._style.memory.texts.add(self._name)
         is_empty = nulls is not None and bool(self._among(["", *self._style.options.missing]).any())
         return guess._replace(nullable=is_empty, spelled_nulls=nulls is not None, fallback="str")
 
@@ -138,26 +164,46 @@ class Cells:
         )
 
     def values(self, field: Field) -> Any:
+        options = self._style.options
         if field.dtype == "json" or field.shape:
-            return [cell and _nested(cell, field) for cell in self._texts()]
+            separator = self._separator() if field.shape and (field.meaning or not field.is_array) else None
+            return [cell and nested(cell, field, separator) for cell in self._texts()]
         if not field.is_array or field.meaning:
-            if (kept := self._among(_NULLS) & ~self._among(list(self._style.options.missing))).any():
+            if (kept := self._among([text for text in _NULLS if text not in options.missing])).any():
                 cell = quote(self._cells[int(kept.argmax())])
-                self._style.options.note(f"field {quote(self._name)}: {cell} is kept as text. See {option('missing')}.")
-            texts = self._texts()
-            is_bytes = field.dtype == "bytes" and not field.meaning and not self._style.options.root
-            return [text and text.encode() for text in texts] if is_bytes else texts
+                options.note(f"field {quote(self._name)}: {cell} is kept as text. See {option('missing')}.")
+            if field.dtype == "bytes" and not field.meaning and not options.root:
+                self._note_file_names()
+                return [text and text.encode() for text in self._texts()]
+            return self._texts()
         values, nulls = self._typed
         if values is None:
             return [None if nulls is not None and nulls[row] else self._alone(row) for row in range(len(self._cells))]
-        if nulls is None:
-            return values
-        present = iter(values)
-        return [None if is_null else next(present) for is_null in nulls.tolist()]
+        return values if nulls is None else with_nulls(values, nulls)
 
-    def _texts(self) -> list[Any]:
-        nulls = {"", *self._style.options.missing}
-        return [None if cell in nulls else cell for cell in self._cells.to_numpy(zero_copy_only=False).tolist()]
+    def _texts(self) -> Flat:
+        nulls = self._among(["", *self._style.options.missing])
+        return flat_texts(self._cells, nulls if nulls.any() else None)
+
+    def _note_file_names(self) -> None:
+        if (names := list(filter(None, self._texts()[:20]))) and all(map(_FILE_NAME.fullmatch, names)):
+            self._style.options.note(
+                f"field {quote(self._name)} stores the text of names such as {quote(names[0])}. "
+                f"To store those files, pass {option('root')}.",
+                about=f"names in {self._name}",
+            )
+
+    def _separator(self) -> str:
+        """One for the whole column, so that "sea lion" is one item if another cell is "sea lion;dog"."""
+        bare = self._cells.filter(pc.invert(pc.match_substring_regex(self._cells, r"^[\[(] *[\"']")))
+        found = next((mark for mark in ";|," if _any(bare, f"[{mark}]")), " " if _any(bare, r"\S\s+\S") else "")
+        separators = self._style.memory.separators
+        if separators.get(self._name) == " " and found.strip():
+            raise InputError(
+                f"{self._where(0)} or soon after: field {quote(self._name)} has lists with {quote(found)} between the "
+                'items, but earlier cells were split at spaces. Write the lists as JSON: ["a b", "c"].'
+            )
+        return separators.setdefault(self._name, found) if found else separators.get(self._name, " ")
 
     def _alone(self, row: int) -> Any:
         """One cell of a column that was declared with a type other than text."""
@@ -169,7 +215,7 @@ class Cells:
 
 def text_column(name: str, texts: list[str], options: PackSettings, where: Callable[[int], str]) -> Cells:
     """Text from elsewhere, read as the cells of a table are."""
-    return Cells(name, pa.array(texts, pa.string()), Style(",", options.decimal, options), where)
+    return Cells(name, pa.array(texts, pa.string()), Style(",", options.decimal, options, Memory()), where)
 
 
 def _all(cells: Any, pattern: str) -> bool:
@@ -188,6 +234,10 @@ def _cast(cells: Any, kind: Any) -> NDArray[Any] | None:
         return None
 
 
+def _offsets(cells: Any) -> NDArray[np.int32]:
+    return np.frombuffer(cells.buffers()[1], np.int32)[cells.offset : cells.offset + len(cells) + 1]
+
+
 def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
     if not len(cells):
         return None
@@ -195,7 +245,7 @@ def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
     if numbers is None:
         return None
     # The first two characters of each cell, from Arrow's buffers: a regular expression takes ten times as long.
-    offsets = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset : cells.offset + len(cells) + 1]
+    offsets = _offsets(cells)
     data = np.frombuffer(cells.buffers()[2], np.uint8)
     starts = offsets[:-1]
     first = data.take(starts)
@@ -221,19 +271,3 @@ def _times(cells: Any) -> NDArray[Any] | None:
         return None
     kinds = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "us", "ns") for zone in (None, "UTC"))]
     return next((times for kind in kinds if (times := _cast(cells, kind)) is not None), None)
-
-
-def _nested(cell: str, field: Field) -> Any:
-    """JSON; or a list, with or without its brackets."""
-    try:
-        if field.dtype == "json" or cell.startswith("["):
-            return json.loads(cell)
-    except ValueError:
-        if field.dtype == "json":
-            return Unreadable("the cell is not JSON")
-    items = re.split(r"[,;|]" if re.search(r"[,;|]", cell) else r"\s+", cell.strip("[]() "))
-    items = [item.strip(" '\"") for item in items if item]
-    try:
-        return [json.loads(item) for item in items] if field.is_array and not field.meaning else items
-    except ValueError:
-        return cell

@@ -1,5 +1,6 @@
-"""Tables in memory: Arrow tables, Hugging Face data sets and pandas frames."""
+"""Tables in memory: Arrow tables, Hugging Face data sets and pandas frames. Also Hugging Face's streams."""
 
+import dataclasses
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,11 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.arrow import arrow_chunks, hub_classes, hub_features
-from shardfmt.convert.sources.arrow_column import arrow_columns
+from shardfmt.convert.sources.arrow import arrow_chunks, hub_classes, hub_features, hub_source
+from shardfmt.convert.sources.arrow_column import MEDIA, arrow_columns
 from shardfmt.convert.sources.python_column import PythonColumn, plain
-from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, InputColumn, Source, counting
+from shardfmt.convert.sources.source import (
+    CHUNK_RECORDS,
+    Chunk,
+    InputColumn,
+    Source,
+    counting,
+    in_groups,
+    size_of,
+    transposed,
+)
 from shardfmt.errors import InputError
+
+_FILE = pa.struct({"bytes": pa.large_binary(), "path": pa.string()})
 
 
 def from_object(given: Any, options: PackSettings) -> Source:
@@ -23,7 +35,37 @@ def from_object(given: Any, options: PackSettings) -> Source:
     else:
         shown = given.select_columns(given.format["columns"]).with_format("arrow")
         features, tables = shown.features.to_dict(), partial(shown.iter, CHUNK_RECORDS // 8)
-    return Source(lambda: arrow_chunks(tables(), features, options), classes=hub_classes(features), count=len(given))
+    return hub_source(lambda: arrow_chunks(tables(), features, options), features, len(given))
+
+
+def from_stream(given: Any, options: PackSettings) -> Source:
+    """A Hugging Face `IterableDataset`. Its media are not decoded, so they keep their bytes."""
+    features = given.features.to_dict() if given.features else {}
+    media = [name for name, feature in features.items() if isinstance(feature, dict) and feature.get("_type") in MEDIA]
+    for name in media:
+        given = given.cast_column(name, dataclasses.replace(given.features[name], decode=False))
+    classes = {name: names for name, names in hub_classes(features).items() if name in features}
+
+    def value(name: str, item: Any) -> Any:
+        if name in media:
+            return item
+        return None if name in classes and isinstance(item, int) and item < 0 else plain(item)
+
+    def chunks() -> Iterator[Chunk]:
+        records = ({name: value(name, item) for name, item in record.items()} for record in given)
+        sized = ((r, size_of(r) + sum(len(r[name]["bytes"] or "") for name in media if r[name])) for r in records)
+        done = 0
+        for group in in_groups(sized):
+            columns: dict[str, InputColumn] = {}
+            for name, values in transposed(group).items():
+                if name in media:
+                    columns.update(arrow_columns(name, pa.array(values, _FILE), features[name], options))
+                else:
+                    columns[name] = PythonColumn(values)
+            yield Chunk(columns, len(group), counting("record", range(done, done + len(group))))
+            done += len(group)
+
+    return dataclasses.replace(hub_source(chunks, features), classes=classes, once=True)
 
 
 def _frame(frame: Any, options: PackSettings) -> Source:

@@ -2,18 +2,25 @@
 
 import errno
 import io
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from shardfmt.convert.files import exists, read_file
+import numpy as np
+
+from shardfmt.convert.files import contents, exists, read_file
 from shardfmt.convert.settings import PackSettings
+from shardfmt.errors import listing, quote
 from shardfmt.media.image import check_image, decode_image
 from shardfmt.options import option
 from shardfmt.storage.location import Location, is_url
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
+MORE_SUFFIXES = {".mpo", ".jp2", ".j2k", ".jpx", ".pbm", ".pnm", ".apng"}  # In a tar these have always been bytes.
 
+_MORE_MAGIC = re.compile(rb"\0\0\0\x0cjP  \r\n|\xff\x4f\xff\x51|P[4-6]\s(#.*\s)*\d+\s\d+\s")
 _MAGIC = re.compile(
     rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0..\0\0|II\*\0|MM\0\*|....ftypavif", re.S
 )
@@ -21,24 +28,70 @@ _JPEG_QUALITY = 90
 
 
 def is_image(data: bytes) -> bool:
-    return bool(_MAGIC.match(data))
+    return bool(_MAGIC.match(data) or _MORE_MAGIC.match(data))
 
 
 def mostly_images(values: Sequence[bytes]) -> bool:
     """A majority decides, because raw bytes may start like an image by chance, and a broken image may not."""
-    return 2 * sum(map(is_image, values)) >= max(1, sum(map(bool, values)))
+    return 2 * sum(map(bool, map(_MAGIC.match, values))) >= max(1, sum(map(bool, values)))
 
 
-def read_listed(name: str, folder: Location) -> bytes:
-    """The file that a table names, perhaps with Windows's separators."""
-    if is_url(name.replace("\\", "/")):  # A table must not choose the hosts that are sent this user's credentials.
-        raise FileNotFoundError(
-            errno.ENOENT, f"a table must list paths relative to {option('root')}, which may be a URL"
-        )
-    path = folder / name
-    if "\\" in name and not exists(path):
-        path = folder / name.replace("\\", "/")
-    return read_file(path)
+class ListedFiles:
+    """Reads the files that a table names, perhaps with Windows's separators, or an image without its extension."""
+
+    def __init__(self, options: PackSettings) -> None:
+        self._options = options
+        self._stems: dict[str, dict[str, list[str]]] = {}  # By folder, the images of each stem.
+
+    def read(self, name: str, folder: Location, is_image_field: bool) -> bytes:
+        if is_url(name.replace("\\", "/")):  # A table must not choose the hosts that are sent this user's credentials.
+            raise FileNotFoundError(
+                errno.ENOENT, f"a table must list paths relative to {option('root')}, which may be a URL"
+            )
+        path = folder / name
+        if "\\" in name and not exists(path):
+            path = folder / name.replace("\\", "/")
+        if folder is self._options.root and (".." in name or os.path.isabs(name)):
+            root = os.path.join(os.path.abspath(folder), "")
+            if not os.path.abspath(path).startswith(root):
+                self._options.note(
+                    f"{quote(name)} is outside {option('root', str(folder))}, but was read", about="root"
+                )
+        try:
+            return read_file(path)
+        except FileNotFoundError:
+            if not (is_image_field and (found := self._with_stem(path))):
+                raise
+        if len(found) > 1:
+            raise ValueError(f"it could be any of {listing(sorted(found))}")
+        return read_file(path.parent / found[0])
+
+    def _with_stem(self, path: Location) -> list[str]:
+        if (key := str(path.parent)) not in self._stems:
+            stems: dict[str, list[str]] = {}
+            with suppress(OSError):
+                for name in contents(path.parent if key else Location(".")):
+                    stem, extension = os.path.splitext(name)
+                    if extension.lower() in SUFFIXES | MORE_SUFFIXES:
+                        stems.setdefault(stem, []).append(name)
+            self._stems[key] = stems
+        return self._stems[key].get(path.name, [])
+
+
+def out_of_range(data: bytes) -> str | None:
+    """For an image of floats or 32-bit integers: what decoding it to 8 bits will lose, if anything."""
+    if not data.startswith((b"II", b"MM", b"Pf")):
+        return None
+    from PIL import Image
+
+    with Image.open(io.BytesIO(data)) as image:
+        if (most := {"F": 1, "I": 2**16 - 1, "I;16S": 2**16 - 1}.get(image.mode)) is None:
+            return None
+        values = np.nan_to_num(np.asarray(image))
+    low, high = values.min(), values.max()
+    return (
+        f"its values run from {low:g} to {high:g}, out of the range 0 to {most:,}" if low < 0 or high > most else None
+    )
 
 
 def prepare(data: bytes, options: PackSettings) -> Any:

@@ -1,89 +1,176 @@
-"""Folders of images: one for each class, or flat."""
+"""Folders of images: one for each class, or flat. With a `metadata` table beside them, also of sound or video."""
 
-import logging
 import os
+import posixpath
+import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
+from typing import Any
 
-from shardfmt.convert.files import walk
+from shardfmt.convert.files import contents, is_clutter, opened, walk
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.image_files import SUFFIXES
+from shardfmt.convert.sources.class_folders import ClassFolders, class_names
+from shardfmt.convert.sources.image_files import MORE_SUFFIXES, SUFFIXES, is_image
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, Source
+from shardfmt.convert.sources.splits import note_clutter
 from shardfmt.errors import InputError, listing, quote
+from shardfmt.format.field import Field
 from shardfmt.options import option
 from shardfmt.storage.location import Location
-from shardfmt.write.labels import natural
 from shardfmt.write.writer import parse_types
 
+_TABLES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_KEY = "file_name"
+_KINDS = {
+    **dict.fromkeys(SUFFIXES | MORE_SUFFIXES, "image"),
+    **dict.fromkeys([".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aiff"], "audio"),
+    **dict.fromkeys([".mp4", ".mkv", ".webm", ".avi", ".mov"], "video"),
+}
+_NEVER_IMAGES = re.compile(r"\.(txt|xml|jsonl?|[ct]sv|md|ya?ml|np[yz]|parquet|arrow|tar|gz|zst|tfrec\w*)(-[\w-]+)?")
 
-def is_image_name(path: Location) -> bool:
-    name = str(path)
-    return name[name.rfind(".") :].lower() in SUFFIXES
+
+def _kind(path: Location) -> str | None:
+    """ "image", "audio", "video" or `None`: by the extension, or else by the content."""
+    extension = os.path.splitext(path)[1].lower()
+    if extension in _KINDS or _NEVER_IMAGES.fullmatch(extension):
+        return _KINDS.get(extension)
+    with suppress(OSError, InputError), opened(path, decompress=False) as stream:
+        return "image" if is_image(stream.read(64)) else None
+    return None
 
 
-def image_folders(folders: Mapping[str, list[Location]], options: PackSettings) -> dict[str, Source]:
+def holds_media(folder: Location) -> bool:
+    first = list(islice(walk(folder), 200))
+    if first and first[0].is_url and _NEVER_IMAGES.fullmatch(os.path.splitext(first[0])[1]) is None:
+        first = first[:20]  # Each look inside a file is a request.
+    kinds = [kind for kind in map(_kind, first) if kind]
+    return 3 * kinds.count("image") >= max(1, len(first)) or bool(kinds and contents(folder).keys() & set(_TABLES))
+
+
+def media_folders(
+    folders: Mapping[str, list[Location]], options: PackSettings, read_table: Callable[[Location], Source]
+) -> dict[str, Source]:
     """A source for each split, which is one or more folders. They share one list of classes."""
-    surveys = {split: _survey(roots, options) for split, roots in folders.items()}
-    classes = sorted({name for names, _ in surveys.values() for name in names}, key=natural)
-    return {
-        split: _source(folders[split], classes if names else [], count) for split, (names, count) in surveys.items()
-    }
+    splits = {split: _Media(roots, options, read_table) for split, roots in folders.items()}
+    # Beside a table, folders such as "images" only keep the files in order.
+    are_classes = {split: media for split, media in splits.items() if not media.tables or media.has_classes}
+    classes = class_names({s: media.folders for s, media in are_classes.items()}, options) if are_classes else {}
+    return {split: media.source(classes.get(split, [])) for split, media in splits.items()}
 
 
-def _survey(roots: list[Location], options: PackSettings) -> tuple[set[str], int]:
-    """The class names, and the number of images."""
-    names: set[str] = set()
-    count, loose = 0, None
-    for root in roots:
+class _Media:
+    """The files of one split. Those that a table lists come first, in its order."""
+
+    def __init__(self, roots: list[Location], options: PackSettings, read_table: Callable[[Location], Source]) -> None:
+        self._roots, self._options, self._read_table = roots, options, read_table
+        self.folders, self._field, self._count = ClassFolders(roots[0]), "image", 0
+        self.tables: list[tuple[Location, Location, Source]] = []  # Each with its root and its own path.
+        self._listed: set[str] = set()
+        self._skipped: set[str] = set()
+        self._columns: set[str] = set()
+        self._loose: Location | None = None
+        for root in roots:
+            self._survey(root)
+        if not self._count:
+            raise InputError(f"{roots[0]}: there is no image in this folder.")
+
+    @property
+    def has_classes(self) -> bool:
+        return len(self.folders.classes) > 1 and "label" not in self._columns and not self._loose
+
+    def _survey(self, root: Location) -> None:
         clutter: list[str] = []
         others, start = [], len(os.path.join(root, ""))
+        for path in (path for path in walk(root) if path.name in _TABLES):
+            self._add_table(root, path)
+        unlisted = 0
         for path in walk(root, clutter):
-            if not is_image_name(path):
-                others.append(str(path)[start:])
+            name, inner, *deeper = [*str(path)[start:].split(os.sep), ""]
+            if _kind(path) != self._field and _key(path) not in self._listed:
+                self._skipped.add(str(path))
+                self.folders.has_text_labels |= name == "labels" and path.name.endswith(".txt")
+                others += [] if any(str(path) == str(table) for _, table, _ in self.tables) else [str(path)[start:]]
                 continue
-            count += 1
-            if name := _class(str(path)[start:]):
-                names.add(name)
+            unlisted += _key(path) not in self._listed if self.tables else 1
+            if deeper:
+                self.folders.classes.setdefault(_text(name), set()).add(inner if len(deeper) > 1 else "")
             else:
-                loose = path
+                self._loose = path
+        self._count += unlisted
+        inside = {_text(name) for name, is_folder in contents(root).items() if is_folder and not is_clutter(name)}
+        self.folders.empty = (self.folders.empty | inside) - self.folders.classes.keys()
         if clutter:
-            options.note(f"{root}: skipped {len(clutter):,} hidden or system files and folders", logging.INFO)
+            note_clutter(root, clutter, self._options)
         if others:
-            options.note(f"{root}: skipped {len(others):,} files with no image extension: {listing(others, 3)}")
-    if not count:
-        raise InputError(f"{roots[0]}: there is no image in this folder.")
-    if names and loose and options.on_error == "raise" and "label" in (options.fields or ["label"]):
-        wanted = options.types.get("label")
-        if not (wanted and wanted.nullable):
+            self._options.note(
+                f"{root}: skipped {len(others):,} not recognised as {self._field} files: {listing(others, 3)}"
+            )
+        if unlisted and self.tables:
+            self._options.note(f"{root}: {unlisted:,} files are not in the metadata, and get missing values for it")
+
+    def _add_table(self, root: Location, path: Location) -> None:
+        table = self._read_table(path)
+        for chunk in table.chunks():
+            if _KEY not in chunk.columns:
+                self._options.note(f"{path}: it has no column {quote(_KEY)}, so it cannot be joined with the files")
+                return
+            names = [name for name in chunk.columns[_KEY].values(Field("str")) if isinstance(name, str)]
+            if names and not self._listed:
+                self._field = _KINDS.get(os.path.splitext(names[0])[1].lower(), "image")
+            self._listed.update(_key(path.parent / name) for name in names)
+            self._columns.update(chunk.columns)
+            self._count += chunk.length
+        self.tables.append((root, path, table))
+
+    def source(self, classes: list[str]) -> Source:
+        options = self._options
+        wanted = options.declared("label")
+        is_refused = options.on_error == "raise" and options.wants("label") and not (wanted and wanted.nullable)
+        if classes and self._loose and is_refused:
             raise InputError(
-                f"{quote(loose)} is in no class's folder, though other images are. "
+                f"{quote(self._loose)} is in no class's folder, though other images are. "
                 f"Move it, or pass {option('types', {'label': 'label?'})} or {option('on_error', 'skip')}."
             )
-    return names, count
+        own = {self._field: "image" if self._field == "image" else "bytes", "label": "label", "path": "str"}
+        types = parse_types({name: kind for name, kind in own.items() if classes or name != "label"})
+        return Source(
+            lambda: self._chunks(list(types)),
+            types,
+            {"label": classes} if classes else {},
+            count=self._count,
+            files=lambda: (path for root in self._roots for path in walk(root)),
+            listed=[self._field],
+        )
+
+    def _chunks(self, names: list[str]) -> Iterator[Chunk]:
+        def own(inside: Iterable[Any]) -> dict[str, Any]:
+            paths = [path and _text(path).replace(os.sep, "/") for path in inside]
+            labels = [path.partition("/")[0] if path and "/" in path else None for path in paths]
+            columns = {self._field: inside, "label": labels, "path": paths}
+            return value_columns({name: columns[name] for name in names})
+
+        for root, path, table in self.tables:
+            folder = str(path.parent)[len(os.path.join(root, "")) :]
+            for chunk in table.chunks():
+                listed = chunk.columns[_KEY].values(Field("str"))
+                inside = [_key(os.path.join(folder, name)) if isinstance(name, str) else None for name in listed]
+                theirs = {f"metadata.{n}" if n in names else n: c for n, c in chunk.columns.items() if n != _KEY}
+                yield Chunk(own(inside) | theirs, chunk.length, chunk.where, root)
+        for root in self._roots:
+            paths = (path for path in map(str, walk(root)) if path not in self._skipped)
+            paths = (path for path in paths if not self.tables or _key(path) not in self._listed)
+            while group := list(islice(paths, CHUNK_RECORDS)):
+                start = len(os.path.join(root, ""))
+                yield Chunk(own([path[start:] for path in group]), len(group), group.__getitem__, root)
 
 
-def _class(relative: str) -> str | None:
-    folder, is_inside, _ = relative.partition(os.sep)
-    return _text(folder) if is_inside else None
+def _key(path: Location | str) -> str:
+    return posixpath.normpath(str(path).replace("\\", "/"))
 
 
 def _text(name: str) -> str:
     """macOS stores accents in file names as separate characters, and old archives may not use UTF-8."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
-
-
-def _source(roots: list[Location], classes: list[str], count: int) -> Source:
-    def chunks() -> Iterator[Chunk]:
-        for root in roots:
-            paths, start = filter(is_image_name, walk(root)), len(os.path.join(root, ""))
-            while group := list(map(str, islice(paths, CHUNK_RECORDS))):
-                inside = [path[start:] for path in group]
-                labels = {"label": [_class(path) for path in inside]} if classes else {}
-                columns = {"image": inside, **labels, "path": [_text(path).replace(os.sep, "/") for path in inside]}
-                yield Chunk(value_columns(columns), len(group), group.__getitem__, root)
-
-    types = parse_types({"image": "image", **({"label": "label"} if classes else {}), "path": "str"})
-    named = {"label": classes} if classes else {}
-    return Source(chunks, types, named, count=count, files=lambda: (path for root in roots for path in walk(root)))

@@ -6,20 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from shardfmt.convert.description import description
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources import dataframes
-from shardfmt.convert.sources.python_column import is_instance, plain, value_columns
-from shardfmt.convert.sources.source import (
-    CHUNK_RECORDS,
-    CHUNK_SIZE,
-    Chunk,
-    Source,
-    counting,
-    in_groups,
-    size_of,
-    transposed,
-)
+from shardfmt.convert.sources import dataframes, datasets
+from shardfmt.convert.sources.python_column import is_instance, plain, record_chunks, value_columns
+from shardfmt.convert.sources.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Source, counting
 from shardfmt.errors import InputError, SchemaError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.read.dataset import Dataset
@@ -33,9 +23,11 @@ def sources(given: Any, options: PackSettings) -> dict[str, Source]:
 
 
 def _source(given: Any, options: PackSettings) -> Source:
-    if isinstance(given, Dataset):
-        classes = description(given)["classes"]
-        return Source(lambda: _chunks(given), given.schema, classes, given.metadata, len(given), checked=True)
+    parts = given if isinstance(given, list | tuple) else [given]
+    if parts and all(isinstance(part, Dataset) for part in parts):
+        return datasets.read(list(parts), options)
+    if is_instance(given, "datasets", "IterableDataset"):
+        return dataframes.from_stream(given, options)
     is_arrow = is_instance(given, "pyarrow", "Table") or is_instance(given, "pandas", "DataFrame")
     if is_arrow or (is_instance(given, "datasets", "Dataset") and given.format["type"] != "custom"):
         return dataframes.from_object(given, options)
@@ -48,17 +40,19 @@ def _source(given: Any, options: PackSettings) -> Source:
         raise UsageError(f'Cannot pack a bare {type(given).__name__}. Name its field, as in {{"x": array}}.')
     is_indexed = is_indexed and not is_instance(given, "torch.utils.data", "IterableDataset")
 
-    def chunks() -> Iterator[Chunk]:
+    def records() -> Iterator[dict[str, Any]]:
         items = (given[number] for number in range(len(given))) if is_indexed else given
-        return _chunks({name: plain(value) for name, value in _named(item, options).items()} for item in items)
+        for number, item in enumerate(items):
+            record = {name: plain(value) for name, value in _named(item, options).items()}
+            if not number:
+                datasets.note_lost_types(given, record, options)
+            yield record
 
-    source = Source(chunks, count=len(given) if is_indexed else None, once=not is_indexed)
+    source = Source(lambda: record_chunks(records()), count=len(given) if is_indexed else None, once=not is_indexed)
     if is_indexed and len(given) and isinstance(names := getattr(given, "classes", None), list):
         record = _named(item := given[0], options)
         if isinstance(item, tuple) and isinstance(item[-1], int | np.integer):  # As torchvision's data sets are.
             source.classes = {list(record)[-1]: [str(name) for name in names]}
-    elif is_instance(given, "datasets", "IterableDataset"):
-        source.classes = {name: f.names for name, f in (given.features or {}).items() if hasattr(f, "names")}
     return source
 
 
@@ -80,14 +74,6 @@ def _columns(given: Mapping[str, Any]) -> Source:
             yield Chunk(piece, min(rows, count - start), counting("record", range(start, count + 1)))
 
     return Source(chunks, count=count)
-
-
-def _chunks(records: Iterable[Mapping[str, Any]], encoded: bool = False) -> Iterator[Chunk]:
-    done = 0
-    for group in in_groups((record, size_of(record)) for record in records):
-        where = counting("record", range(done, done + len(group)))
-        yield Chunk(value_columns(transposed(group), encoded), len(group), where)
-        done += len(group)
 
 
 def _named(item: Any, options: PackSettings) -> Mapping[str, Any]:
@@ -135,4 +121,4 @@ def _tf_source(dataset: Any, options: PackSettings) -> Source:
     records = ({name: untensored(value) for name, value in flat(item).items()} for item in dataset)
     if (count := int(dataset.cardinality())) == tf.data.INFINITE_CARDINALITY:
         raise UsageError("This tf.data data set never ends. Leave out repeat(), or add take(n).")
-    return Source(lambda: _chunks(records, encoded=True), types, count=count if count >= 0 else None, once=True)
+    return Source(lambda: record_chunks(records, encoded=True), types, count=count if count >= 0 else None, once=True)

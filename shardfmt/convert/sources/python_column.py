@@ -5,16 +5,17 @@ import json
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardfmt.convert.sources import image_files
 from shardfmt.convert.sources.image_files import mostly_images
-from shardfmt.convert.sources.source import InputColumn
+from shardfmt.convert.sources.source import Chunk, InputColumn, counting, in_groups, size_of, transposed
 from shardfmt.format.field import Field
 from shardfmt.format.foreign import to_numpy
+from shardfmt.write.heap_column import Flat
 from shardfmt.write.infer import Guess, ImageFile, of_column
 
 
@@ -45,8 +46,28 @@ class PythonColumn:
         return stacked(values, field)
 
 
+class FlatColumn(NamedTuple):
+    """Arrays of any length, in one buffer."""
+
+    flat: Flat
+
+    def guess(self) -> Guess:
+        return Guess(self.flat.elements.dtype.name, (None,), self.flat.present is not None)
+
+    def values(self, field: Field) -> Any:
+        return self.flat
+
+
 def value_columns(columns: Mapping[str, Any], encoded: bool = False) -> dict[str, InputColumn]:
     return {name: PythonColumn(values, encoded) for name, values in columns.items()}
+
+
+def record_chunks(records: Iterable[Mapping[str, Any]], encoded: bool = False) -> Iterator[Chunk]:
+    done = 0
+    for group in in_groups((record, size_of(record)) for record in records):
+        where = counting("record", range(done, done + len(group)))
+        yield Chunk(value_columns(transposed(group), encoded), len(group), where)
+        done += len(group)
 
 
 def stacked(values: Sequence[Any], field: Field) -> Any:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple, Protocol
 
 from shardfmt.format.field import Field
+from shardfmt.read.dataset import Dataset
 from shardfmt.storage.location import Location
 from shardfmt.write.infer import Guess
 from shardfmt.write.writer import parse_types
@@ -28,6 +29,7 @@ class Chunk(NamedTuple):
     length: int
     where: Callable[[int], str]  # A row's place in the input: "labels.csv: line 7".
     folder: Location = Location("")  # What the paths in it are relative to.
+    step: int | None = None  # Which of a transform's input batches it came from.
 
 
 @dataclasses.dataclass
@@ -40,6 +42,10 @@ class Source:
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     count: int | None = None
     files: Callable[[], Iterable[Location]] | None = None  # Only an input of files can be resumed.
+    names: Sequence[str] = ()  # Fields that come first, in this order.
+    listed: Collection[str] = ()  # Fields whose text names a file to read, relative to the chunk's folder.
+    dataset: Dataset | None = None  # The data set that it reads, if it is one.
+    from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.
     once: bool = False  # It cannot be read a second time.
 
@@ -86,7 +92,7 @@ def between(chunks: Iterable[Chunk], start: int, stop: int = sys.maxsize) -> Ite
 
 def _cut(chunk: Chunk, rows: range) -> Chunk:
     columns = {name: _ColumnSlice(column, slice(rows.start, rows.stop)) for name, column in chunk.columns.items()}
-    return Chunk(columns, len(rows), lambda row: chunk.where(rows.start + row), chunk.folder)
+    return Chunk(columns, len(rows), lambda row: chunk.where(rows.start + row), chunk.folder, chunk.step)
 
 
 def ahead(items: Iterator[Any], pool: Executor) -> Iterator[Any]:

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from typing import IO, Any
 
 import chardet
@@ -16,9 +16,10 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import Chunk, Source, counting, in_groups, transposed
 from shardfmt.errors import InputError, quote
-from shardfmt.options import option
+from shardfmt.options import is_in_command, option
 from shardfmt.storage.location import Location
 
+_NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
 _WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
 # chardet mistakes some Western words, such as "niño" or "£3", for other alphabets. This matches lone accents and signs.
 _WESTERN = re.compile(
@@ -67,26 +68,55 @@ def _encoding(stream: IO[bytes], path: Location, options: PackSettings) -> str:
 
 
 def read(paths: list[Location], options: PackSettings) -> Source:
-    return Source(lambda: line_chunks(paths, options, lambda line, *_: {"text": line}))
+    def records(path: Location, text: IO[str]) -> Iterator[tuple[int, Any, int]]:
+        if not options.format:
+            _note_if_table(path, [line.strip() for line in islice(text, 100) if line.strip()], options)
+            text.seek(0)
+        return ((number, {"text": line}, len(line)) for number, line in lines_of(text, path, options))
+
+    return Source(lambda: text_chunks(paths, options, records))
 
 
-def line_chunks(
-    paths: list[Location], options: PackSettings, parse: Callable[[str, Location, int], Any]
+def _note_if_table(path: Location, lines: list[str], options: PackSettings) -> None:
+    """Every line has as many cells as the first, and tabs separate them or one column has only numbers."""
+    for delimiter in ("\t", "::", ",", ";", "|", " "):
+        rows = [line.split(None if delimiter == " " else delimiter) for line in lines]
+        if len(rows) < 2 or len(set(map(len, rows))) > 1 or len(rows[0]) < 2:
+            continue
+        numeric = [all(map(_NUMBER.fullmatch, column)) for column in zip(*rows[len(rows) > 2 :], strict=True)]
+        if delimiter == "\t" or sum(numeric) > (len(numeric) // 2 if delimiter == " " else 0):
+            shown = {"\t": "tab", " ": "' '" if is_in_command() else " "}.get(delimiter, delimiter)
+            options.note(
+                f"{path}: it looks like a table of {len(numeric):,} columns, but each line is packed as one text. "
+                f"Pass {option('delimiter', shown)} to read the columns, or {option('format', 'text')}.",
+                about="text as a table",
+            )
+            return
+
+
+def lines_of(text: IO[str], path: Location, options: PackSettings) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number."""
+    blank = 0
+    for number, line in enumerate(text, 1):
+        line = line.removesuffix("\n").removeprefix("\ufeff")  # Joined files have marks in the middle.
+        if line.strip(" \t\x1a"):
+            yield number, line
+        else:
+            blank += 1
+    if blank:
+        options.note(f"{path}: skipped {blank:,} blank lines", logging.INFO)
+
+
+def text_chunks(
+    paths: list[Location], options: PackSettings, parse: Callable[[Location, IO[str]], Iterator[tuple[int, Any, int]]]
 ) -> Iterator[Chunk]:
-    def records(path: Location) -> Iterator[tuple[Any, int]]:
-        blank = 0
-        with open_text(path, options) as text:
-            for number, line in enumerate(text, 1):
-                line = line.removesuffix("\n").removeprefix("\ufeff")  # Joined files have marks in the middle.
-                if not line.strip(" \t\x1a"):
-                    blank += 1
-                elif (record := parse(line, path, number)) is not None:
-                    yield (number, record), 4 * len(line)
-        if blank:
-            options.note(f"{path}: skipped {blank:,} blank lines", logging.INFO)
-
+    """`parse` gives each record of a file, after the line where it starts and before its length in characters."""
     for path in paths:
-        for group in in_groups(records(path)):
-            numbers, rows = zip(*group, strict=True)
-            columns = value_columns(transposed(rows))
-            yield Chunk(columns, len(rows), counting(f"{path}: line", numbers), path.parent)
+        with open_text(path, options) as text:
+            is_empty = True
+            for group in in_groups(((number, record), 4 * size) for number, record, size in parse(path, text)):
+                numbers, rows = zip(*group, strict=True)
+                is_empty = False
+                yield Chunk(value_columns(transposed(rows)), len(rows), counting(f"{path}: line", numbers), path.parent)
+        if is_empty and len(paths) > 1:
+            options.note(f"{path}: the file holds no record")

@@ -18,7 +18,7 @@ _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
 def compression(path: Location) -> str | None:
     """One of "", "GZIP" and "ZLIB", or `None` if this is not TFRecord. A plain file may start like gzip or zlib."""
-    with opened(path, gunzip=False) as stream:
+    with opened(path, decompress=False) as stream:
         head = stream.read(2**16)
     if is_header(head):
         return ""
@@ -32,7 +32,7 @@ def compression(path: Location) -> str | None:
 def records(path: Location, options: PackSettings) -> Iterator[tuple[int, bytes]]:
     """Each record that passes its CRC, with its number."""
     kind = compression(path)
-    with opened(path, *[OSError] * (kind == "ZLIB"), gunzip=kind in ("GZIP", None)) as file:
+    with opened(path, *[OSError] * (kind == "ZLIB"), decompress=kind in ("GZIP", None)) as file:
         stream = pa.CompressedInputStream(file, "gzip") if kind == "ZLIB" else file  # Arrow's gzip also reads zlib.
         number = 0
         while header := stream.read(HEADER.size):

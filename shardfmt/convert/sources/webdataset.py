@@ -28,12 +28,34 @@ KEY = "__key__"
 def read(paths: list[Location], options: PackSettings) -> Source:
     def chunks() -> Iterator[Chunk]:
         for path in paths:
-            for group in in_groups(_decoded(path, options)):
+            for number, group in enumerate(in_groups(_decoded(path, options))):
+                if not number and not options.format and (problem := _not_samples(group)):
+                    advice = f"If it is a folder of images, pass {option('format', 'images')}."
+                    options.note(f"{path}: {problem}. {advice}", about="tar")
                 places = [f"{path}: sample {quote(record[KEY])}" for record in group]
-                columns = {name: PythonColumn(data, name in options.types) for name, data in transposed(group).items()}
+                columns = {
+                    name: PythonColumn(data, bool(options.declared(name))) for name, data in transposed(group).items()
+                }
                 yield Chunk(columns, len(group), places.__getitem__)
 
     return Source(chunks)
+
+
+def _not_samples(records: list[dict[str, Any]]) -> str | None:
+    """Why a tar of images may not be meant as WebDataset."""
+    values = {name: value for record in records for name, value in record.items() if name != KEY}
+    if not all(isinstance(value, ImageFile) for value in values.values()):
+        return None
+    is_regular = all(record.keys() == records[0].keys() for record in records)
+    if dotted := [name for name in values if "." in name and (not is_regular or re.search(r"\d.*\.", name))]:
+        return (
+            "the file names have dots, and files whose names agree up to the first dot became one record, "
+            f"with fields such as {quote(dotted[0])}"
+        )
+    folders = {record[KEY].rpartition("/")[0] for record in records}
+    if any(folders) and all(len(record) == 2 for record in records):
+        return f"the names of folders such as {quote(max(folders))} are kept in {KEY}, but do not become labels"
+    return None
 
 
 def _decoded(path: Location, options: PackSettings) -> Iterator[tuple[dict[str, Any], int]]:
@@ -43,7 +65,7 @@ def _decoded(path: Location, options: PackSettings) -> Iterator[tuple[dict[str, 
             for name in sorted(members):
                 field = name.removesuffix(".gz")
                 data = members[name] if field == name else gzip.decompress(members[name])
-                declared = options.types.get(field)
+                declared = options.declared(field)
                 record[field] = data if declared and declared.dtype == "bytes" else _decode(field, data)
         except (ValueError, EOFError, OSError, zlib.error) as error:
             options.refuse(

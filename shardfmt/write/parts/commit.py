@@ -3,9 +3,9 @@
 The entry of a job's first shard gets a stamp, so the index that adds the records also says that they were added.
 """
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import count, takewhile
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
@@ -28,6 +28,8 @@ from shardfmt.write.parts import schemas
 from shardfmt.write.parts.folder import Parts
 from shardfmt.write.parts.receipt import Receipt, index_of, terms_of
 
+OWN_KEY = "shardfmt"  # In the metadata.
+
 _STAMP = "job"
 
 
@@ -42,6 +44,7 @@ def commit(
 
     Every part from 0 up needs a receipt, and counts once however many it has. `mode` is as for `Writer`. Parts whose
     types or classes differ are rewritten to agree. Calling this again adds nothing; if it raises, the parts still wait.
+    A finished part beyond the last receipt is kept, with a warning.
     """
     check_mode(mode)
     chosen = _in_order(receipts)
@@ -60,8 +63,19 @@ def commit(
         with parts.target.lock():
             settle(parts.target)  # An earlier commit may have died before it was durable.
     numbers = range(len(chosen))
-    stale = takewhile(parts.receipt, count(len(chosen)))  # Of an earlier run that had more parts.
-    parts.discard([*numbers, *stale, *(f"{number}-rewritten" for number in numbers), "terms"])
+    places = [*numbers, *(f"{number}-rewritten" for number in numbers), "terms"]
+    others = sorted(int(place) for place in parts.places() if place.isdigit() and int(place) not in numbers)
+    if left := {number: receipt for number in others if (receipt := parts.receipt(number))}:
+        # If they belong with the others, all stay, so that a commit with every receipt can still follow.
+        belong = any(terms_of(receipt) == terms_of(chosen[0]) for receipt in left.values())
+        places = places[len(chosen) :] if belong else places
+        advice = 'To add them, commit every receipt with mode="overwrite". ' * (belong and mode != "append")
+        warnings.warn(
+            f"{parts.target.name}: these parts are finished, but were not committed: {_ranges(list(left))}. "
+            f'They stay in {parts.name}. {advice}To delete them, run "shardfmt gc --parts".',
+            stacklevel=2,
+        )
+    parts.discard(places)
     return open(path, storage_options=storage_options)
 
 
@@ -152,6 +166,8 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
     classes = schemas.common_classes(filled or every, base.classes, sort=terms_of(receipts[0]) is not None)
     classes = {name: classes.get(name, ()) for name, field in schema.items() if field.meaning == "label"}
     metadata = {key: value for part in every.values() for key, value in part.index.metadata["metadata"].items()}
+    if not all(OWN_KEY in part.index.metadata["metadata"] for part in filled.values()):
+        metadata.pop(OWN_KEY, None)  # It says what holds for every record.
 
     def check(_: Stage, new: Index, __: bytes) -> None:
         # Under the lock. The stamp is there twice if the job is in, and is lost if labels had to be renumbered.

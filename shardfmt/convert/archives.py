@@ -1,0 +1,60 @@
+"""A zip or tar file, read as a folder without unpacking it."""
+
+import io
+import posixpath
+import tarfile
+import threading
+import zipfile
+from typing import IO, Any
+
+from shardfmt.errors import InputError, NotFoundError, quote
+from shardfmt.storage.location import Location
+
+
+class Archive:
+    """Threads may share it. `stream` must stay open."""
+
+    def __init__(self, path: Location, stream: IO[bytes], is_zip: bool) -> None:
+        self.path, self._lock = path, threading.Lock()
+        self._file: Any = zipfile.ZipFile(stream) if is_zip else tarfile.TarFile(fileobj=stream)
+        if is_zip:
+            members = [(m.filename.replace("\\", "/"), m) for m in self._file.infolist()]
+        else:
+            members = [(m.name + "/" * m.isdir(), m) for m in self._file]
+            stream.seek(self._file.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile treats a bad header as the end.
+                raise EOFError("the tar ends early")
+        self.files: dict[str, Any] = {}
+        self.folders: dict[str, dict[str, bool]] = {"": {}}  # The names in each, and whether each is a folder.
+        for name, member in members:
+            parts = [part for part in name.split("/") if part not in ("", ".")]
+            for depth, part in enumerate(parts):
+                is_folder = depth < len(parts) - 1 or name.endswith("/")
+                self.folders.setdefault("/".join(parts[:depth]), {})[part] = is_folder
+            if name.endswith("/"):
+                self.folders.setdefault("/".join(parts), {})
+            elif self.files.setdefault("/".join(parts), member) is not member:
+                raise InputError(f"{path}: it has two files named {quote(name)}. Make the archive again.")
+
+    def open(self, name: str) -> IO[bytes]:
+        if name not in self.files:
+            raise NotFoundError(f"{self.path / name}: No such file.")
+        try:
+            if isinstance(self._file, zipfile.ZipFile):
+                return self._file.open(self.files[name])
+            with self._lock:
+                return io.BytesIO(self._file.extractfile(self.files[name]).read())
+        except (RuntimeError, KeyError, AttributeError) as error:  # A password, an unknown method, or a broken link.
+            raise InputError(f"{self.path / name}: cannot read it ({error}). Unpack the archive first.") from None
+
+
+class InArchive(Location):
+    """An archive's own path, or one beneath it, such as `photos.zip/cat/1.jpg`."""
+
+    def __init__(self, archive: Archive) -> None:
+        vars(self).update(vars(archive.path))
+        self.archive = archive
+
+    @property
+    def inner(self) -> str:
+        return posixpath.normpath("/" + str(self).removeprefix(str(self.archive.path)).replace("\\", "/")).lstrip("/")

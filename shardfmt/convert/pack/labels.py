@@ -1,0 +1,107 @@
+"""Labels in the input: finding the class names, and turning names into numbers."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfmt.convert.sources.bulk import arrow_texts, flat_texts, with_nulls
+from shardfmt.write.heap_column import Flat
+from shardfmt.write.labels import natural
+
+_WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0+)?")
+_NUMERAL = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+_MANY, _LONGEST_NUMBER = 1000, 32
+
+
+def is_number(name: str) -> bool:
+    """Whether a label is a whole number, as 3, -1 and 3.0 are. 007 is a name."""
+    return bool(_WHOLE.fullmatch(name))
+
+
+def renumbered_name(classes: Sequence[str]) -> str | None:
+    """If nearly all the class names look like numbers: one that is stored as another number."""
+    some = classes[:_MANY]
+    numerals = {number: name for number, name in enumerate(some) if _NUMERAL.fullmatch(name)}
+    changed = (name for number, name in numerals.items() if float(name.replace(",", ".")) != number)
+    return next(changed, None) if 2 * len(numerals) > len(some) and len(numerals) >= len(some) - 2 else None
+
+
+def names_in(values: Any) -> tuple[Collection[str], bool]:
+    """The class names among some labels, and whether any label is a number."""
+    if isinstance(values, Flat) and values.kind == "str":
+        return list(flat_texts(pc.unique(arrow_texts(values)).drop_null())), False
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+        return (), bool(values.size)
+    labels = [label for v in values for label in (v if isinstance(v, list | tuple) or np.ndim(v) else [v])]
+    return {str(label) for label in labels if isinstance(label, str)}, any(
+        isinstance(n, int | np.integer) for n in labels
+    )
+
+
+def in_natural_order(names: Collection[str]) -> list[str]:
+    """`sorted(names, key=natural)`, which takes seconds for a million. Arrow sorts keys with padded numbers."""
+    if len(names) < _MANY or not (joined := "\0".join(names)).isascii() or joined.count("\0") >= len(names):
+        return sorted(names, key=natural)
+    codes = np.frombuffer(f"{joined.lower()}\0".encode(), np.uint8)
+    edges = np.flatnonzero(np.diff(codes - np.uint8(ord("0")) < 10, prepend=False))
+    starts, lengths = edges[::2], edges[1::2] - edges[::2]
+    if (width := int(lengths.max(initial=0))) > _LONGEST_NUMBER:
+        return sorted(names, key=natural)
+    # Before each number go a zero byte, which sorts before any letter, and the zeros that pad it.
+    steps = np.ones(len(codes), np.int64)
+    steps[starts] += width + 1 - lengths
+    places = steps.cumsum() - 1
+    keys = np.full(places[-1] + 1, ord("0"), np.uint8)
+    keys[places] = codes
+    keys[places[starts] - (width + 1 - lengths)] = 0
+    offsets = np.concatenate([[0], places[codes == 0] + 1])
+    texts = pa.array(list(names), pa.large_string())
+    table = pa.table({"key": arrow_texts(Flat("str", keys, offsets)), "name": texts})
+    return list(flat_texts(texts.take(pc.sort_indices(table, [("key", "ascending"), ("name", "ascending")]))))
+
+
+class Numbering:
+    """Turns one field's labels into numbers. `own` are the names of the input's numbers, if it has any."""
+
+    def __init__(self, classes: Sequence[str], own: Sequence[str], missing: Collection[str]) -> None:
+        self._numbers = dict(zip(classes, range(len(classes)), strict=True))
+        self._own = own if list(classes[: len(own)]) != list(own) else ()
+        self._are_digits_numbers = not any(map(is_number, classes))
+        self._missing = {int(text) for text in missing if is_number(text) and "." not in text}
+
+    def __call__(self, values: Any) -> Any:
+        """A label with no number is left as it is, for the writer to refuse."""
+        if isinstance(values, Flat) and values.kind == "str":
+            coded = arrow_texts(values).drop_null().dictionary_encode()
+            names = list(flat_texts(coded.dictionary))
+            numbers: list[Any] = list(map(self._numbers.get, names))
+            table = np.array(numbers if None not in numbers else list(map(self._number, names)))
+            if table.dtype.kind == "i":
+                found = table[np.asarray(coded.indices)]
+                return found if values.present is None else with_nulls(found, ~values.present)
+        elif not (self._own or self._missing):
+            elements = values.elements if isinstance(values, Flat) else values
+            if isinstance(elements, np.ndarray) and elements.dtype.kind in "iu":
+                return values
+        return _each(values, self._number)
+
+    def _number(self, label: Any) -> Any:
+        if isinstance(label, int | np.integer):
+            if label in self._missing or not 0 <= label < len(self._own):
+                return None if label in self._missing else label
+            label = self._own[label]
+        if not isinstance(label, str):
+            return label
+        is_digits = self._are_digits_numbers and is_number(label)
+        return self._numbers.get(label, int(label.partition(".")[0]) if is_digits else label)
+
+
+def _each(values: Any, change: Callable[[Any], Any]) -> Any:
+    """`change` applied to each label."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    changed = [list(map(change, v)) if isinstance(v, list | tuple) or np.ndim(v) else change(v) for v in values]
+    return np.array(changed) if set(map(type, changed)) == {int} else changed

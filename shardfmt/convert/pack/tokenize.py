@@ -1,0 +1,179 @@
+"""A source whose text is replaced by `input_ids`, from a Hugging Face tokenizer."""
+
+import copy
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from shardfmt.convert.pack.workers import running
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.python_column import FlatColumn
+from shardfmt.convert.sources.source import Chunk, Source, ahead
+from shardfmt.errors import InputError, NotFoundError, UsageError, listing, needs_extra, quote
+from shardfmt.format.field import Field
+from shardfmt.options import option
+from shardfmt.write.heap_column import Flat
+
+OUTPUT = "input_ids"
+
+_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
+
+
+class Tokenizer:
+    """It pickles as the text of its `tokenizer.json`. It neither pads nor truncates, whatever that file says."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        try:
+            self._text = self._file("tokenizer.json")
+        except OSError as error:
+            raise NotFoundError(
+                f"{option('tokenizer', name)}: there is no such file, and no tokenizer.json of that name could be "
+                f"fetched from the Hugging Face Hub ({str(error).strip().splitlines()[0]})"
+            ) from error
+        self._vocabulary: dict[str, int] = self._compiled.get_vocab()
+        self.size = max(self._vocabulary.values(), default=0) + 1
+        self.dtype = np.min_scalar_type(self.size - 1)
+
+    def _file(self, name: str) -> str:
+        path = os.path.expanduser(self._name)
+        if os.path.isfile(path):
+            path = path if name == "tokenizer.json" else os.path.join(os.path.dirname(path), name)
+        elif os.path.isdir(path) or path.endswith(".json"):
+            path = os.path.join(path, name) if os.path.isdir(path) else path
+        else:
+            with needs_extra("tokenizer", "A tokenizer"):
+                from huggingface_hub import hf_hub_download
+            try:
+                path = hf_hub_download(self._name, name)
+            except Exception as error:  # Its own, and those of its HTTP client.
+                raise OSError(str(error) or type(error).__name__) from error
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read()
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        with needs_extra("tokenizer", "A tokenizer"):
+            import tokenizers
+        try:
+            whole = json.dumps(json.loads(self._text) | {"truncation": None, "padding": None})
+            loaded: Any = tokenizers.Tokenizer.from_str(whole)
+            return loaded.compile() if hasattr(loaded, "compile") else loaded  # Since version 1.
+        except Exception as error:  # Before version 1, it raises a bare Exception.
+            raise UsageError(f"{self._name}: this is not a tokenizer.json: {error}.") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_name": self._name, "_text": self._text, "dtype": self.dtype}
+
+    def end_token(self) -> int | None:
+        """A `tokenizer.json` does not say which token ends a text, but the files beside it do."""
+        for name, key in (("tokenizer_config.json", "eos_token"), ("config.json", "eos_token_id")):
+            with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
+                token = json.loads(self._file(name))[key]
+                token = token["content"] if isinstance(token, dict) else token[0] if isinstance(token, list) else token
+                return token if isinstance(token, int) else self._vocabulary[token]
+        return next((self._vocabulary[token] for token in _END_TOKENS if token in self._vocabulary), None)
+
+    def facts(self, eos: int | None) -> dict[str, Any]:
+        """For the metadata. The hash also keeps a run from being resumed with a changed tokenizer."""
+        digest = xxh3_128_hexdigest(self._text.encode())
+        return {"tokenizer": self._name, "eos": eos, "vocab_size": self.size, "tokenizer_hash": digest}
+
+    def __call__(self, texts: list[str | None]) -> Flat | tuple[int, str]:
+        """The tokens, or the row of a text that the tokenizer refuses, and why."""
+        try:
+            encodings = self._compiled.encode_batch([text or "" for text in texts])
+        except Exception as error:
+            if len(texts) == 1:
+                return 0, str(error)
+            faults = ((row, found[1]) for row, text in enumerate(texts) if isinstance(found := self([text]), tuple))
+            return next(faults, (0, str(error)))
+        present = np.array([text is not None for text in texts], bool)
+        lists = [
+            np.from_dlpack(each.ids_dlpack) if hasattr(each, "ids_dlpack") else np.array(each.ids, np.int64)
+            for each in encodings
+        ]
+        lists = [ids if is_there else ids[:0] for ids, is_there in zip(lists, present, strict=True)]
+        offsets = np.cumsum([0, *map(len, lists)])
+        tokens = np.concatenate([np.empty(0, np.int64), *lists]).astype(self.dtype)
+        return Flat("array", tokens, offsets, None if present.all() else present)
+
+
+@contextmanager
+def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, PackSettings]]:
+    """The source, and the options that are left for it."""
+    tokenizer = Tokenizer(str(options.tokenizer))
+    eos = tokenizer.end_token() if options.eos is None else options.eos
+    if eos is None:
+        options.note(f"{options.tokenizer}: its end token is unknown. Pass it with {option('eos')}.")
+    rest = source.chunks()
+    first = list(islice(rest, 1))
+    text = _text_field(source, first, options) if first else "text"
+    unused = [chain(first, rest)]
+
+    def texts(start: int) -> Iterator[tuple[Chunk, Any]]:
+        if source.from_step and start:
+            chunks: Any = source.from_step(start)
+        else:
+            chunks = unused.pop() if unused else source.chunks()
+        for number, chunk in enumerate(chunks):
+            if source.from_step or number >= start:
+                values = chunk.columns[text].values(Field("str")) if text in chunk.columns else [None] * chunk.length
+                yield chunk if source.from_step else chunk._replace(step=number), list(values)
+
+    def chunks(start: int = 0) -> Iterator[Chunk]:
+        for chunk, flat in run(texts(start)):
+            if isinstance(flat, tuple):
+                raise InputError(f"{chunk.where(flat[0])}, field {quote(text)}: the tokenizer refused it: {flat[1]}.")
+            others = {} if options.blocks else chunk.columns
+            columns = {OUTPUT if name == text else name: column for name, column in others.items()}
+            yield chunk._replace(columns=columns | {OUTPUT: FlatColumn(flat)})
+
+    after = copy.copy(options)
+    after.types = {name: field for name, field in options.types.items() if name != text}
+    after.rename = {old: new for old, new in options.rename.items() if old != text}
+    after.fields = options.fields and list(
+        dict.fromkeys([*(OUTPUT if n == text else n for n in options.fields), OUTPUT])
+    )
+    vars(after).update(eos=eos)
+    if options.dtype:
+        after.types.setdefault(OUTPUT, dataclasses.replace(Field.parse(options.dtype), shape=(None,)))
+    kept = [] if options.blocks else [name for name in source.types if name != text]
+    with running(tokenizer, options.workers) as run, ThreadPoolExecutor(1) as pool:
+        made = dataclasses.replace(
+            source,
+            chunks=lambda: ahead(chunks(), pool),
+            from_step=lambda start: ahead(chunks(start), pool),
+            types={name: source.types[name] for name in kept},
+            names=[],
+            dataset=None,
+            metadata={**source.metadata, **tokenizer.facts(eos)},
+        )
+        if source.dataset is not None and not options.blocks:
+            made.names = [OUTPUT if name == text else name for name in source.types]
+        yield made, after
+
+
+def _text_field(source: Source, first: list[Chunk], options: PackSettings) -> str:
+    """The field named `text`, or else the only one of text."""
+    columns = first[0].columns
+    if OUTPUT in columns and options.wants(OUTPUT) and not options.fields:
+        raise UsageError(f"The input has a field {quote(OUTPUT)} already. Leave it out with {option('fields')}.")
+    named = [name for name in columns if options.rename.get(name, name) == "text"]
+    types = {name: options.declared(name) or source.types.get(name) or c.guess().field() for name, c in columns.items()}
+    texts = [name for name, field in types.items() if (field.dtype, field.shape) == ("str", ())]
+    if len(found := named or [name for name in texts if options.wants(name)] or texts) != 1:
+        raise UsageError(
+            f"{option('tokenizer')} needs one field of text, found {listing(found)}. "
+            f"Name the field with {option('rename', {'NAME': 'text'})}."
+        )
+    return found[0]

@@ -1,0 +1,41 @@
+"""Columns in the forms that the writer takes whole, with no Python object for each value."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardfmt.write.heap_column import Flat
+
+
+def is_text(array: Any) -> bool:
+    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
+
+
+def flat_texts(array: Any, nulls: NDArray[np.bool_] | None = None) -> Flat:
+    """An Arrow array of text, as a view. `nulls` marks values as missing, if the array does not."""
+    if nulls is not None:
+        array = pc.if_else(nulls, None, array)
+    present = np.asarray(array.is_valid()) if array.null_count else None
+    array = array if present is None else array.fill_null("")
+    _, offsets, data = array.buffers()
+    width = np.int32 if pa.types.is_string(array.type) else np.int64
+    bounds = np.frombuffer(offsets, width, len(array) + 1, array.offset * width().itemsize) if len(array) else [0]
+    return Flat("str", np.frombuffer(data or b"", np.uint8), np.asarray(bounds, np.int64), present)
+
+
+def arrow_texts(texts: Flat) -> Any:
+    """The reverse of `flat_texts`."""
+    valid = None if texts.present is None else pa.py_buffer(np.packbits(texts.present, bitorder="little"))
+    return pa.LargeStringArray.from_buffers(
+        len(texts), pa.py_buffer(texts.offsets), pa.py_buffer(texts.elements), valid
+    )
+
+
+def with_nulls(values: NDArray[Any], nulls: NDArray[np.bool_]) -> Any:
+    """A masked array, with `values` in the rows that are not `nulls`."""
+    whole = np.zeros(len(nulls), values.dtype)
+    whole[~nulls] = values
+    return np.ma.MaskedArray(whole, nulls)
