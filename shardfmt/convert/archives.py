@@ -5,7 +5,7 @@ import posixpath
 import tarfile
 import threading
 import zipfile
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from shardfmt.errors import InputError, NotFoundError, quote
 from shardfmt.storage.location import Location
@@ -16,7 +16,7 @@ class Archive:
 
     def __init__(self, path: Location, stream: IO[bytes], is_zip: bool) -> None:
         self.path, self._lock = path, threading.Lock()
-        self._file: Any = zipfile.ZipFile(stream) if is_zip else tarfile.TarFile(fileobj=stream)
+        self._file = cast(Any, zipfile.ZipFile(stream) if is_zip else tarfile.TarFile(fileobj=stream))
         if is_zip:
             members = [(m.filename.replace("\\", "/"), m) for m in self._file.infolist()]
         else:

@@ -166,7 +166,7 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
     classes = schemas.common_classes(filled or every, base.classes, sort=terms_of(receipts[0]) is not None)
     classes = {name: classes.get(name, ()) for name, field in schema.items() if field.meaning == "label"}
     metadata = {key: value for part in every.values() for key, value in part.index.metadata["metadata"].items()}
-    if not all(OWN_KEY in part.index.metadata["metadata"] for part in filled.values()):
+    if not all(OWN_KEY in every[number].index.metadata["metadata"] for number in filled):
         metadata.pop(OWN_KEY, None)  # It says what holds for every record.
 
     def check(_: Stage, new: Index, __: bytes) -> None:

@@ -234,13 +234,13 @@ def test_committing_again_is_a_success_but_committing_a_job_that_never_ran_is_no
             joining.waiting(out, other, mode)
 
 
-def test_gc_gives_up_parts_only_when_asked_and_spares_a_job_at_work(out):
+def test_gc_deletes_parts_only_when_asked_and_spares_a_job_at_work(out):
     counted(out, job="given-up")
     size = sum(path.stat().st_size for path in out.rglob("*.shard"))
     done = counted(out, 1)
     with shardfmt.PartWriter(out, job="j", part=1) as writer:
         writer.write({"id": 2})
-        assert '".parts-given-up", ".parts-j". To give them up, pass --parts' in cli("gc", out).stdout
+        assert '".parts-given-up", ".parts-j". To delete them, pass --parts' in cli("gc", out).stdout
         assert collect(out, parts=True, older_than=1).size == 0
         assert collect(out, parts=True, dry_run=True).size == size
         assert "1 unfinished write" in cli("gc", out, "--parts").stdout
