@@ -85,10 +85,12 @@ def sequences(root: Path, scale: float) -> Rows:
     tokens = np.concatenate(texts)
     tokens[np.cumsum([len(text) for text in texts]) - 1] = 0
     ragged = shardfmt.pack({"tokens": texts}, root / "documents", types={"tokens": "int32[*]"})
-    packed, blocks = (
-        shardfmt.pack({"tokens": tokens[: len(tokens) // n * n].reshape(-1, n)}, root / f"{n}") for n in (2048, 1000)
+    packed, halves, blocks = (
+        shardfmt.pack({"tokens": tokens[: len(tokens) // n * n].reshape(-1, n)}, root / f"{n}")
+        for n in (2048, 1024, 1000)
     )
     views = {
+        "blocks of 1,024": (halves.sequences(2048, eos=0), 0.5),
         "blocks of 1,000": (blocks.sequences(2048, eos=0), 0.5),
         "documents": (ragged.sequences(2048, eos=0), 0.3),
         "whole documents": (whole := ragged.sequences(2048, eos=0, whole=True), 0.3),

@@ -8,7 +8,8 @@ from tests.support import ROOT
 
 LAYERS = [
     "errors",
-    "options progress order kernel",
+    "options progress kernel",
+    "order",
     "format",
     "media",
     "storage",

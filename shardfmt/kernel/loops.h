@@ -54,6 +54,12 @@ INLINE uint8_t *in_source(const Sources *sources, size_t row, uint64_t offset, u
     return home < sources->count ? inside(sources->buffers[home], offset, size) : NULL;
 }
 
+/* number.c */
+bool feistel(size_t count, const uint64_t *which, size_t networks, const uint64_t *keys, const uint64_t *bits,
+             uint64_t *values);
+bool count_up(size_t count, const uint64_t *places, const uint64_t *sizes, const uint64_t *firsts, uint64_t step,
+              size_t width, Bytes out);
+
 /* gather.c */
 bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t *bounds, const uint64_t *tables,
             const uint64_t *salts, uint64_t record_size, uint64_t *homes, uint64_t *offsets, uint64_t *ties);

@@ -42,6 +42,34 @@ FUNCTION(locate) {
     return give_none(&call);
 }
 
+FUNCTION(feistel) {
+    PyObject *keys_in, *bits_in, *which_in, *values_in;
+    if (!PyArg_ParseTuple(args, "OOOO", &keys_in, &bits_in, &which_in, &values_in)) return NULL;
+    Call call = {0};
+    size_t count, networks;
+    const uint64_t *bits = take_any_words(&call, bits_in, READ, &networks);
+    const uint64_t *keys = take_words(&call, keys_in, READ, 12 * networks);
+    const uint64_t *which = take_any_words(&call, which_in, READ, &count);
+    uint64_t *values = take_words(&call, values_in, WRITE, count);
+    RUN(call, count > MANY_ROWS, feistel(count, which, networks, keys, bits, values))
+    return give_none(&call);
+}
+
+FUNCTION(count_up) {
+    PyObject *places_in, *sizes_in, *firsts_in, *out_in;
+    Py_ssize_t step, width;
+    if (!PyArg_ParseTuple(args, "OOOnnO", &places_in, &sizes_in, &firsts_in, &step, &width, &out_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    const uint64_t *places = take_any_words(&call, places_in, READ, &count);
+    const uint64_t *sizes = take_words(&call, sizes_in, READ, count);
+    const uint64_t *firsts = take_words(&call, firsts_in, READ, count);
+    Bytes out = take_bytes(&call, out_in, WRITE);
+    need(&call, width == 4 || width == 8, "an element has 4 or 8 bytes");
+    RUN(call, out.size > 16 * MANY_ROWS, count_up(count, places, sizes, firsts, (uint64_t)step, (size_t)width, out))
+    return give_none(&call);
+}
+
 FUNCTION(gather_heads) {
     PyObject *list, *homes, *offsets_in, *ties_in, *parts_in;
     Py_ssize_t size;
@@ -284,7 +312,7 @@ static PyMethodDef functions[] = {
     ENTRY(locate),     ENTRY(gather_heads), ENTRY(measure),     ENTRY(gather_values),
     ENTRY(split),      ENTRY(pad),          ENTRY(hash_ranges), ENTRY(build_heap),
     ENTRY(advise),     ENTRY(advise_file),  ENTRY(read_ranges), ENTRY(use_instructions),
-    ENTRY(resize),     {NULL, NULL, 0, NULL},
+    ENTRY(resize),     ENTRY(feistel),      ENTRY(count_up),    {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions};

@@ -127,6 +127,35 @@ def pad(data: Bytes, offsets: Words, filler: bytes, out: Bytes) -> None:
         row.data[: len(value)] = value
 
 
+def feistel(keys: Words, bits: Words, which: Words, values: Words) -> None:
+    """Take each of `values` once through the network of `spec/order.md` that `which` names.
+
+    A network has a number of `bits`, and a row of 12 `keys`.
+    """
+    _need((which.view(np.uint64) < len(bits)).all() and (bits.view(np.uint64).take(which) < 64).all())
+    total, one, rounds = bits.view(np.uint64).take(which), np.uint64(1), keys.view(np.uint64).reshape(-1, 12).T
+    width = total + one >> one
+    masks = (one << (total >> one)) - one, (one << width) - one
+    parts = [values.view(np.uint64) >> width, values.view(np.uint64) & masks[1]]
+    for turn, row in enumerate(rounds):
+        x = parts[1 - turn % 2] ^ row.take(which)
+        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        parts[turn % 2] = parts[turn % 2] + (x ^ x >> np.uint64(31)) & masks[turn % 2]
+    values.view(np.uint64)[:] = parts[0] << width | parts[1]
+
+
+def count_up(places: Words, sizes: Words, firsts: Words, step: int, width: int, out: Bytes) -> None:
+    """Write runs of integers of `width` bytes, 4 or 8, that start at `firsts` and rise by `step`.
+
+    `places` and `sizes` count elements of `out`.
+    """
+    elements = out.view(f"u{width}")
+    for place, size, first in zip(places.tolist(), sizes.tolist(), firsts.astype(elements.dtype), strict=True):
+        _need(0 <= place <= place + size <= len(elements))
+        elements[place : place + size] = first + step * np.arange(size, dtype=elements.dtype)
+
+
 def hash_ranges(source: Any, offsets: Words, sizes: Words, out: NDArray[np.uint64]) -> None:
     """Fill `out` with the XXH3-64 of each range of `source`."""
     out[:] = _hashes(_views([memoryview(source)], [0] * len(offsets), offsets.tolist(), sizes.tolist()))

@@ -10,7 +10,7 @@ from shardfmt.order.keys import subkeys
 
 def pool_size(step: int) -> int:
     """The positions in a pool, for steps of this many."""
-    return step * min(256, max(8, 2**20 // step))
+    return step * min(512, max(8, 2**20 // step))
 
 
 def bucketed(

@@ -72,8 +72,9 @@ class Pattern:
         A group with m turns has one at a random time in each m-th of the run, so any stretch has nearly exact shares.
         The run is then rotated at random, so that no rank meets one group more often than another rank does.
         """
-        before = self.quotas(runs).ravel()
-        sizes = self.quotas(runs + 1).ravel() - before
+        bounds, places = np.unique(np.append(runs, runs + 1), return_inverse=True)
+        before, after = self.quotas(bounds)[places].reshape(2, -1)
+        sizes = after - before
         firsts = sizes.cumsum() - sizes
         cells = np.arange(len(sizes)).repeat(sizes)  # The run and group of each draw.
         keys = subkey(subkey(self._key, runs), lanes)

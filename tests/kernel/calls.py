@@ -107,6 +107,19 @@ def pad(rng, _):
     return _noise(rng, sum(sizes)), _ends(sizes), filler, np.full(len(sizes) * row_size, 7, np.uint8)
 
 
+def feistel(rng, _):
+    bits, count = _words([rng.randint(6, 63) for _ in range(rng.randint(1, 3))]), _count(rng)
+    which = _words([rng.randrange(len(bits)) for _ in range(count)])
+    keys = _words([rng.getrandbits(64) for _ in range(12 * len(bits))])
+    return keys, bits, which, _words([rng.getrandbits(int(bits[network])) for network in which])
+
+
+def count_up(rng, _):
+    sizes, width = _sizes(rng, _count(rng)), rng.choice([4, 8])
+    firsts = _words([rng.getrandbits(20) for _ in sizes])
+    return _ends(sizes)[:-1].copy(), _words(sizes), firsts, rng.randint(0, 1), width, _noise(rng, width * sum(sizes))
+
+
 def hash_ranges(rng, _):
     offsets, sizes = _ranges(rng)
     return _noise(rng, FILE_SIZE), offsets, sizes, np.zeros(len(sizes), np.uint64)

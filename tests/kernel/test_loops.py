@@ -22,6 +22,8 @@ FROM_FILES = {
     "advise": [1, 2, 3],
     "advise_file": [1, 2],
     "build_heap": [1],
+    "count_up": [0, 1, 2],
+    "feistel": [1, 2, 3],
     "gather_heads": [1, 2, 3],
     "gather_values": [1, 3],
     "hash_ranges": [1, 2],

@@ -58,11 +58,12 @@ def test_a_resume_with_other_steps_finishes_the_pool_and_then_has_sorted_steps_a
     before, unbroken = together([first], 100), np.concatenate(list(loader(documents)))
     state = json.loads(json.dumps(first.state_dict()))
     assert (
-        np.concatenate(list(loader(documents, state=state, batch_size=7)))[:624].tolist() == unbroken[400:1024].tolist()
+        np.concatenate(list(loader(documents, state=state, batch_size=7)))[:1648].tolist()
+        == unbroken[400:2048].tolist()
     )
     after = together([loader(documents, state=state, batch_size=5, rank=r, world_size=2) for r in range(2)])
     assert sorted(np.concatenate(before + after)) == list(range(6000))
-    assert padding(after[63:]) < 0.05
+    assert padding(after[165:]) < 0.05
 
 
 @pytest.mark.filterwarnings("ignore:Resuming with changes")
@@ -70,13 +71,13 @@ def test_new_weights_apply_from_the_next_pool_even_after_a_second_resume(documen
     data = shardfmt.concat({"a": documents[:3000], "b": documents[3000:]})
     each = loader(data, weights={"a": 3, "b": 1})
     records = np.concatenate(together([each], 10)).tolist()
-    for count in (10, 236, 256):
+    for count in (10, 492, 200):
         each = loader(data, weights={"b": 1}, state=json.loads(json.dumps(each.state_dict())))
         records += np.concatenate(together([each], count)).tolist()
-    assert len(set(records)) == 2048
-    assert [Counter(i // 3000 for i in some) for some in (records[:1024], records[1024:])] == [
-        {0: 768, 1: 256},
-        {1: 1024},
+    assert len(set(records)) == 2848
+    assert [Counter(i // 3000 for i in some) for some in (records[:2048], records[2048:])] == [
+        {0: 1536, 1: 512},
+        {1: 800},
     ]
 
 

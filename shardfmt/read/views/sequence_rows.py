@@ -54,8 +54,8 @@ class Concatenated:
 
     def stretches(self, numbers: Numbers) -> Stretches:
         begins, bounds = numbers * self._length, self._bounds
-        firsts = bounds.searchsorted(begins, "right") - 1
-        rows, places = counted(bounds.searchsorted(begins + self._length) - firsts)
+        firsts, lasts = bounds.searchsorted(begins[:, None] + (0, self._length - 1), "right").T - 1
+        rows, places = counted(lasts - firsts + 1)
         documents = firsts[rows] + places
         heads, begins = bounds[documents], begins[rows]
         starts = np.maximum(0, begins - heads)

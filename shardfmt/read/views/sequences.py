@@ -74,10 +74,13 @@ class Sequences(Derived):
                 lengths = lengths + is_open
             yield lengths
 
+    def _needs_segments(self, names: Sequence[str]) -> bool:
+        return POSITIONS in names or SEGMENTS in names or (self._recipe.labels and LABELS in names)
+
     def _stored(self, names: Sequence[str]) -> list[str]:
         recipe = self._recipe
         stored = [recipe.sources[name] for name in names if name in recipe.sources]
-        has_ends = recipe.width is not None and recipe.eos and names
+        has_ends = recipe.width is not None and recipe.eos and self._needs_segments(names)
         return list(dict.fromkeys([*stored, recipe.tokens] if has_ends else stored))
 
     def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Part]:
@@ -90,13 +93,15 @@ class Sequences(Derived):
         if recipe.is_whole:
             places += stretches.rows * recipe.length - places[stretches.rows.searchsorted(stretches.rows)]
         cut = self._cut(stretches, places, self._stored(names), shape, verify)
-        if recipe.width is not None:  # Blocks are one stream, and only an end token ends a document.
+        if recipe.width is not None and self._needs_segments(
+            names
+        ):  # Blocks are one stream, and only an end token ends a document.
             ends = (
                 np.flatnonzero(cut[recipe.tokens] == recipe.eos[recipe.tokens]) + 1
                 if recipe.eos and cut
                 else places[:0]
             )
-            places = np.union1d(ends, np.arange(len(numbers) + 1) * recipe.length)
+            places = np.sort(np.append(ends[ends % recipe.length > 0], np.arange(len(numbers) + 1) * recipe.length))
             places, sizes = places[:-1], np.diff(places)
         columns = {}
         for name in names:
@@ -124,7 +129,11 @@ class Sequences(Derived):
             return {
                 name: c.values.reshape(shape) for name, c in read_from(self._base, documents, names, verify).items()
             }
-        documents, which = np.unique(documents, return_inverse=True)  # Many rows can lie in one long document.
+        # Many rows can lie in one long document, which is read once. Only a row's first and last one can come again.
+        is_edge = (places % recipe.length == 0) | ((places + sizes) % recipe.length == 0)
+        edges, inverse = np.unique(documents[is_edge], return_inverse=True)
+        which = len(edges) - 1 + (~is_edge).cumsum()
+        which[is_edge], documents = inverse, np.append(edges, documents[~is_edge])
         rows = {}
         for name, (values, _) in read_from(self._base, documents, names, verify).items():
             elements, bounds = _flat(values)
@@ -140,14 +149,11 @@ class Sequences(Derived):
     def _ids(self, name: str, places: Numbers, sizes: Numbers, shape: tuple[int, int], dtype: Any) -> NDArray[Any]:
         out, length = buffers.array(shape, dtype), self._recipe.length
         if name == POSITIONS:
-            _copy(np.arange(length, dtype=dtype), np.zeros_like(sizes), sizes, out, places)
+            firsts = np.zeros_like(places)
         else:
-            ids = np.arange(1, len(places) + 1) - places.searchsorted(places - places % length)
-            width, most = int(sizes.max(initial=0)), int(ids.max(initial=0))
-            if width * most < out.size // 2:  # Copying from a small table is faster, and releases the GIL.
-                _copy(np.arange(1, most + 1, dtype=dtype).repeat(width), (ids - 1) * width, sizes, out, places)
-            else:
-                _copy(ids.astype(dtype).repeat(sizes), sizes.cumsum() - sizes, sizes, out, places)
+            ranks = np.arange(1, len(places) + 1)
+            firsts = ranks - np.maximum.accumulate(np.where(places % length, 0, ranks - 1))
+        kernel.count_up(places, sizes, firsts, name == POSITIONS, out.itemsize, out.reshape(-1).view(np.uint8))
         self._pad(out, places, sizes, 0)
         return out
 
