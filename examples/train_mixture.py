@@ -30,7 +30,7 @@ for corpus in args.corpora:
     file, weight = corpus.rsplit("=", 1)
     path = args.folder / (name := Path(file).name.split(".")[0])
     if dist.get_rank() == 0 and not (path / "index.msgpack").exists():
-        shardfmt.pack(file, path, tokenizer=args.tokenizer, workers=0)
+        shardfmt.pack(file, path, tokenizer=args.tokenizer)
     dist.barrier()
     documents = shardfmt.open(path, fields="input_ids")
     rows[name], weights[name] = (

@@ -50,11 +50,11 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         self.drop_last = self._options.drop_last
 
     # The attributes of a DistributedSampler. The ranks are looked up late, because a group may start after the sampler.
-    rank = property(lambda self: self._ranks.placed(self._options).rank)  # type: ignore[assignment]
-    num_replicas = property(lambda self: self._ranks.placed(self._options).world_size)  # type: ignore[assignment]
-    epoch = property(lambda self: self._cursor.epoch, lambda self, epoch: self.set_epoch(epoch))  # type: ignore[assignment]
-    num_samples = property(lambda self: self._sizes()[0])  # type: ignore[assignment]
-    total_size = property(lambda self: self._sizes()[1])  # type: ignore[assignment]
+    rank = property(lambda self: self._ranks.placed(self._options).rank)
+    num_replicas = property(lambda self: self._ranks.placed(self._options).world_size)
+    epoch = property(lambda self: self._cursor.epoch, lambda self, epoch: self.set_epoch(epoch))
+    num_samples = property(lambda self: self._sizes()[0])
+    total_size = property(lambda self: self._sizes()[1])
 
     def _order(self) -> Epoch:
         return self._cursor.order(self._ranks.placed(self._options), self._cursor.epoch)

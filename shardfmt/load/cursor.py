@@ -94,7 +94,7 @@ class Cursor:
         return {name: {"records": count, "passes": count / max(1, size)} for name, (count, size) in given.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        state = identity(self._view, self._options) | {"epoch": self.epoch, "position": self.position}
+        state: dict[str, Any] = identity(self._view, self._options) | {"epoch": self.epoch, "position": self.position}
         if not self._options.is_extended:
             return state
         pool, order = self._place()

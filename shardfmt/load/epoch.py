@@ -59,7 +59,8 @@ class Epoch:
     def _shuffle(self, number: int) -> Callable[[Numbers], Numbers]:
         """The order of one pass over all the records."""
         if (kept := self._pass) is None or kept[0] != number:
-            options, shuffle = self.options, np.asarray
+            options = self.options
+            shuffle: Callable[[Numbers], Numbers] = np.asarray
             if options.shuffle == "blocks":
                 shuffle = BlockShuffle(self.view.blocks(), derive_key("blocks", options.seed, number), options.lanes)
             elif options.shuffle:

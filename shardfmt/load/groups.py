@@ -53,7 +53,7 @@ class Groups:
 
     def records(self, groups: Numbers, inner: Numbers) -> Numbers:
         """The view's numbers of records, from their numbers within their groups."""
-        places = self._starts.take(groups) + inner
+        places: Numbers = self._starts.take(groups) + inner
         return places if self._members is None else self._members.take(places)
 
     def find(self, record: int) -> tuple[int, int]:

@@ -84,7 +84,8 @@ class Bucketed(Epoch):
         with suppress(CorruptError):
             values, present = read_from(self.view, records, [self._name], False)[self._name]
             values = values.astype(np.float32) if values.dtype.kind == "V" else values
-            return values if present is None else np.where(present, values, np.zeros_like(values))
+            lengths: NDArray[Any] = values if present is None else np.where(present, values, np.zeros_like(values))
+            return lengths
         if len(records) == 1:
             return np.zeros(1, bool)
         return np.concatenate([self._lengths(half) for half in np.array_split(records, 2)])

@@ -10,7 +10,7 @@ from shardfmt.load.epoch import Epoch, Visits, plain_visits
 from shardfmt.load.groups import Groups
 from shardfmt.load.order_options import OrderSettings
 from shardfmt.order.keys import derive_key, subkey
-from shardfmt.order.lanes import LanePasses, Rows, counted
+from shardfmt.order.lanes import BlockRows, LanePasses, counted
 from shardfmt.order.mixture import RUN, Pattern
 from shardfmt.order.permutation import Permutations
 from shardfmt.read.views.view import View
@@ -77,8 +77,8 @@ class Mixture:
         return self.pattern.counts(lanes, (drawn - lanes + self.lanes - 1) // self.lanes)
 
     @cached_property
-    def rows(self) -> Rows:
-        return Rows([self.groups.blocks[group] for group in self.members], self.keys)
+    def rows(self) -> BlockRows:
+        return BlockRows([self.groups.blocks[group] for group in self.members], self.keys)
 
     def counts(self, drawn: int, shift: Numbers) -> Counts:
         """Also of the groups that have no weight now."""

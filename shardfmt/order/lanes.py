@@ -17,7 +17,7 @@ def counted(sizes: Integers) -> tuple[Integers, Integers]:
     return runs, np.arange(len(runs)) - (sizes.cumsum() - sizes)[runs]
 
 
-class Rows:
+class BlockRows:
     """Each group's blocks in a shuffled row, with the rows laid end to end. No block is empty."""
 
     def __init__(self, blocks: Sequence[Integers], keys: NDArray[np.uint64]) -> None:
@@ -35,7 +35,7 @@ class Rows:
 class LanePasses:
     """Some passes of some groups. Each row is cut into lanes, and a *piece* is the part of a block in one lane."""
 
-    def __init__(self, rows: Rows, groups: Integers, passes: Integers, lanes: int) -> None:
+    def __init__(self, rows: BlockRows, groups: Integers, passes: Integers, lanes: int) -> None:
         self._lanes, sizes = lanes, rows.sizes[groups]
         self._begins = passes * sizes
         self._skips = (np.arange(lanes) - self._begins[:, None]) % lanes  # Where each lane first comes in each pass.
@@ -61,7 +61,8 @@ class LanePasses:
         pieces = self._starts.searchsorted(places, "right") - 1
         is_used = np.bincount(pieces, minlength=len(self._sizes)) > 0
         within = Permutations(self._sizes[is_used], self._keys[is_used])
-        return self._firsts[pieces] + within((is_used.cumsum() - 1)[pieces], places - self._starts[pieces])
+        records: Integers = self._firsts[pieces] + within((is_used.cumsum() - 1)[pieces], places - self._starts[pieces])
+        return records
 
     def visits(self) -> tuple[Integers, Integers, Integers, Integers]:
         """For each piece: its pass as for `which`, one of its records, and its first and last offset in the pass."""

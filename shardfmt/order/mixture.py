@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.order.keys import subkey
+from shardfmt.order.lanes import Integers
 
 RUN = 1024
 _RUN_BITS, _TIME_BITS = 10, 20
 _CELLS = 2**15  # Draws, or pairs of a run and a group, that are worked on at a time. More would leave the CPU's cache.
-
-Integers = NDArray[np.int64]
 
 
 class Pattern:

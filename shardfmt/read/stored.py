@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
 
 class Stored:
-    """The `View` beneath all others, and its own `Store`. It pickles as its index, and so stays on that index."""
+    """The `View` beneath all others, and its own `RecordStore`. It pickles as its index, and so stays on that index."""
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
         self.folder, self.index_bytes, self._io = folder, index_bytes, io

@@ -26,7 +26,7 @@ class Storage(Protocol):
         """What `read` would take from each stored data set."""
 
 
-class Store(Storage, Protocol):
+class RecordStore(Storage, Protocol):
     """A stored data set, or a view that makes its own columns."""
 
     @property
@@ -42,7 +42,7 @@ class Store(Storage, Protocol):
 class _InSequence:
     """Data sets, one after another."""
 
-    def __init__(self, stores: Sequence[Store]) -> None:
+    def __init__(self, stores: Sequence[RecordStore]) -> None:
         self._stores = stores
         self._bounds = np.cumsum([0, *map(len, stores)], dtype=np.int64)
 
@@ -65,10 +65,10 @@ class _Alike(_InSequence):
         Gather(self._shards, numbers, verify=False).advise(self._members(names))
 
 
-class _Mixed(_InSequence):
+class _Unlike(_InSequence):
     """Data sets that are read in groups, whose columns are then interleaved."""
 
-    def __init__(self, stores: Sequence[Store], groups: Sequence[list[int]]) -> None:
+    def __init__(self, stores: Sequence[RecordStore], groups: Sequence[list[int]]) -> None:
         super().__init__(stores)
         self._groups = [join([stores[place] for place in group]) for group in groups]
         self._group_of, self._shifts = np.zeros((2, len(stores)), np.int64)
@@ -91,11 +91,11 @@ class _Mixed(_InSequence):
             group.advise(inner, names)
 
 
-def join(stores: Sequence[Store]) -> Storage:
+def join(stores: Sequence[RecordStore]) -> Storage:
     """`stores`, one after another. Each remote one is read on its own, because it manages its own cache."""
     groups: dict[Hashable, list[int]] = {}
     for place, store in enumerate(stores):
         groups.setdefault(store.layout or place, []).append(place)
     if len(groups) > 1:
-        return _Mixed(stores, list(groups.values()))
+        return _Unlike(stores, list(groups.values()))
     return _Alike([store.beneath[0] for store in stores]) if len(stores) > 1 else stores[0]

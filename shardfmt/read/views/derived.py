@@ -11,11 +11,11 @@ from shardfmt.read.stored import Origin
 from shardfmt.read.views.view import View, stored_in
 from shardfmt.storage.shards import Numbers
 
-Part = tuple[View, Numbers, Sequence[str]]  # Some fields of some records of another view.
+Portion = tuple[View, Numbers, Sequence[str]]  # Some fields of some records of another view.
 
 
 class Derived(ABC):
-    """It is its own `Store`, so other views choose from it as from a stored data set."""
+    """It is its own `RecordStore`, so other views choose from it as from a stored data set."""
 
     layout = None
 
@@ -41,7 +41,7 @@ class Derived(ABC):
     @abstractmethod
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns: ...
 
-    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Part]:
+    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
         """What `read` takes from other views. The first part says where the records come from."""
         return ()
 

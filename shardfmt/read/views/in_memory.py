@@ -57,7 +57,7 @@ def _column(name: str, given: Any) -> tuple[Field, Column]:
     """Numbers of one shape, or text. Masked values and `None` are missing."""
     try:
         values = given if isinstance(given, list | np.ma.MaskedArray) else to_column(given)
-        present = None
+        present: Any = None
         if isinstance(values, np.ma.MaskedArray):
             present, values = ~np.ma.getmaskarray(values).reshape(len(values), -1).any(axis=1), values.data
         elif isinstance(values, list) or values.dtype.kind in "OUT":

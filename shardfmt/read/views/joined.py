@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
-from shardfmt.read.stores import Storage, Store, join
+from shardfmt.read.stores import RecordStore, Storage, join
 from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers, grouped
 
@@ -17,7 +17,7 @@ from shardfmt.storage.shards import Numbers, grouped
 class _Places(NamedTuple):
     """For each part: where its stores begin in ours and, if it is a range of their records, its start and step."""
 
-    stores: tuple[Store, ...]
+    stores: tuple[RecordStore, ...]
     bounds: Numbers
     bases: Numbers
     is_run: NDArray[np.bool_]
@@ -48,7 +48,7 @@ class Joined:
     @cached_property
     def _places(self) -> _Places:
         # Parts that choose from the same stores share their place, so joining a view with itself lists no shard twice.
-        bases, runs, total = dict[tuple[Store, ...], int](), [part.run for part in self.parts], 0
+        bases, runs, total = dict[tuple[RecordStore, ...], int](), [part.run for part in self.parts], 0
         for part in self.parts:
             if part.stores not in bases:
                 bases[part.stores], total = total, total + sum(map(len, part.stores))
@@ -62,7 +62,7 @@ class Joined:
         )
 
     @property
-    def stores(self) -> tuple[Store, ...]:
+    def stores(self) -> tuple[RecordStore, ...]:
         return self._places.stores
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from shardfmt.read.stores import Storage, Store
+from shardfmt.read.stores import RecordStore, Storage
 from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
@@ -34,7 +34,7 @@ class Selected:
         return xxh3_64_hexdigest(f"{base} {text}".encode())
 
     @property
-    def stores(self) -> tuple[Store, ...]:
+    def stores(self) -> tuple[RecordStore, ...]:
         return self.base.stores
 
     @property

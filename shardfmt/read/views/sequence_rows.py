@@ -1,7 +1,7 @@
 """Which tokens of which documents make each row of `Dataset.sequences`, as `spec/order.md` defines it."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class BestFit:
 
     @staticmethod
     def plan(length: int, pools: Iterable[Numbers], documents: int) -> list[Numbers]:
-        kinds = np.min_scalar_type(documents), np.uint32, np.min_scalar_type(length), np.uint32
+        kinds: Any = np.min_scalar_type(documents), np.uint32, np.min_scalar_type(length), np.uint32
         columns: list[list[Numbers]] = [[np.zeros(0, kind)] for kind in kinds]
         firsts, rows = [0], [0]
         for sizes in pools:

@@ -13,7 +13,7 @@ from shardfmt.errors import UsageError, quote
 from shardfmt.order.best_fit import pool_size
 from shardfmt.read.columns import Column, Columns, LastOf, LengthOf
 from shardfmt.read.ragged import Ragged
-from shardfmt.read.views.derived import Derived, Part
+from shardfmt.read.views.derived import Derived, Portion
 from shardfmt.read.views.sequence_recipe import INPUTS, LABELS, POSITIONS, SEGMENTS, Recipe
 from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks, Stretches
 from shardfmt.read.views.view import View, read_from
@@ -83,7 +83,7 @@ class Sequences(Derived):
         has_ends = recipe.width is not None and recipe.eos and self._needs_segments(names)
         return list(dict.fromkeys([*stored, recipe.tokens] if has_ends else stored))
 
-    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Part]:
+    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
         return [(self._base, self._rows.stretches(numbers).documents, self._stored(names))]
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfmt.read.columns import Column, Columns
 from shardfmt.read.stored import Stored
-from shardfmt.read.stores import Storage, Store
+from shardfmt.read.stores import RecordStore, Storage
 from shardfmt.storage.shards import Numbers
 
 
@@ -23,7 +23,7 @@ class View(Protocol):
         """Whether any of them may lie in an object store."""
 
     @property
-    def stores(self) -> tuple[Store, ...]:
+    def stores(self) -> tuple[RecordStore, ...]:
         """The data sets and derived views that it chooses from."""
 
     @property

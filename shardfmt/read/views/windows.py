@@ -10,7 +10,7 @@ from shardfmt.errors import UsageError, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.read.columns import PRESENT, Column, Columns, companion, filled
 from shardfmt.read.reader import Reader
-from shardfmt.read.views.derived import Derived, Part
+from shardfmt.read.views.derived import Derived, Portion
 from shardfmt.read.views.view import read_from
 from shardfmt.storage.shards import Numbers
 
@@ -53,13 +53,14 @@ class Windows(Derived):
 
     def _firsts(self, numbers: Numbers) -> Numbers:
         runs = self._bounds[1:].searchsorted(numbers, "right")
-        return self._starts[runs] + (numbers - self._bounds[runs]) * self._stride
+        firsts: Numbers = self._starts[runs] + (numbers - self._bounds[runs]) * self._stride
+        return firsts
 
-    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Part]:
+    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
         firsts = self._firsts(numbers)
         stacked = list(dict.fromkeys(self._owners[name] for name in names if name in self._owners))
         single = [name for name in names if name not in self._owners]
-        parts: list[Part] = [(self._base, firsts, single)] if single or not stacked else []
+        parts: list[Portion] = [(self._base, firsts, single)] if single or not stacked else []
         return [*parts, (self._base, (firsts[:, None] + np.arange(self._size)).ravel(), stacked)] if stacked else parts
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
@@ -69,7 +70,7 @@ class Windows(Derived):
             if (owner := self._owners.get(name)) is None:
                 columns[name] = found[name]
             else:
-                values = filled(found[owner], self._fields[owner]) if owner == name else found[owner].present
+                values: Any = filled(found[owner], self._fields[owner]) if owner == name else found[owner].present
                 columns[name] = Column(np.reshape(values, (len(numbers), self._size, *np.shape(values)[1:])), None)
         return columns
 
@@ -80,7 +81,8 @@ class Windows(Derived):
         ends = self._base.blocks().cumsum()
         runs = np.maximum(0, self._starts.searchsorted(ends) - 1)
         inside = (-((self._starts[runs] - ends) // self._stride)).clip(0, np.diff(self._bounds)[runs])
-        return np.diff(self._bounds[runs] + inside, prepend=0)
+        sizes: Numbers = np.diff(self._bounds[runs] + inside, prepend=0)
+        return sizes
 
 
 def _runs(reader: Reader, name: str) -> Numbers:

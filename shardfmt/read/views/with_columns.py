@@ -7,7 +7,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from shardfmt.read.columns import Columns
-from shardfmt.read.views.derived import Derived, Part
+from shardfmt.read.views.derived import Derived, Portion
 from shardfmt.read.views.view import View, read_from
 from shardfmt.storage.shards import Numbers
 
@@ -38,7 +38,7 @@ class WithColumns(Derived):
             found.setdefault(self.added.get(name, self.base), []).append(name)
         return found
 
-    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Part]:
+    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
         return [(view, numbers, some) for view, some in self._by_view(names).items()]
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:

@@ -45,5 +45,7 @@ def test_the_callback_catches_a_pass_that_is_cut_short_but_not_early_stopping(id
     with pytest.warns(UserWarning, match="epoch_size"):
         fit(short, epochs=2, callbacks=[adapters.tf.EpochCallback(short)])
     whole = adapters.tf.dataset(ids, batch_size=10)
-    stop = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: setattr(stop.model, "stop_training", True))
+    stop = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_, **__: setattr(stop.model, "stop_training", True)
+    )
     assert len(fit(whole, callbacks=[stop, adapters.tf.EpochCallback(whole)])) == 10
