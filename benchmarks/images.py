@@ -10,6 +10,7 @@ FOLDER has a folder of photographs for each class. Without it, JPEGs of about 11
 
 import argparse
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -110,6 +111,15 @@ def check(name: str, epoch: Epoch, labels: list[int], mean: float | None) -> flo
     return float(np.mean(levels))
 
 
+def settle() -> None:
+    """DALI reads two batches past its epoch. That counts in its favour, but must not slow the next reader."""
+    while True:
+        before = time.process_time()
+        time.sleep(0.05)
+        if time.process_time() - before < 0.005:
+            return
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--photos", type=Path, metavar="FOLDER")
@@ -130,7 +140,7 @@ def main() -> None:
         for (name, _), epoch in epochs.items():
             mean = check(name, epoch, labels, mean)
         runs = {key: lambda epoch=epoch: drain(epoch()) for key, epoch in epochs.items()}
-        seconds = interleave(runs, arguments.rounds)
+        seconds = interleave(runs, arguments.rounds, settle)
         size = np.mean([Path(path).stat().st_size for path in paths])
     best = {name: min((key for key in seconds if key[0] == name), key=seconds.__getitem__) for name, _ in seconds}
     print(f"{len(paths):,} photographs of {size / 1000:.0f} KB on average, batches of {BATCH_SIZE}, {cores()} cores\n")
