@@ -18,7 +18,7 @@ from shardfmt.write.heap_column import HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
 from shardfmt.write.shard_file import ShardFile
 
-_BUFFER_SIZE = 2**20
+_BUFFER_SIZE = 2**21
 
 
 class Builder:
@@ -73,7 +73,7 @@ class Builder:
         done = 0
         while done < count:
             shard = self._make_room(int(ends[done + 1] - ends[done]))
-            room = min(self._shard_size - self._used, 2 * _BUFFER_SIZE)
+            room = min(self._shard_size - self._used, 3 * _BUFFER_SIZE // 2)
             fitting = bisect.bisect_right(ends, int(ends[done]) + room) - 1 - done
             step = min(max(1, fitting), len(self._rows) - self._filled)
             part, rows = slice(done, done + step), slice(self._filled, self._filled + step)
@@ -99,8 +99,7 @@ class Builder:
         """Write the heap values of some records, and put their slots in `rows`."""
         count, laid, size = part.stop - part.start, [], 0
         for column in columns:
-            offsets, present = np.zeros(count + 1, np.int64), column.present
-            column.sizes[part].cumsum(out=offsets[1:])
+            offsets, present = column.offsets(part), column.present
             slots = np.zeros((count, RAW_LENGTH + column.details.shape[1]), np.int64)
             alignment = ELEMENT_SIZES.get(column.field.dtype, 1)
             laid.append((column.joined(part), offsets, None if present is None else present[part], alignment, slots))
@@ -114,8 +113,10 @@ class Builder:
                     slots.view(np.uint64)[0, :RAW_LENGTH] = shard.add_slot(memoryview(data), alignment)
         self._used += size
         for place, column, (*_, slots) in zip(self._in_heap, columns, laid, strict=True):
-            slots[:, RAW_LENGTH:] = column.details[part]
-            self._views[place][rows] = slots.view(np.uint64)
+            if count == 1 or column.field.codec or column.field.shape:  # The kernel has filled in the rest.
+                slots[:, RAW_LENGTH:] = column.details[part]
+            slot = f"V{slots.shape[1] * WORD}"  # NumPy copies one wide item much faster than a short row.
+            self._views[place][rows].view(slot)[:, 0] = slots.view(slot)[:, 0]
 
     def _store_heap_values(self, values: list[Any]) -> list[Any]:
         """Write a record's heap values, and put their slots in their place."""

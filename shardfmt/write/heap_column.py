@@ -93,12 +93,25 @@ class HeapColumn(NamedTuple):
         values = [heap.compress(value.encode() if isinstance(value, str) else value) for value in self.values]
         return self._replace(values=values, sizes=HeapColumn.of_blobs(self.field, values).sizes)
 
+    def offsets(self, rows: slice) -> NDArray[np.int64]:
+        """Where each value starts in `joined(rows)`, and where the last ends."""
+        if isinstance(self.values, Flat) and self.values.kind == "str":
+            bounds: NDArray[np.int64] = (
+                self.values.offsets[rows.start : rows.stop + 1] - self.values.offsets[rows.start]
+            )
+            return bounds
+        offsets = np.zeros(rows.stop - rows.start + 1, np.int64)
+        self.sizes[rows].cumsum(out=offsets[1:])
+        return offsets
+
     def joined(self, rows: slice) -> Any:
         """The stored bytes of some of the values, end to end."""
+        if isinstance(flat := self.values, Flat):
+            data = flat.elements[flat.offsets[rows.start] : flat.offsets[rows.stop]]
+            if flat.kind == "str":
+                return data
+            return np.ascontiguousarray(cast(data, self.field.numpy_dtype)).reshape(-1).view(np.uint8)
         values = self.values[rows]
-        if isinstance(values, Flat):
-            data = cast(values.joined, self.field.numpy_dtype) if self.field.is_array else values.joined
-            return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         if not self.field.is_array:
             return "".join(values).encode() if isinstance(values[0], str) else b"".join(values)
         dtype = self.field.numpy_dtype

@@ -1,5 +1,6 @@
 """Labels in the input: finding the class names, and turning names into numbers."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -69,9 +70,12 @@ class Numbering:
 
     def __init__(self, classes: Sequence[str], own: Sequence[str], missing: Collection[str]) -> None:
         self._numbers = dict(zip(classes, range(len(classes)), strict=True))
-        self._own = own if list(classes[: len(own)]) != list(own) else ()
-        self._are_digits_numbers = not any(map(is_number, classes))
+        self._own = own if own and list(classes[: len(own)]) != list(own) else ()
         self._missing = {int(text) for text in missing if is_number(text) and "." not in text}
+
+    @functools.cached_property
+    def _are_digits_numbers(self) -> bool:
+        return not any(map(is_number, self._numbers))
 
     def __call__(self, values: Any) -> Any:
         """A label with no number is left as it is, for the writer to refuse."""

@@ -33,6 +33,7 @@ class Tokenizer:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._commit: str | None = None
         try:
             self._text = self._file("tokenizer.json")
         except OSError as error:
@@ -54,7 +55,9 @@ class Tokenizer:
             with needs_extra("tokenizer", "A tokenizer"):
                 from huggingface_hub import hf_hub_download
             try:
-                path = hf_hub_download(self._name, name)
+                # The files beside it come from the same commit, which needs no request once they are cached.
+                path = hf_hub_download(self._name, name, revision=self._commit)
+                self._commit = os.path.basename(os.path.dirname(path))
             except Exception as error:  # Its own, and those of its HTTP client.
                 raise OSError(str(error) or type(error).__name__) from error
         with open(path, encoding="utf-8-sig", errors="replace") as file:
@@ -65,9 +68,13 @@ class Tokenizer:
         with needs_extra("tokenizer", "A tokenizer"):
             import tokenizers
         try:
-            whole = json.dumps(json.loads(self._text) | {"truncation": None, "padding": None})
-            loaded: Any = tokenizers.Tokenizer.from_str(whole)
-            return loaded.compile() if hasattr(loaded, "compile") else loaded  # Since version 1.
+            loaded: Any = tokenizers.Tokenizer.from_str(self._text)
+            if hasattr(loaded, "compile"):  # Since version 1.
+                loaded.truncation = loaded.padding = None
+                return loaded.compile()
+            loaded.no_truncation()
+            loaded.no_padding()
+            return loaded
         except Exception as error:  # Before version 1, it raises a bare Exception.
             raise UsageError(f"{self._name}: this is not a tokenizer.json: {error}.") from None
 

@@ -39,7 +39,7 @@ def parse(block: str, table: Table, quotes: bool) -> tuple[list[Any], NDArray[np
             pyarrow.csv.ParseOptions(
                 delimiter=table.delimiter,
                 quote_char='"' if len(marks) else False,
-                newlines_in_values=True,
+                newlines_in_values=bool(len(marks)),
                 ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
@@ -48,7 +48,7 @@ def parse(block: str, table: Table, quotes: bool) -> tuple[list[Any], NDArray[np
         return None
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in parsed.columns]
     lines = np.arange(len(parsed) + 1)
-    if len(marks) and data.count(b"\n") > len(parsed):
+    if len(marks) and np.count_nonzero(codes == _NEWLINE) > len(parsed):
         lines[1:] = np.flatnonzero(marks.searchsorted(np.flatnonzero(codes == _NEWLINE)) % 2 == 0) + 1
     if any(space in block for space in SPACES.replace(table.delimiter, "")):
         trimmed = [pc.utf8_trim(column, SPACES) for column in columns]
@@ -64,10 +64,8 @@ def parse(block: str, table: Table, quotes: bool) -> tuple[list[Any], NDArray[np
 
 def _enclose_cells(codes: NDArray[np.uint8], marks: NDArray[np.int64], delimiter: int) -> bool:
     """Whether each pair of quotes starts and ends a cell, or touches another pair, as a doubled quote does."""
-    is_edge = np.zeros(256, bool)
-    is_edge[[delimiter, _NEWLINE, _QUOTE]] = True
-    # Before the first byte comes the last, which is a newline.
-    return not len(marks) % 2 and bool(is_edge[codes[marks[::2] - 1]].all() and is_edge[codes[marks[1::2] + 1]].all())
+    outside = np.concatenate([codes.take(marks[::2] - 1), codes[1:].take(marks[1::2])])  # Index -1 is a newline.
+    return not len(marks) % 2 and bool(((outside == delimiter) | (outside == _NEWLINE) | (outside == _QUOTE)).all())
 
 
 def _quoted_cells(codes: NDArray[np.uint8], marks: NDArray[np.int64], delimiter: int) -> NDArray[np.bool_]:

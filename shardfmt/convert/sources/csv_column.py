@@ -53,7 +53,7 @@ def is_numeral(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """The mark, if some cells are numbers only with it and none only with the other."""
-    marked = (cell for cell in cells if "." in cell or "," in cell)
+    marked = {cell for cell in cells if "." in cell or "," in cell}
     found = {tuple(mark for mark in ".," if _IS_WRITTEN[mark](cell)) for cell in marked} - {(), (".", ",")}
     mark = found.pop()[0] if len(found) == 1 else None
     return None if mark == delimiter else mark  # In a comma-separated file, "1,2" may be a list.
@@ -70,8 +70,8 @@ class Cells:
         return _plain_numbers(self._cells, False)
 
     @functools.cached_property
-    def _lengths(self) -> NDArray[np.int32]:
-        return np.diff(_offsets(self._cells))
+    def _shortest(self) -> int:
+        return int(np.diff(_offsets(self._cells)).min())
 
     @functools.cached_property
     def _typed(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
@@ -92,7 +92,7 @@ class Cells:
         return self._styled(cells, declared) if values is None else values
 
     def _among(self, texts: list[str]) -> NDArray[np.bool_]:
-        if not len(self._cells) or self._lengths.min() > max((len(text.encode()) for text in texts), default=-1):
+        if not len(self._cells) or self._shortest > max(map(len, map(str.encode, texts)), default=-1):
             return np.zeros(len(self._cells), bool)
         return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
 

@@ -37,10 +37,10 @@ def rows_of(lines: Iterable[str], delimiter: str, quotes: bool, done: int = 0) -
             raw, problem = "".join(taken), None
             if quotes and '"' in raw:
                 try:
-                    next(reader([padding.sub("", raw)], strict=True))
+                    next(reader([padding.sub("", raw) if '" ' in raw else raw], strict=True))
                 except csv.Error:
                     problem = f"a quote is not closed where its cell ends. {advice}"
-            bare = [cell.strip(SPACES) for cell in cells]
+            bare = [cell.strip(SPACES) for cell in cells] if any(space in raw for space in SPACES) else cells
             if bare != cells and quotes:
                 bare = [c if '"' + c.replace('"', '""') + '"' in raw else b for b, c in zip(bare, cells, strict=True)]
             yield CsvRow(done + 1, done + len(taken), bare, problem)

@@ -86,7 +86,8 @@ def sources(given: Any, options: PackSettings) -> dict[str, Source]:
     if any(name is not None for name, _ in named):
         _note_unused("arrays", options)
         return {"": replace(arrays.read_named(named, options), files=lambda: paths)}
-    paths = [_entered(path, options) for path in paths] if len(paths) == 1 or suffix(paths[0]) == ".zip" else paths
+    if len(paths) == 1 or suffix(paths[0]) == ".zip" or options.format == "images":
+        paths = [_entered(path, options) for path in paths]
     is_one_folder = len(paths) == 1 and is_folder(paths[0]) and not _is_dataset(paths[0])
     splits = (is_one_folder and split_folders(paths[0], options)) or {"": paths}
     are_folders = all(map(is_folder, paths))

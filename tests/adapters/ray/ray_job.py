@@ -14,7 +14,7 @@ import s3fs
 from click.testing import CliRunner
 
 import shardfmt
-from adapters.ray import ShardDatasink, ShardDatasource
+from adapters.ray import ShardDatasink, ShardDatasource, pack
 from shardfmt.cli import command
 from tests import pages
 from tests.storage.remote.servers import environment, s3_server
@@ -65,6 +65,7 @@ def main(mixed):
     packed = CliRunner().invoke(command, ["pack", "in", "-o", "packed", "--ray", "--type", "n=int8", "--on-error=skip"])
     refused = CliRunner().invoke(command, ["pack", "in", "-o", "refused", "--ray", "--type", "n=int8"])
     Path("said.json").write_text(json.dumps({"packed": packed.output, "refused": str(refused.exception)}))
+    pack("in", "doubled", transform=lambda batch: {"n": batch["n"][batch["n"] > 1] * 2}, workers=1, parts=3)
 
     pages.write_photos()
     pq.write_to_dataset(pa.table({"kind": ["click", "view"]}), "events")

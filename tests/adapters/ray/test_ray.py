@@ -66,6 +66,10 @@ def test_pack_on_ray_keeps_the_order_and_brings_back_notes_and_errors(done):
     assert said["refused"].startswith(os.path.join("in", "1.csv: line 3"))
 
 
+def test_pack_on_ray_runs_a_transform(done):
+    assert shardfmt.open(done / "doubled").column("n").tolist() == [4, 1998, 6]
+
+
 def test_the_code_for_ray_in_the_manual_runs(done):
     assert shardfmt.open(done / "data/events").classes("kind") == ["click", "view"]
     assert shardfmt.open(done / "data/photos").classes("label") == ["2", "10"]
