@@ -176,7 +176,7 @@ def _chunk(step: _Step, outcome: Outcome) -> Chunk:
 
 def _refuse(step: _Step, outcome: Outcome, options: PackSettings) -> None:
     """Raise the error, unless it is one record's and those are to be skipped."""
-    more = f" and the {len(outcome.rows) - 1:,} records after it" if len(outcome.rows) > 1 else ""
+    more = f" (a batch of {len(outcome.rows):,} records from there)" if len(outcome.rows) > 1 else ""
     message = f"{step.where(outcome.rows[0])}{more}: {outcome.problem}"
     if outcome.cause is None:
         raise SchemaError(message)

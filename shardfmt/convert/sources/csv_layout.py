@@ -101,7 +101,8 @@ def _is_one_column(path: Location, rows: list[CsvRow], lines: list[str], delimit
         return False
     is_regular = count >= 0.9 * (len(rows) - rows.index(alike[0])) and count > 1
     is_prose = all(f"{delimiter} " in lines[row.line - 1] for row in alike[:2]) and rows[1].line == rows[0].end + 1
-    if is_regular and not is_prose:
+    has_names = all(len(cell.split()) <= 2 and not cell.endswith((".", "!", "?")) for cell in alike[0].cells)
+    if is_regular and (has_names or not is_prose):
         return False
     if 2 * count > len(rows) and (is_regular or not is_prose):
         options.note(
