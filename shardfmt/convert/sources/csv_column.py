@@ -26,8 +26,10 @@ _WRITTEN = {
     for mark, group in (".,", ",.")
 }
 _IS_WRITTEN = {mark: re.compile(pattern).match for mark, pattern in _WRITTEN.items()}
-_LOOSE_NUMBER = r"^[-+(]?\p{Sc}? ?-?\p{Nd}[\p{Nd}.,．]*[-)]?( ?(\p{Sc}|%|\pL{1,3}))?$"
-_LOOSE_DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]\pL{3,9}[- ]\d{2,4})([T ]\d\d?:\d\d.*)?$"
+_CURRENCY = "[$¢-¥฿₠-₿＄￠￡￥￦]"
+# These two are for Python's `re`, because Arrow takes milliseconds to compile a class of Unicode letters, on each call.
+_LOOSE_NUMBER = re.compile(rf"[-+(]?{_CURRENCY}? ?-?\d[\d.,．]*[-)]?( ?({_CURRENCY}|%|[^\W\d_]{{1,3}}))?")
+_LOOSE_DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][^\W\d_]{3,9}[- ]\d{2,4})([T ]\d\d?:\d\d.*)?")
 _TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
 _FILE_NAME = re.compile(r"[^\n]{1,255}\.[A-Za-z]\w{1,4}")
 
@@ -148,9 +150,10 @@ class Cells:
     def _note_near_numbers(self, nulls: NDArray[np.bool_] | None) -> None:
         """Warn if text was probably meant to be numbers or dates."""
         sample = self._cells if nulls is None else self._cells.filter(~nulls)
-        if _all(sample, _LOOSE_DATE):
+        first = list(flat_texts(sample[:1000]))
+        if all(map(_LOOSE_DATE.fullmatch, first)):
             cause, advice = sample[0], "Only dates written as 2024-01-31 are read as dates."
-        elif 2 * pc.sum(pc.match_substring_regex(sample[:1000], _LOOSE_NUMBER)).as_py() >= len(sample[:1000]):
+        elif 2 * sum(map(bool, map(_LOOSE_NUMBER.fullmatch, first))) >= len(first):
             others = sample.filter(pc.invert(pc.match_substring_regex(sample, _WRITTEN[self._style.decimal or "."])))
             if not len(others):
                 return
