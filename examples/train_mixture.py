@@ -40,8 +40,8 @@ for corpus in args.corpora:
 loader = ShardLoader(shardfmt.concat(rows), batch_size=4, shuffle=True, weights=weights, epoch_size=10**9, index=True)
 
 torch.manual_seed(0)
-vocabulary = 2**16
-model = nn.Sequential(nn.Embedding(vocabulary, 16), nn.AdaptiveLogSoftmaxWithLoss(16, vocabulary, [512, 4096], 2))
+vocabulary = documents.metadata["vocab_size"]
+model = nn.Sequential(nn.Embedding(vocabulary, 16), nn.Linear(16, vocabulary))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 step, checkpoint = 0, args.folder / "checkpoint.pt"
 stateful = {"loader": loader, "model": model, "optimizer": optimizer}
@@ -51,16 +51,14 @@ if checkpoint.exists():
     for name, each in stateful.items():
         each.load_state_dict(saved[name])
 
+parallel = nn.parallel.DistributedDataParallel(model)
 names, starts = list(rows), torch.tensor([0, *map(len, rows.values())]).cumsum(0)
 with open(args.folder / f"rows-from-{step}-rank-{dist.get_rank()}.log", "w", buffering=1) as log:
     for step, batch in zip(range(step + 1, args.steps + 1), loader, strict=False):  # noqa: B020
-        is_target = batch["labels"][:, 1:] != -100
-        loss = model[1](model[0](batch["input_ids"][:, :-1][is_target]), batch["labels"][:, 1:][is_target]).loss
+        logits = parallel(batch["input_ids"][:, :-1]).transpose(1, 2)
+        loss = nn.functional.cross_entropy(logits, batch["labels"][:, 1:])  # It skips the labels that are -100.
         optimizer.zero_grad()
         loss.backward()
-        for parameter in model.parameters():
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            dist.all_reduce(parameter.grad)
         optimizer.step()
         for source, index in zip(batch["__source__"], batch["__index__"], strict=True):
             print(step, names[source], int(index - starts[source]), file=log)
@@ -71,4 +69,5 @@ with open(args.folder / f"rows-from-{step}-rank-{dist.get_rank()}.log", "w", buf
                 os.replace(f"{checkpoint}.new", checkpoint)
                 passes = ", ".join(f"{n} {group['passes']:.2f}" for n, group in loader.stats()["groups"].items())
                 print(f"step {step}: loss {loss.item():.2f}, passes: {passes}", flush=True)
+del parallel  # It would keep the threads of the group running while Python exits.
 dist.destroy_process_group()

@@ -5,6 +5,7 @@
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -65,8 +66,16 @@ def interface():
         yield from flags(f"$ shardfmt {name}", each)
 
 
+def one_choice_each(lines):
+    """A flag may gain choices, on a line of their own."""
+    for line in lines:
+        before, choices, after = re.fullmatch(r"(.*?)((?:\w+\|)+\w+|$)(.*)", line).groups()
+        yield from (before + choice + after for choice in choices.split("|"))
+
+
 def test_the_public_interface_is_as_listed():
-    assert sorted(interface()) == sorted(Path(__file__).with_name("interface.txt").read_text("utf-8").splitlines())
+    listed = Path(__file__).with_name("interface.txt").read_text("utf-8").splitlines()
+    assert sorted(one_choice_each(interface())) == sorted(one_choice_each(listed))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 from shardfmt.convert.description import SCHEMA_NAME
 from shardfmt.convert.tfrecord_format import SHAPE, list_kind
-from shardfmt.errors import NotFoundError, UsageError, whole
+from shardfmt.errors import NotFoundError, UsageError, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.load.options import as_list
@@ -55,9 +56,14 @@ def tfrecord_dataset(
         raise no_such_field(name, facts["types"], folder)
     schema = {name: Field.parse(facts["types"][name]) for name in features + targets}
     flags = {name + PRESENT: Field("bool") for name, field in schema.items() if field.nullable}
-    for option, name in (("fields", fields), ("target", target)):
-        if isinstance(name, str) and name + PRESENT in flags:
-            raise UsageError(f"One name in {option} leaves no room for {name + PRESENT}. Give {option} as a list.")
+    bare_flags = [target + PRESENT] if isinstance(target, str) and target + PRESENT in flags else []
+    if isinstance(fields, str) and (lost := [fields + PRESENT] * (fields + PRESENT in flags) + bare_flags):
+        raise UsageError(f"One name in fields leaves no room for {lost[0]}. Give fields as a list.")
+    if bare_flags:
+        advice = f"Pass target=[{quote(target)}] to get it beside the target."
+        warnings.warn(
+            f"A bare target leaves no room for {bare_flags[0]}, so it is among the features. {advice}", stacklevel=2
+        )
     types = schema | flags
     carriers = {name: Carrier(field) for name, field in types.items()}
 
@@ -66,7 +72,9 @@ def tfrecord_dataset(
             beside = [name + PRESENT for name in names if name + PRESENT in flags]
             return values[given] if isinstance(given, str) else {name: values[name] for name in names + beside}
 
-        return side(fields, features) if target is None else (side(fields, features), side(target, targets))
+        return (
+            side(fields, features) if target is None else (side(fields, features + bare_flags), side(target, targets))
+        )
 
     def parse(serialized: tf.Tensor) -> Any:
         specs = {key: spec for name, field in types.items() for key, spec in _specs(name, field).items()}

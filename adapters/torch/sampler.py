@@ -1,7 +1,7 @@
 """shardfmt's order, for a stock DataLoader."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch.distributed import ProcessGroup
@@ -20,6 +20,16 @@ from .dataset import ShardDataset
 from .ranks import Ranks
 
 _RUN = 1024
+
+
+class _Computed:
+    """Like a property, but a subclass may assign to it, as it may to the attributes of a `DistributedSampler`."""
+
+    def __init__(self, compute: Callable[[Any], int]) -> None:
+        self._compute = compute
+
+    def __get__(self, sampler: Any, _: type) -> Any:
+        return self if sampler is None else self._compute(sampler)
 
 
 @documents(OrderOptions)
@@ -50,11 +60,11 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         self.drop_last = self._options.drop_last
 
     # The attributes of a DistributedSampler. The ranks are looked up late, because a group may start after the sampler.
-    rank = property(lambda self: self._ranks.placed(self._options).rank)
-    num_replicas = property(lambda self: self._ranks.placed(self._options).world_size)
-    epoch = property(lambda self: self._cursor.epoch, lambda self, epoch: self.set_epoch(epoch))
-    num_samples = property(lambda self: self._sizes()[0])
-    total_size = property(lambda self: self._sizes()[1])
+    rank: Any = _Computed(lambda self: self._ranks.placed(self._options).rank)
+    num_replicas: Any = _Computed(lambda self: self._ranks.placed(self._options).world_size)
+    epoch: Any = _Computed(lambda self: self._cursor.epoch)
+    num_samples: Any = _Computed(lambda self: self._sizes()[0])
+    total_size: Any = _Computed(lambda self: self._sizes()[1])
 
     def _order(self) -> Epoch:
         return self._cursor.order(self._ranks.placed(self._options), self._cursor.epoch)

@@ -21,7 +21,7 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 _FILES = {OURS: "shardfmt", NPY: "np.save", "plain:pack_files": "JPEG files"}
-_BORROWERS = ("limit", "slices", "generator")
+_BORROWERS = ("limit", "slices", "generator", "grain")
 _OURS = [name for name, reader in READERS.items() if reader.pack == OURS]
 _ON_DISK = [name for name, reader in READERS.items() if reader.disk and name not in _OURS]
 _TORCH = [name for name in _ON_DISK if READERS[name].framework == "PyTorch"]

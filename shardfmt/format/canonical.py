@@ -32,7 +32,7 @@ def _sorted(value: Any, depth: int) -> Any:
     if not depth:
         raise Malformed(f"it is nested more than {MAX_DEPTH} deep")
     if isinstance(value, list | tuple):
-        return [_sorted(item, depth - 1) for item in value]
+        return value if set(map(type, value)) <= {str} else [_sorted(item, depth - 1) for item in value]
     if not isinstance(value, dict):
         raise Malformed(f"it holds a value of type {type(value).__name__}")
     if not all(isinstance(key, str) for key in value):

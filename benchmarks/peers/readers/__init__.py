@@ -1,5 +1,6 @@
-"""Who races, and what is true of each. Every module here drives one library, and only its own process imports it.
+"""The readers that are compared, and what is true of each.
 
+Every module here drives one library, and only its own process imports it.
 A packer is `f(workload, folder, columns)`. A reader is `f(workload, folder, **settings)`, and gives `Epochs`.
 """
 
@@ -46,7 +47,7 @@ class Reader:
 
 NPY, OURS = "plain:pack_npy", "ours:pack"
 # The peers in PyTorch decode JPEGs with torchvision.
-_PICTURES = ALL if find_spec("torchvision") else ARRAYS
+_IMAGES = ALL if find_spec("torchvision") else ARRAYS
 
 # fmt: off
 _READERS = (
@@ -77,11 +78,14 @@ _READERS = (
             "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
     Reader("arrayrecord", "ArrayRecord", "PyTorch", "array_records:read", "array_records:pack",
             "group_size:1, uncompressed, no read-ahead, one read a batch", ("array_record",),
-            (*WORKERS, {"workers": 0, "threads": True}), _PICTURES, checksums=True),
+            (*WORKERS, {"workers": 0, "threads": True}), _IMAGES, checksums=True),
+    Reader("grain", "Grain on ArrayRecord", "NumPy", "grain_records:read", "array_records:pack",
+            "a MapDataset, shuffled and batched, parsed a batch at a time", ("grain", "array_record"),
+            tuple({"threads": threads} for threads in sorted({0, CORES, 16})), ARRAYS, checksums=True),
     Reader("lance", "Lance", "PyTorch", "lance_tables:read", "lance_tables:pack",
-            "fixed-size lists, one take a batch", ("lance",), WORKERS, _PICTURES),
+            "fixed-size lists, one take a batch", ("lance",), WORKERS, _IMAGES),
     Reader("huggingface", "Hugging Face datasets", "PyTorch", "hugging_face:read", "hugging_face:pack",
-            "load_from_disk, fixed-size lists, the Arrow format, one query a batch", ("datasets",), WORKERS, _PICTURES),
+            "load_from_disk, fixed-size lists, the Arrow format, one query a batch", ("datasets",), WORKERS, _IMAGES),
     Reader("litdata", "LitData", "PyTorch", "lit_data:read", "lit_data:pack",
             "optimize on every core, 64 MB chunks, TokensLoader for tokens, StreamingDataLoader; shuffles chunks, "
             "and within each", ("litdata",), WORKERS, global_shuffle=False),
@@ -90,7 +94,7 @@ _READERS = (
             ("streaming",), WORKERS, global_shuffle=False),
     Reader("webdataset", "WebDataset", "PyTorch", "web_dataset:read", "web_dataset:pack",
             "8 tars in random order, raw bytes, a shuffle buffer of 1,000, batched in the workers", ("webdataset",),
-            WORKERS, _PICTURES, global_shuffle=False),
+            WORKERS, _IMAGES, global_shuffle=False),
 )
 # fmt: on
 READERS = {reader.name: reader for reader in _READERS}

@@ -73,3 +73,11 @@ def test_a_service_worker_in_another_process_runs_it(exported):
         finally:
             worker.kill()
             dispatcher.stop()
+
+
+def test_a_nullable_targets_flag_goes_with_the_target(mixed, tmp_path):
+    shardfmt.export(mixed, tmp_path / "records", to="tfrecord")
+    options = {"batch_size": 2, "fields": ["id"], "target": ["score"]}
+    ours, theirs = adapters.tf.tfrecord_dataset(tmp_path / "records", **options), adapters.tf.dataset(mixed, **options)
+    assert ours.element_spec == theirs.element_spec
+    assert set(ours.element_spec[1]) == {"score", "score__present"}

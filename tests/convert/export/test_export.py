@@ -6,7 +6,7 @@ import pytest
 
 import shardfmt
 from tests.convert.inputs import image_file, save
-from tests.support import bits, files, write
+from tests.support import bits, files, python, write
 
 RARE = {
     "big": ("uint64", [2**64 - 1, 0]),
@@ -73,3 +73,25 @@ def test_only_an_earlier_export_is_overwritten(mixed):
     save("out/thesis.tex", "precious")
     with pytest.raises(shardfmt.ExistsError, match="other files"):
         shardfmt.export(mixed, "out", to="tfrecord", overwrite=True)
+
+
+@pytest.mark.parametrize("names", [["../x"], ["/x"], ["a\0b"], ["a", "a.npy"], ["schema.json"], ["a\\b"]])
+def test_an_npz_refuses_a_name_that_would_escape_or_hide_another(out, tmp_path, names):
+    write(out, dict.fromkeys(names, "int8"), [dict.fromkeys(names, 1)])
+    with pytest.raises(shardfmt.UnsupportedError, match="name"):
+        shardfmt.export(out, tmp_path / "x.npz", to="npz")
+    assert not (tmp_path / "x.npz").exists()
+
+
+def test_an_npz_of_more_fields_than_descriptors(out, tmp_path):
+    shardfmt.pack({f"image/{i}": np.arange(3) + i for i in range(300)}, out)
+    code = "import resource, shardfmt, sys; resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)); "
+    python(code + "shardfmt.export(*sys.argv[1:], to='npz')", out, tmp_path / "x.npz")
+    with np.load(tmp_path / "x.npz") as arrays:
+        assert (len(arrays), arrays["image/299"].tolist()) == (300, [299, 300, 301])
+
+
+def test_an_npz_refuses_to_pad_short_texts_to_one_long_one(out, tmp_path):
+    shardfmt.pack({"text": ["x" * 50_000, *"y" * 1000]}, out)
+    with pytest.raises(shardfmt.UnsupportedError, match="pads every text"):
+        shardfmt.export(out, tmp_path / "x.npz", to="npz")
