@@ -5,7 +5,7 @@ import adapters.torch
 import shardfmt
 from shardfmt import kernel
 from shardfmt.cli.tune_trials import Trial, bottleneck
-from tests.load.images import write_pictures
+from tests.load.images import write_images
 from tests.support import cli
 
 
@@ -13,7 +13,7 @@ from tests.support import cli
 @pytest.mark.parametrize("flags", [[], ["--torch", "--plot"]])
 def test_tune_ends_with_a_line_of_code_that_runs(tmp_path, out, flags):
     done = cli(
-        "tune", write_pictures(out), "--seconds", 0.05, "--batch-size", 4, "--image-size", 8, *flags, cwd=tmp_path
+        "tune", write_images(out), "--seconds", 0.05, "--batch-size", 4, "--image-size", 8, *flags, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(f"kernel: {kernel.NAME}")

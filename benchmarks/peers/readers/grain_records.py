@@ -12,7 +12,7 @@ from benchmarks.workloads import Workload
 
 
 def read(workload: Workload, folder: Path, threads: int) -> Epochs:
-    """Records are joined and parsed a batch at a time, which is faster than a `map` over each."""
+    """Records are joined and parsed a batch at a time, as for the other peers."""
     source = grain.sources.ArrayRecordDataSource(
         [str(folder / "records")], reader_options={"index_storage_option": "in_memory"}
     )
