@@ -143,7 +143,7 @@ def measure(name: str, case: Case, folder: Path, arguments: argparse.Namespace) 
     line += f" {seconds['pack'] / seconds['other']:>6.2f} {case.target:>6}"
     if sys.platform == "linux" and not arguments.no_memory:
         case.make(small, count // 10)
-        shutil.rmtree(out)
+        shutil.rmtree(out, ignore_errors=True)
         less, more = peak(small, case.options), peak(large, case.options)
         line += f" {less:>10.0f} {more:>10.0f} {more / less - 1:>+7.0%}"
     return line

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardfmt.convert.sources.bulk import arrow_texts, flat_texts, with_nulls
+from shardfmt.format.checksum import hashes
 from shardfmt.write.heap_column import Flat
 from shardfmt.write.labels import natural
 
@@ -69,9 +71,30 @@ class Numbering:
     """Turns one field's labels into numbers. `own` are the names of the input's numbers, if it has any."""
 
     def __init__(self, classes: Sequence[str], own: Sequence[str], missing: Collection[str]) -> None:
-        self._numbers = dict(zip(classes, range(len(classes)), strict=True))
+        self._classes = classes
         self._own = own if own and list(classes[: len(own)]) != list(own) else ()
         self._missing = {int(text) for text in missing if is_number(text) and "." not in text}
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self._classes)}
+
+    @functools.cached_property
+    def _by_hash(self) -> tuple[Any, NDArray[np.uint64], NDArray[np.intp]]:
+        """The names in Arrow, their hashes in order, and the number of each hash's class."""
+        names = pa.array(self._classes, pa.large_string())
+        order = (found := _hashes(flat_texts(names))).argsort()
+        return names, found[order], order
+
+    def _looked_up(self, texts: Flat) -> Any:
+        """The numbers, or `None` unless every text is a class name. It makes no Python object for each text."""
+        names, known, order = self._by_hash
+        wanted = _hashes(texts)
+        rows, numbers = wanted.argsort(), np.empty(len(texts), np.int64)  # In order, the search stays in the cache.
+        numbers[rows] = order.take(known.searchsorted(wanted[rows]), mode="clip")
+        if pc.all(pc.equal(names.take(numbers), arrow_texts(texts))).as_py() is False:
+            return None
+        return numbers if texts.present is None else np.ma.MaskedArray(numbers, ~texts.present)
 
     @functools.cached_property
     def _are_digits_numbers(self) -> bool:
@@ -80,10 +103,10 @@ class Numbering:
     def __call__(self, values: Any) -> Any:
         """A label with no number is left as it is, for the writer to refuse."""
         if isinstance(values, Flat) and values.kind == "str":
+            if self._classes and (named := self._looked_up(values)) is not None:
+                return named
             coded = arrow_texts(values).drop_null().dictionary_encode()
-            names = list(flat_texts(coded.dictionary))
-            numbers: list[Any] = list(map(self._numbers.get, names))
-            table = np.array(numbers if None not in numbers else list(map(self._number, names)))
+            table = np.array(list(map(self._number, flat_texts(coded.dictionary))))
             if table.dtype.kind == "i":
                 found = table[np.asarray(coded.indices)]
                 return found if values.present is None else with_nulls(found, ~values.present)
@@ -102,6 +125,10 @@ class Numbering:
             return label
         is_digits = self._are_digits_numbers and is_number(label)
         return self._numbers.get(label, int(label.partition(".")[0]) if is_digits else label)
+
+
+def _hashes(texts: Flat) -> NDArray[np.uint64]:
+    return hashes(texts.elements, texts.offsets[:-1], np.diff(texts.offsets))
 
 
 def _each(values: Any, change: Callable[[Any], Any]) -> Any:
