@@ -123,7 +123,7 @@ def cases(tokenizer: str) -> dict[str, Case]:
         "texts.parquet": Case(100_000, parquet_of(texts), to_arrow, 2),
         "tokens.parquet": Case(200_000, parquet_of(documents), to_arrow, 2),
         "repeats.parquet": Case(5000, make_repeats, to_arrow, 2),
-        "tokenizer.jsonl": Case(10_000, make_lines, partial(map_and_save, tokenizer), 1, {"tokenizer": tokenizer}),
+        "tokenizer.jsonl": Case(5000, make_lines, partial(map_and_save, tokenizer), 1, {"tokenizer": tokenizer}),
     }
 
 

@@ -25,7 +25,7 @@ from shardfmt.storage.location import Location
 
 _READING = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
 _MOST_ROWS = 2**16
-_SLACK = 4  # A chunk may be this many times too large, if every value is as long as its dictionary's longest.
+_SLACK = 2  # A chunk may be this many times too large, if every value is as long as its dictionary's longest.
 
 
 def _leaves(features: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
