@@ -10,6 +10,7 @@ from shardfmt.read.reader import Reader
 from shardfmt.read.views.in_memory import InMemory
 from shardfmt.read.views.joined import Joined
 from shardfmt.read.views.source import SOURCE, SourceColumn
+from shardfmt.read.views.view import View
 from shardfmt.read.views.with_columns import WithColumns
 
 
@@ -30,12 +31,17 @@ def one_after_another(parts: Sequence[Reader], names: Sequence[str] | None) -> R
                     f"{listing(classes[name])} before it. Pack them with one class list."
                 )
             classes[name] = longer
-    view, verify = Joined([part.view for part in parts]), any(part.verify for part in parts)
-    joined = Reader(view, schemas[0], verify, {**first.classes, **classes})
+    views = [part.view if names is None else _without_source(part.view) for part in parts]
+    joined = Reader(Joined(views), schemas[0], any(part.verify for part in parts), {**first.classes, **classes})
     if names is None:
         return joined
-    sources = SourceColumn({name: part.view for name, part in zip(names, parts, strict=True)})
+    sources = SourceColumn(dict(zip(names, views, strict=True)))
     return _beside(joined, Reader(sources, {SOURCE: Field.parse("label")}, False, {SOURCE: tuple(names)}))
+
+
+def _without_source(view: View) -> View:
+    """So that `concat` in a loop does not nest."""
+    return view.base if isinstance(view, WithColumns) and view.added.keys() == {SOURCE} else view
 
 
 def side_by_side(records: Reader, columns: Reader | Mapping[str, Any]) -> Reader:

@@ -12,9 +12,7 @@ from tests.support import cli
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 @pytest.mark.parametrize("flags", [[], ["--torch", "--plot"]])
 def test_tune_ends_with_a_line_of_code_that_runs(tmp_path, out, flags):
-    done = cli(
-        "tune", write_images(out), "--seconds", 0.05, "--batch-size", 4, "--image-size", 8, *flags, cwd=tmp_path
-    )
+    done = cli("tune", write_images(out), "--seconds", 0.05, "--batch-size", 4, "--image-size", 8, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(f"kernel: {kernel.NAME}")
     assert "threads=1, prefetch=4" in done.stdout

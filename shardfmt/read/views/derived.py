@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shardfmt.read.columns import Columns
-from shardfmt.read.stored import Origin
+from shardfmt.read.stored import Origin, Stored
 from shardfmt.read.views.view import View, stored_in
 from shardfmt.storage.shards import Numbers
 
@@ -22,7 +23,10 @@ class Derived(ABC):
     def __init__(self, bases: Sequence[View], size: int) -> None:
         self._bases, self.run = bases, range(size)
         self.is_remote = any(base.is_remote for base in bases)
-        self.beneath = tuple(dict.fromkeys(stored for base in bases for stored in stored_in(base)))
+
+    @cached_property
+    def beneath(self) -> tuple[Stored, ...]:
+        return tuple(dict.fromkeys(stored for base in self._bases for stored in stored_in(base)))
 
     def __len__(self) -> int:
         return self.run.stop

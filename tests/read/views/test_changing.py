@@ -121,10 +121,11 @@ def test_a_split_by_key_survives_drops_and_repacks_and_keeps_equal_keys_together
     )
 
 
-def test_concat_in_a_loop_does_not_nest(ids):
+@pytest.mark.parametrize("named", [False, True])
+def test_concat_in_a_loop_does_not_nest(ids, named):
     data = view = shardfmt.open(ids)[:2]
     for _ in range(1500):
-        view = shardfmt.concat([view, data])
+        view = shardfmt.concat({"old": view, "new": data} if named else [view, data])
     assert pickle.loads(pickle.dumps(view)).take([3001, 0])["id"].tolist() == [1, 0]
 
 
