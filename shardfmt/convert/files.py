@@ -143,6 +143,7 @@ def stamps(paths: Iterable[Location]) -> Iterator[tuple[object, ...]]:
 def opened(path: Location, *damage: type[Exception], decompress: bool = True) -> Iterator[IO[bytes]]:
     """A file's bytes, decompressed if need be. `damage` lists more exceptions that mean the file is damaged."""
     damage += _DAMAGE
+    caught: tuple[type[Exception], ...] = (OSError, *damage)
     with storage_errors(path), ExitStack() as stack:
         stream: Any = stack.enter_context(_open(path))
         try:
@@ -156,7 +157,7 @@ def opened(path: Location, *damage: type[Exception], decompress: bool = True) ->
             yield stream
         except Error:
             raise
-        except (OSError, *damage) as error:
+        except caught as error:
             if getattr(error, "errno", None) and not isinstance(error, damage):  # A decompressor's has no number.
                 raise
             raise InputError(f"{path}: the file is damaged or cut short ({error}).") from error

@@ -120,7 +120,7 @@ class Numbering:
         if isinstance(label, int | np.integer):
             if label in self._missing or not 0 <= label < len(self._own):
                 return None if label in self._missing else label
-            label = self._own[label]
+            label = self._own[int(label)]
         if not isinstance(label, str):
             return label
         is_digits = self._are_digits_numbers and is_number(label)

@@ -57,7 +57,7 @@ class Packer:
         source, options, self._uneven = _with_file_names(self._input, self._given), self._given, set[int]()
         with ExitStack() as stack:
             if options.transform:
-                source, options, self._uneven = stack.enter_context(transformed(source, options))
+                source, options, self._uneven = stack.enter_context(transformed(source, options.transform, options))
             if options.tokenizer:
                 source, options = stack.enter_context(tokenized(source, options))
             self._source, self._options = source, options

@@ -97,8 +97,10 @@ class Tokenizer:
 
     def __call__(self, texts: list[str | None]) -> Flat | tuple[int, str]:
         """The tokens, or the row of a text that the tokenizer refuses, and why."""
+        # Before version 1, `encode_batch` also works out each token's place in the text.
+        encode = getattr(self._compiled, "encode_batch_fast", self._compiled.encode_batch)
         try:
-            encodings = self._compiled.encode_batch([text or "" for text in texts])
+            encodings = encode([text or "" for text in texts])
         except Exception as error:
             if len(texts) == 1:
                 return 0, str(error)

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from shardfmt.convert.function import Function
 from shardfmt.convert.pack.converter import Converter, InputBatch
 from shardfmt.convert.pack.survey import Survey, stored_types
 from shardfmt.convert.pack.transform_batch import Outcome, as_taken, attempt, fits
@@ -44,7 +45,7 @@ class Transformed(NamedTuple):
 
 
 @contextmanager
-def transformed(source: Source, options: PackSettings) -> Iterator[Transformed]:
+def transformed(source: Source, function: Function, options: PackSettings) -> Iterator[Transformed]:
     """The workers live until the block ends."""
     rest = source.chunks()
     first = list(islice(rest, 1))
@@ -59,7 +60,7 @@ def transformed(source: Source, options: PackSettings) -> Iterator[Transformed]:
     names = {name: before.rename.get(name, name) for name in plan.types}
     uneven: set[int] = set()
     threads = min(8, options.workers or os.cpu_count() or 1)
-    call = partial(attempt, options.transform, types, options.on_error == "skip")
+    call = partial(attempt, function, types, options.on_error == "skip")
     with ThreadPoolExecutor(threads) as pool, running(call, options.workers) as run:
         converter = Converter(source, plan, before, pool, threads)
 
@@ -76,11 +77,11 @@ def transformed(source: Source, options: PackSettings) -> Iterator[Transformed]:
                 for outcome in results:
                     if outcome.problem:
                         _refuse(step, outcome, options)
-                    if outcome.count != len(outcome.rows):
+                    if outcome.length != len(outcome.rows):
                         uneven.add(step.number)
                     if outcome.warning:
                         options.note(outcome.warning)
-                    if outcome.count:
+                    if outcome.length:
                         yield step, outcome
 
         stream = outcomes(0)
@@ -167,11 +168,11 @@ def _output_options(options: PackSettings, before: PackSettings, columns: Mappin
 
 def _chunk(step: _Step, outcome: Outcome) -> Chunk:
     def where(row: int) -> str:
-        if outcome.count == len(outcome.rows):
+        if outcome.length == len(outcome.rows):
             return f"{step.where(outcome.rows[row])}, after the transform"
         return f"row {row:,} of what the transform made from {step.where(outcome.rows[0])} onward"
 
-    return Chunk(value_columns(outcome.columns), outcome.count, where, step=step.number)
+    return Chunk(value_columns(outcome.columns), outcome.length, where, step=step.number)
 
 
 def _refuse(step: _Step, outcome: Outcome, options: PackSettings) -> None:

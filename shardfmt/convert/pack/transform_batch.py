@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
     rows: range
     columns: TakenBatch
-    count: int = 0
+    length: int = 0
     origins: Mapping[str, str] = {}  # The input's name for each column that was passed on as the same object.
     warning: str | None = None
     problem: str | None = None
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 def as_taken(columns: Mapping[str, Any], types: Mapping[str, Field]) -> TakenBatch:
     """Checked values in the form that `Dataset.take` gives."""
-    batch = {}
+    batch: TakenBatch = {}
     for name, field in types.items():
         values, present = columns[name], np.ones(len(columns[name]), bool)
         if (

@@ -70,9 +70,8 @@ def _chunks(table: Table, text: IO[str], style: Style) -> Iterator[Chunk]:
 def _block(text: IO[str], quotes: bool) -> str:
     """Whole lines, and a few more if a quoted cell is still open."""
     lines = [text.read(CHUNK_SIZE // 2) + text.readline()]
-    is_open = (
-        quotes and '"' in lines[0] and np.count_nonzero(np.frombuffer(lines[0].encode(), np.uint8) == ord('"')) % 2
-    )
+    marks = np.count_nonzero(np.frombuffer(lines[0].encode(), np.uint8) == ord('"')) if '"' in lines[0] else 0
+    is_open = quotes and bool(marks % 2)
     while is_open and len(lines) < _SAMPLE_LINES and (line := text.readline()):
         lines.append(line)
         is_open = not line.count('"') % 2
