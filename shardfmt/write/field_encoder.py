@@ -16,7 +16,7 @@ from shardfmt.format import heap
 from shardfmt.format.field import Field, format_shape
 from shardfmt.media.boxes import box_problem
 from shardfmt.media.mask import encode_mask
-from shardfmt.write.heap_column import HeapColumn, HeapValue
+from shardfmt.write.heap_column import HeapColumn, HeapValue, in_bulk
 from shardfmt.write.infer import BYTES
 from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
 
@@ -105,6 +105,8 @@ class Encoder:
 
         Raises `RowMisfit`.
         """
+        if (whole := in_bulk(values, self.field, self._checked)) is not None:
+            return whole
         stacked = isinstance(values, np.ndarray) and values.dtype != object and not np.ma.is_masked(values)
         if stacked and self.field.placement == "record" and values.shape[1:] == self.field.shape:
             try:
