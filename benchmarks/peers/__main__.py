@@ -24,7 +24,7 @@ from benchmarks.peers.rounds import MEASURES, Comparison, Plan
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ["numpy", "pillow", "pyarrow", "torch", "torchvision", "tensorflow", "tensorflow-cpu", "array_record"]
-PACKAGES += ["pylance", "datasets", "litdata", "mosaicml-streaming", "webdataset"]
+PACKAGES += ["grain", "pylance", "datasets", "litdata", "mosaicml-streaming", "webdataset"]
 PREFACE = """# The benchmark: every figure
 
 `make bench` writes this page. [Benchmarks](benchmarks.md) has the method, and says what the figures mean.

@@ -80,7 +80,7 @@ _READERS = (
             "group_size:1, uncompressed, no read-ahead, one read a batch", ("array_record",),
             (*WORKERS, {"workers": 0, "threads": True}), _IMAGES, checksums=True),
     Reader("grain", "Grain on ArrayRecord", "NumPy", "grain_records:read", "array_records:pack",
-            "a MapDataset, shuffled and batched, parsed a batch at a time", ("grain", "array_record"),
+            "a MapDataset, shuffled and batched, parsed a batch at a time, on threads", ("grain", "array_record"),
             tuple({"threads": threads} for threads in sorted({0, CORES, 16})), ARRAYS, checksums=True),
     Reader("lance", "Lance", "PyTorch", "lance_tables:read", "lance_tables:pack",
             "fixed-size lists, one take a batch", ("lance",), WORKERS, _IMAGES),
