@@ -47,7 +47,7 @@ class RemoteStored(Stored):
     def __init__(self, folder: Folder, index_bytes: bytes, io: str, cache: Cache) -> None:
         self.cache, self._cache_io = cache, io
         self._downloads: dict[int, Future[bool]] = {}
-        self._warned = False
+        self._warned = self._warned_of_disk = False
         super().__init__(folder, index_bytes, "auto")
         _all.add(self)
 
@@ -88,11 +88,22 @@ class RemoteStored(Stored):
 
     def warn(self, problem: str, advice: str) -> None:
         """Say once that the cache is of little use."""
-        if not self._warned:
+        if self.cache.has_run_full:
+            self._warn_of_disk()
+        elif not self._warned:
             self._warned = True
             warnings.warn(
                 f"{self.folder.name}: {problem} than the cache of {format_size(self.cache.size)} holds, so records "
                 f"are fetched one by one, which is slow. {advice}",
+                stacklevel=2,
+            )
+
+    def _warn_of_disk(self) -> None:
+        if not self._warned_of_disk:
+            self._warned_of_disk = True
+            warnings.warn(
+                f"{self.folder.name}: the disk of the cache is full, so records that are not cached are fetched one by "
+                "one, which is slow. Free some space, or choose another disk with cache_dir or SHARDFMT_CACHE_DIR.",
                 stacklevel=2,
             )
 
@@ -175,6 +186,8 @@ class RemoteStored(Stored):
         for coming in list(map(self._download, wanted)):
             with suppress(CancelledError, NotFoundError, CorruptError):  # A read by range will say what is wrong.
                 coming.result()
+        if self.cache.has_run_full:
+            self._warn_of_disk()
         with self._lock:
             if absent or self._met_size > self.cache.size:
                 self._drop_evicted(needed.union(*(shards for shards, _ in list(self._recent)[:4])))

@@ -4,17 +4,19 @@ A file has its name only once it is whole. Until then it is a `.part` of its ful
 that dies with it. A file's time is when it was last needed, and the oldest is evicted first.
 """
 
+import errno
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import BinaryIO
 
 from xxhash import xxh3_64_hexdigest, xxh3_128
 
-from shardfmt.errors import storage_errors
+from shardfmt.errors import NotFoundError, storage_errors
 from shardfmt.format.index import Entry
 from shardfmt.storage import disk
 from shardfmt.storage.files import File, content_hash
@@ -38,6 +40,7 @@ class Cache:
         self._place = None if place is None else os.path.abspath(os.path.expanduser(place))
         size = os.environ.get("SHARDFMT_CACHE_SIZE") or None if size is None else size
         self._size = None if size is None else parse_size(size, "cache_size")
+        self.has_run_full = False  # Whether its disk has. `size` is then what the cache held at that moment.
 
     def __reduce__(self) -> tuple[object, ...]:
         return Cache, (self._source, self._place, self._size)
@@ -50,27 +53,52 @@ class Cache:
     def size(self) -> int:
         if self._size is not None:
             return self._size
-        room = shutil.disk_usage(self._folder.root).free + sum(found.st_size for found in self._files().values())
-        return min(_USUAL_SIZE, room // 2)
+        with self._shrinking():
+            free = shutil.disk_usage(private.folder(self._place, "shards")).free
+            return min(_USUAL_SIZE, (free + sum(found.st_size for found in self._files().values())) // 2)
+        return 0
+
+    @contextmanager
+    def _shrinking(self) -> Iterator[None]:
+        """If the disk is full, leave the block, and from then on take no more space than now."""
+        try:
+            yield
+        except OSError as error:
+            if not {error.errno, getattr(error.__cause__, "errno", None)} & {errno.ENOSPC, errno.EDQUOT}:
+                raise
+            held = 0
+            with suppress(OSError):
+                held = sum(found.st_size for name, found in self._files().items() if name.endswith(".shard"))
+            self.size, self.has_run_full = min(held, vars(self).get("size", self._size or held)), True
 
     def _name(self, entry: Entry) -> str:
         return f"{self._source.key}-{entry.name}"  # With the source's key: one data set cannot plant another's shard.
 
     def has(self, entry: Entry) -> bool:
-        return self._folder.has(self._name(entry))
+        with self._shrinking():
+            return self._folder.has(self._name(entry))
+        return False
 
     def open(self, entry: Entry, io: str) -> File:
-        return self._folder.open_shard(self._name(entry), io)
+        with self._shrinking():
+            return self._folder.open_shard(self._name(entry), io)
+        raise NotFoundError(f"{entry.name}: there is no room for a cache.")
 
     def mark(self, entries: Iterable[Entry], done: bool = False) -> None:
         """Make these the last shards to be evicted, or with `done` the first."""
         now = time.time() - _DONE_AGE * done
         for entry in entries:
-            with suppress(FileNotFoundError):
+            with self._shrinking(), suppress(FileNotFoundError):
                 os.utime(self._folder.path(self._name(entry)), (now, now))
 
     def fetch(self, entry: Entry) -> bool:
         """Download a shard, unless it is here or another process is doing so. Gives `False` if there is no room."""
+        with self._shrinking():
+            private.folder(self._place, "shards")  # It may have been deleted since it was made.
+            return self._fetch(entry)
+        return False
+
+    def _fetch(self, entry: Entry) -> bool:
         name = self._name(entry)
         path = self._folder.path(name)
         with storage_errors(self._folder.root), disk.lock(self._lock_of(name), wait=True) as stack:
@@ -79,9 +107,13 @@ class Cache:
             stack.callback(_unlink, part := f"{path}.part")
             if not self._reserve(part, entry.size):
                 return False
-            # If the hash is wrong twice, the store's copy is damaged: the records' checksums will say which are lost.
-            if not entry.name.startswith(self._download(entry, part)):
-                self._download(entry, part)
+            with open(part, "r+b") as file:
+                # If the hash is wrong twice, the store's copy is damaged: the records' checksums say which are lost.
+                if not entry.name.startswith(self._download(entry, file)):
+                    self._download(entry, file)
+                # If the cache was deleted meanwhile, locks and all, the name may be that of another download.
+                if not os.path.samestat(os.fstat(file.fileno()), os.stat(part)):
+                    return False
             with self._folder.lock():  # A count of the files must see it under one name or the other.
                 os.replace(part, path)
         return True
@@ -91,12 +123,12 @@ class Cache:
             if not entry.name.startswith(content_hash(self.open(entry, "pread"))):
                 _unlink(self._folder.path(self._name(entry)))
 
-    def _download(self, entry: Entry, part: str) -> str:
+    def _download(self, entry: Entry, file: BinaryIO) -> str:
         hasher = xxh3_128()
-        with open(part, "r+b") as file:
-            for chunk in RemoteFile(self._source.store, entry.name, entry.size).chunks():
-                file.write(chunk)
-                hasher.update(chunk)
+        file.seek(0)
+        for chunk in RemoteFile(self._source.store, entry.name, entry.size).chunks():
+            file.write(chunk)
+            hasher.update(chunk)
         return hasher.hexdigest()
 
     def _reserve(self, part: str, size: int) -> bool:
@@ -121,14 +153,17 @@ class Cache:
 
     def _files(self) -> dict[str, os.stat_result]:
         found = {}
-        for name in filter(_FILE.fullmatch, os.listdir(self._folder.root)):
-            with suppress(FileNotFoundError):
-                found[name] = os.stat(self._folder.path(name))
+        with suppress(FileNotFoundError):
+            for name in filter(_FILE.fullmatch, os.listdir(self._folder.root)):
+                with suppress(FileNotFoundError):
+                    found[name] = os.stat(self._folder.path(name))
         return found
 
     def _lock_of(self, name: str) -> str:
         # Shards share 4,096 locks, because a lock file cannot safely be deleted, and one each would pile up.
-        os.makedirs(locks := self._folder.path("locks"), exist_ok=True)
+        locks = self._folder.path("locks")
+        with suppress(FileExistsError):
+            os.mkdir(locks)
         return os.path.join(locks, xxh3_64_hexdigest(name.encode())[:3])
 
 

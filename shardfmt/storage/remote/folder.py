@@ -47,7 +47,7 @@ class RemoteFolder(Folder):
 
     def read_index(self, name: str = index.NAME) -> bytes | None:
         with suppress(NotFoundError):
-            return self.store.read(name, 0, index.MAX_SIZE + 1)
+            return self.store.read(name, 0, index.MAX_SIZE + 1, fresh=True)
         return None
 
     def _kind(self) -> str | None:

@@ -18,6 +18,8 @@ _TRANSIENT = {
     *("ConnectionError", "TimeoutError", "FSTimeoutError", "HTTPClientError", "ResponseParserError"),
     *("ClientConnectionError", "ClientPayloadError", "IncompleteRead", "IncompleteReadError"),
     *("EOFError", "error_temp", "SSHException"),
+    *("TimeoutException", "NetworkError", "RemoteProtocolError", "ChunkedEncodingError", "Timeout"),  # The Hub's.
+    *("ServiceRequestError", "ServiceResponseError"),  # Azure's.
 }
 _FORBIDDEN = {"PermissionError", "NoCredentialsError", "PartialCredentialsError", "AuthenticationException"}
 
@@ -47,10 +49,14 @@ def pause(tries: int) -> None:
 def status(error: BaseException) -> int:
     """The HTTP status behind a driver's error, or 0."""
     for cause in _causes(error):
+        if type(cause).__name__ == "RepositoryNotFoundError":  # The Hub says 401, so as not to reveal private ones.
+            return 404
         reply = getattr(cause, "response", None)
-        found = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
-        if isinstance(found := found or getattr(cause, "status", None) or getattr(cause, "code", None), int):
-            return found
+        places = [reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None]
+        places += [getattr(cause, name, None) for name in ("status", "status_code", "code")]
+        for found in (*places, getattr(reply, "status_code", None)):
+            if isinstance(found, int):
+                return found
         if type(cause) is OSError and str(cause).startswith("Forbidden:"):  # All that gcsfs keeps of a 403.
             return 403
     return 0

@@ -1,11 +1,13 @@
 """Requests to an object store, through fsspec."""
 
+import inspect
 import logging
 import os
 import posixpath
 import re
 import threading
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -14,7 +16,7 @@ from urllib.parse import unquote
 
 from shardfmt.errors import DependencyError, NotFoundError, UsageError
 from shardfmt.storage.location import Location, login_of, query_of, without_secrets
-from shardfmt.storage.remote import retry, swap
+from shardfmt.storage.remote import multipart, retry, swap
 
 T = TypeVar("T")
 
@@ -22,6 +24,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
 _WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
+_WITH_GRPC = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"  # A user who sets it has chosen gcsfs's class.
 
 _connecting: dict[int, threading.Lock] = {}
 
@@ -72,14 +75,25 @@ class Store:
         skipped = len(root) - len(self.name[len(start) :].rstrip("/"))
         return (start + key[skipped:] for key in self._ask("", lambda fs, key: fs.glob(key)))
 
-    def read(self, name: str, offset: int, size: int) -> bytes:
-        """The bytes of a range, or as many as lie before the file's end."""
+    def read(self, name: str, offset: int, size: int, fresh: bool = False) -> bytes:
+        """The bytes of a range, or as many as lie before the file's end. `fresh` is for a file that changes."""
 
         def request(fs: Any, key: str) -> bytes:
+            # The Hub's driver lists the folder to learn a file's size. An old listing does if the whole range comes.
+            if not fs.async_impl and fs.dircache:
+                with suppress(FileNotFoundError):
+                    if len(data := ranged(fs, key)) >= size:
+                        return data
+                fs.dircache.clear()
+            return ranged(fs, key)
+
+        def ranged(fs: Any, key: str) -> bytes:
             from fsspec.implementations.arrow import ArrowFSWrapper
 
             # For a range from 0, the driver of HDFS opens a stream that cannot seek, and then seeks in it.
-            options = {"seekable": True} if isinstance(fs, ArrowFSWrapper) else {}
+            options: dict[str, Any] = {"seekable": True} if isinstance(fs, ArrowFSWrapper) else {}
+            if self._scheme == "hf":
+                options["cache_type"] = "none"  # Or it reads 5 MB ahead.
             try:
                 return bytes(fs.cat_file(key, start=offset, end=offset + size, **options))
             except Exception as error:
@@ -87,19 +101,28 @@ class Store:
                     raise
                 return b""
 
-        if len(data := self._ask(name, request) if size else b"") > size:
+        if len(data := self._ask(name, request, fresh) if size else b"") > size:
             raise UsageError(f"{self.where(name)}: this server does not answer ranged reads. Copy the data elsewhere.")
         return data
 
     def read_all(self, name: str = "") -> bytes:
-        alone = {"max_concurrency": 1} if self._is_s3 else {}  # Or s3fs first asks for the size.
-        return bytes(self._ask(name, lambda fs, key: fs.cat_file(key, **alone)))
+        def request(fs: Any, key: str) -> bytes:
+            splits = self._is_s3 and "max_concurrency" in inspect.signature(fs._cat_file).parameters
+            return bytes(fs.cat_file(key, **({"max_concurrency": 1} if splits else {})))  # Or it asks for the size.
+
+        return self._ask(name, request)
 
     def write(self, name: str, data: bytes) -> None:
         self._put(name, lambda fs, key: fs.pipe_file(key, data))
 
     def upload(self, name: str, path: str) -> None:
-        self._put(name, lambda fs, key: fs.put_file(path, key))
+        def call(method: str, **arguments: Any) -> Any:
+            return self._ask(name, lambda fs, key: swap.OnS3(fs, key).call(method, **arguments))
+
+        if self._is_s3 and os.path.getsize(path) > multipart.PART:
+            multipart.upload(call, path)
+        else:
+            self._put(name, lambda fs, key: fs.put_file(path, key))
 
     def download(self, path: str) -> None:
         self._ask("", lambda fs, key: fs.get_file(key, path))
@@ -110,7 +133,13 @@ class Store:
 
     def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
         """Write `new` if the file still holds `old`, and say whether it was. On S3 and GCS the two are one step."""
-        if self._is_s3 or (self._is_gcs and self._ask(name, lambda fs, _: swap.OnGcs.is_possible(fs))):
+        if self._is_s3 and not self._ask(name, lambda fs, _: swap.OnS3.is_possible(fs)):
+            warnings.warn(
+                f"{self.name}: this botocore has no conditional PUT, so only one process may commit at a time. "
+                "For more, run: pip install 'aiobotocore>=2.16'",
+                stacklevel=2,
+            )
+        elif self._is_s3 or self._is_gcs:
             file, mark = swap.OnS3 if self._is_s3 else swap.OnGcs, uuid.uuid4().hex[:16]
             return self._ask(name, lambda fs, key: swap.swap(file(fs, key), old, new, mark))
         if self._ask(name, swap.content) != old:
@@ -126,10 +155,10 @@ class Store:
 
         self._ask(name, put if self._scheme in _WHOLE_PUTS else by_rename)
 
-    def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
+    def _ask(self, name: str, request: Callable[[Any, str], T], fresh: bool = True) -> T:
         def attempt() -> T:
             fs, root = self._driver()
-            if not fs.async_impl:
+            if fresh and not fs.async_impl:
                 fs.dircache.clear()
             try:
                 return request(fs, (posixpath.join(root, name) if name else root) + query_of(self._address))
@@ -158,11 +187,15 @@ class Store:
 
             if self._scheme not in fsspec.available_protocols() and self._scheme not in fsspec.registry:
                 raise UsageError(f'{self.name}: fsspec has no driver for "{self._scheme}". Check the URL.')
-            if fsspec.get_filesystem_class(self._scheme).async_impl:  # Others may refuse an option they do not know.
+            driver = fsspec.get_filesystem_class(self._scheme)
+            if driver.async_impl:  # Others may refuse an option they do not know.
                 options = {"use_listings_cache": False} | options
             if self._is_s3:
                 address, options = self.name, _s3_options(address, fsspec.config.conf.get("s3", {}) | options)
-            fs, root = fsspec.core.url_to_fs(address, **options)
+            if driver.__module__ == "gcsfs.extended_gcsfs" and _WITH_GRPC not in os.environ:
+                fs, root = _gcs_over_http(address, options)
+            else:
+                fs, root = fsspec.core.url_to_fs(address, **options)
         except ImportError as error:
             extra = _EXTRAS.get(self._scheme, "remote")
             more = "" if self._scheme in _EXTRAS or error.name == "fsspec" else f" ({error})"
@@ -201,6 +234,14 @@ def _make_folder(fs: Any, folder: str) -> None:
             return
         fs.dircache.clear()
     fs.makedirs(folder, exist_ok=True)
+
+
+def _gcs_over_http(address: str, options: dict[str, Any]) -> tuple[Any, str]:
+    """gcsfs's default class opens a gRPC channel, after which a forked `DataLoader` worker hangs or crashes."""
+    from gcsfs.core import GCSFileSystem  # type: ignore[import-untyped]
+
+    fs = GCSFileSystem(**GCSFileSystem._get_kwargs_from_urls(address) | options)
+    return fs, fs._strip_protocol(address)
 
 
 def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ metadata carries the marks of its latest writes, in which a writer finds its own
 """
 
 import inspect
+import json
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -39,9 +41,17 @@ class OnS3:
         self._fs, self._key = fs, key
         self._place = dict(zip(("Bucket", "Key"), fs.split_path(key), strict=False))
 
+    @staticmethod
+    def is_possible(fs: Any) -> bool:
+        """With botocore before 1.35.69, s3fs takes the condition and drops it."""
+        return "IfMatch" in fs.s3.meta.service_model.operation_model("PutObject").input_shape.members
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        return self._fs.call_s3(method, **self._place, **arguments)
+
     def head(self) -> tuple[str | None, Mapping[str, str]]:
         with suppress(FileNotFoundError):
-            head = self._fs.call_s3("head_object", **self._place)
+            head = self.call("head_object")
             return head["ETag"], head["Metadata"]
         return None, {}
 
@@ -49,15 +59,15 @@ class OnS3:
         return content(self._fs, self._key)  # It may be of a later version.
 
     def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
-        put = {**self._place, "Body": data, "Metadata": metadata}
+        put = {"Body": data, "Metadata": metadata}
         try:
-            self._fs.call_s3("put_object", **put, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+            self.call("put_object", **put, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
         except OSError as error:
             if retry.status(error) == 412:
                 return False
             if retry.status(error) != 501:
                 raise
-            self._fs.call_s3("put_object", **put)  # A store that speaks S3, but has no conditional PUT.
+            self.call("put_object", **put)  # A store that speaks S3, but has no conditional PUT.
         return True
 
 
@@ -66,7 +76,7 @@ class OnGcs:
         self._fs, self._key = fs, key
 
     @staticmethod
-    def is_possible(fs: Any) -> bool:
+    def takes_condition(fs: Any) -> bool:
         """gcsfs before 2026.12 takes the condition, and ignores it."""
         return "if_generation_match" in inspect.signature(fs._pipe_file).parameters
 
@@ -81,9 +91,29 @@ class OnGcs:
 
     def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
         try:
-            self._fs.pipe_file(self._key, data, metadata=metadata, if_generation_match=int(version or 0))
-        except OSError as error:
-            if isinstance(error, FileExistsError) or isinstance(error.__cause__, FileExistsError):  # Status 412.
+            if self.takes_condition(self._fs):
+                self._fs.pipe_file(self._key, data, metadata=metadata, if_generation_match=int(version or 0))
+            else:
+                self._post(data, metadata, version or "0")
+        except Exception as error:
+            if retry.status(error) == 412 or FileExistsError in (type(error), type(error.__cause__)):
                 return False
             raise
         return True
+
+    def _post(self, data: bytes, metadata: dict[str, str], version: str) -> None:
+        """The multipart upload of GCS's JSON API."""
+        (bucket, name, _), boundary = self._fs.split_path(self._key), uuid.uuid4().hex
+        head = (
+            f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
+            f"{json.dumps({'name': name, 'metadata': metadata})}\r\n"
+            f"--{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n"
+        )
+        self._fs.call(
+            "POST",
+            self._fs.base.removesuffix("storage/v1/") + f"upload/storage/v1/b/{bucket}/o",
+            uploadType="multipart",
+            ifGenerationMatch=version,
+            headers={"Content-Type": f'multipart/related; boundary="{boundary}"'},
+            data=head.encode() + data + f"\r\n--{boundary}--".encode(),
+        )

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import time
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+import pytest
 
 from tests.loopback import free_port
 
@@ -29,6 +32,14 @@ def environment(port):
         "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
         "NO_PROXY": "127.0.0.1",
     }
+
+
+def unshared(namespace, setup):
+    """What to put before a command to run it in a new namespace, after `setup`. Skips the test if there can be none."""
+    prefix = ["unshare", "-r", namespace, "sh", "-c", f'{setup} && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("needs unshare")
+    return prefix
 
 
 @contextmanager

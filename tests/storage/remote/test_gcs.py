@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import uuid
@@ -11,10 +12,10 @@ import shardfmt
 from shardfmt.storage.remote import retry, swap
 from tests.loopback import free_port
 from tests.storage.remote.data import PER_SHARD, ids, write
-from tests.storage.remote.servers import Proxy, serving
+from tests.storage.remote.servers import Proxy, serving, unshared
+from tests.support import ROOT
 
 ANONYMOUS = {"token": "anon"}
-conditional = pytest.mark.skipif(sys.version_info < (3, 11), reason="needs gcsfs 2026.12, and so Python 3.11")
 
 
 class GcsProxy(Proxy):
@@ -39,7 +40,7 @@ def emulator():
         GcsProxy(port) as proxy,
         pytest.MonkeyPatch.context() as patch,
     ):
-        # These keep gcsfs on loopback: no search for credentials, no telemetry, and no gRPC.
+        # These keep gcsfs on loopback: no search for credentials, no telemetry, and no gRPC whatever class we pick.
         patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{proxy.port}")
         patch.setenv("FSSPEC_GS_TOKEN", "anon")
         patch.setenv("NO_GCE_CHECK", "true")
@@ -54,8 +55,10 @@ def gcs(emulator):
     return emulator
 
 
-@pytest.fixture
-def url(gcs):
+@pytest.fixture(params=["as installed", "without conditions"])
+def url(gcs, request, monkeypatch):
+    if request.param == "without conditions":
+        monkeypatch.setattr(swap.OnGcs, "takes_condition", staticmethod(lambda fs: False))
     return f"gs://bucket/{uuid.uuid4().hex}"
 
 
@@ -73,23 +76,27 @@ def at_the_commit(gcs, work):
     gcs.fault = lambda method, path: left.pop()() if "ifGenerationMatch" in path and left else None
 
 
-@pytest.mark.parametrize("is_new_driver", [pytest.param(True, marks=conditional), False])
-def test_create_append_and_overwrite(url, gcs, monkeypatch, is_new_driver):
-    if not is_new_driver:
-        monkeypatch.setattr(swap.OnGcs, "is_possible", lambda fs: False)
+def test_create_append_and_overwrite(url, gcs):
     assert numbers(add(add(url, 0, "create"), PER_SHARD)) == list(range(2 * PER_SHARD))
     assert numbers(add(url, 5, "overwrite")) == list(range(5, 5 + PER_SHARD))
-    assert sum("ifGenerationMatch" in request.path for request in gcs.requests) == 3 * is_new_driver
+    assert sum("ifGenerationMatch" in request.path for request in gcs.requests) == 3
 
 
-@conditional
+def test_forked_workers_read_with_the_default_settings_of_gcsfs(tmp_path):
+    isolated = unshared("-n", "ip link set lo up")  # With those settings gcsfs may open a gRPC channel.
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("GCSFS_")}
+    command = [*isolated, sys.executable, "-m", "tests.storage.remote.gcs_job", tmp_path]
+    job = subprocess.run(command, cwd=ROOT, env=settings, capture_output=True, text=True, timeout=300)
+    assert job.returncode == 0, job.stderr[-5000:]
+    assert json.loads(job.stdout) == list(range(4 * PER_SHARD))
+
+
 def test_racing_appends_all_land(url):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: add(url, n * PER_SHARD), range(8)))
     assert sorted(numbers(url)) == list(range(8 * PER_SHARD))
 
 
-@conditional
 @pytest.mark.parametrize(("mode", "error"), [("create", shardfmt.ExistsError), ("overwrite", shardfmt.ConflictError)])
 def test_a_writer_that_is_overtaken_replaces_nothing(url, gcs, mode, error):
     if mode == "overwrite":
@@ -100,7 +107,6 @@ def test_a_writer_that_is_overtaken_replaces_nothing(url, gcs, mode, error):
     assert numbers(url) == list(range(PER_SHARD))
 
 
-@conditional
 def test_a_commit_whose_reply_is_lost_adds_nothing_twice(url, gcs):
     for number, mode in enumerate(["create", "append"]):
         at_the_commit(gcs, lambda: "lose reply")
