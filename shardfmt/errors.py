@@ -112,6 +112,16 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         raise DependencyError(f"{purpose} needs {error.name}. Run: pip install 'shardfmt[{extra}]'") from error
 
 
+def require_pyarrow() -> None:
+    """pyarrow 26 and later need NumPy 2, but do not tell pip."""
+    try:
+        import pyarrow  # noqa: F401
+    except ImportError as error:
+        raise DependencyError(
+            f"pyarrow cannot be imported: {error}. To keep NumPy 1, run: pip install 'pyarrow<26'"
+        ) from error
+
+
 @contextmanager
 def storage_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn the operating system's refusals inside the block into our errors, naming `path` where they name none."""

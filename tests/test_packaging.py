@@ -80,3 +80,12 @@ def test_an_install_without_a_compiler_works_and_says_which_kernel_it_has(source
 def test_an_install_that_requires_the_kernel_fails_without_a_compiler(source):
     with pytest.raises(AssertionError, match=r"error: .*false"):
         build("build_wheel", source, source, CC="false", SHARDFMT_KERNEL="c")
+
+
+@pytest.mark.parametrize("command", ["pack", "export"])
+def test_a_pyarrow_that_needs_a_newer_numpy_gets_advice(command, mixed, tmp_path):
+    (tmp_path / "pyarrow.py").write_text("raise ImportError('pyarrow requires NumPy 2.0 or newer, found 1.26.4')")
+    target = ["-o", "out"] if command == "pack" else ["-o", "out.parquet", "--to", "parquet"]
+    done = cli(command, mixed, *target, cwd=tmp_path, env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"})
+    assert done.stderr.startswith("error: pyarrow cannot be imported")
+    assert "pip install 'pyarrow<26'" in done.stderr

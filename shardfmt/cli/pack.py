@@ -48,7 +48,8 @@ def _with_options(function: Any) -> Any:
         if name in repeated:
             kind = {"multiple": True, "callback": repeated[name]}
         elif type(default) is bool:
-            kind = {"is_flag": True, "flag_value": not default, "default": default}
+            # Not `flag_value`: click 8.3.1 takes `default=True` to mean that the flag was given.
+            kind = {"is_flag": True, "callback": lambda _, __, given, default=default: given != default}
         elif choices := choices_of(AllPackOptions, name):
             kind["type"], help = click.Choice(choices), f"{help} One of {', '.join(choices)}."
         function = click.option(flag_of(name), name, metavar=metavar or None, help=help, **kind)(function)

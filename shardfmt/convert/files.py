@@ -22,7 +22,7 @@ from typing import IO, Any
 from braceexpand import braceexpand
 
 from shardfmt.convert.archives import Archive, InArchive
-from shardfmt.errors import Error, InputError, NotFoundError, StorageError, storage_errors
+from shardfmt.errors import Error, ForbiddenError, InputError, NotFoundError, StorageError, storage_errors
 from shardfmt.storage.location import Location
 from shardfmt.storage.remote.file import RemoteStream
 from shardfmt.storage.remote.store import Info, Store
@@ -180,8 +180,12 @@ def suffix(path: Location) -> str:
 
 def expand(given: Location) -> list[Location]:
     """The paths that a name, a glob, `train-{00..09}.tar` or `train@10` matches."""
-    if exists(given):
-        return [given]
+    try:
+        if exists(given):
+            return [given]
+    except ForbiddenError:  # What a bucket that cannot be listed says of a missing name, such as a pattern.
+        if not re.search(r"\{.*\}|@[1-9]", str(given)):
+            raise
     pattern = os.path.expanduser(given)
     if sharded := re.fullmatch(r"(.*)@([1-9]\d*)(\.[\w.]+)?", pattern):
         stem, count, end = sharded.groups("")

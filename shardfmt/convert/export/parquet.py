@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfmt.convert.description import METADATA_KEY, description
 from shardfmt.convert.sources.source import in_groups, size_of
-from shardfmt.errors import UnsupportedError, quote
+from shardfmt.errors import UnsupportedError, quote, require_pyarrow
 from shardfmt.format.field import Field
 from shardfmt.progress import counting
 from shardfmt.read.dataset import Dataset
@@ -24,6 +24,7 @@ _WIDENED = {
 
 
 def write(dataset: Dataset, advance: Callable[[float], object], out: str, compress: bool) -> None:
+    require_pyarrow()
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 
 from shardfmt.convert.options import AllPackOptions, PackOptions, Part
 from shardfmt.convert.settings import PackSettings
+from shardfmt.errors import require_pyarrow
 from shardfmt.format.field import Field
 from shardfmt.options import documents, options_of
 from shardfmt.read.dataset import Dataset, open
@@ -45,6 +46,7 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
 
     What was skipped or assumed goes to the logger "shardfmt". docs/packing.md has the details of each option.
     """
+    require_pyarrow()
     # Not at the top, because these load Arrow.
     from shardfmt.convert.pack.packer import Packer
     from shardfmt.convert.pack.part import write_part
