@@ -46,11 +46,11 @@ def check(epoch: Iterable[Any], workload: Workload, source: Columns, global_shuf
     return sum(map(len, seen))
 
 
-def distance(image: np.ndarray, file: bytes) -> float:
+def distance(found: np.ndarray, file: bytes) -> float:
     """How far an image is from the file's central square, resized by Pillow. The centre may round either way."""
     image = Image.open(io.BytesIO(file))
     side = min(image.size)
     corners = {((image.width - side + up) // 2, (image.height - side + up) // 2) for up in (0, 1)}
     squares = (image.crop((left, top, left + side, top + side)) for left, top in corners)
     wanted = (np.asarray(square.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16) for square in squares)
-    return min(float(abs(image - values).mean()) for values in wanted)
+    return min(float(abs(found - values).mean()) for values in wanted)
