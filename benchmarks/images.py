@@ -26,7 +26,6 @@ import shardfmt
 from adapters.torch import ShardLoader
 from benchmarks.delivery import need
 from benchmarks.timing import drain, interleave
-from shardfmt.media.shrink import shrink_image
 from shardfmt.storage.machine import cores
 
 SIDE, PACKED_SIDE, BATCH_SIZE = 224, 256, 64
@@ -51,14 +50,12 @@ def packed(photos: Path, work: Path, count: int) -> tuple[list[str], list[int], 
     need(len(paths) >= BATCH_SIZE, f"{photos} needs at least {BATCH_SIZE} JPEG files, in a folder for each class")
     count = min(count, len(paths)) // BATCH_SIZE * BATCH_SIZE
     paths = [paths[place * len(paths) // count] for place in range(count)]
-    labels = np.unique([path.relative_to(photos).parts[0] for path in paths], return_inverse=True)[1].tolist()
-    ways = [("image", None, False), ("image", PACKED_SIDE, False), ("image[*,*,3]", PACKED_SIDE, True)]
-    datasets = {}
-    for number, (name, (kind, side, decoded)) in enumerate(zip(TARGETS, ways, strict=True)):
-        with shardfmt.Writer(folder := work / f"packed{number}", {"image": kind, "label": "label"}) as writer:
-            for path, label in zip(paths, labels, strict=True):  # As `pack` does, but only for the chosen files.
-                writer.write({"image": shrink_image(path.read_bytes(), side, decoded).image, "label": label})
-        datasets[name] = folder
+    table = {"image": [str(path) for path in paths], "label": [path.relative_to(photos).parts[0] for path in paths]}
+    ways: list[Any] = [{}, {"resize": PACKED_SIDE}, {"resize": PACKED_SIDE, "decoded": True}]
+    datasets = {name: work / f"packed{number}" for number, name in enumerate(TARGETS)}
+    for folder, options in zip(datasets.values(), ways, strict=True):
+        shardfmt.pack(table, folder, types={"image": "image", "label": "label"}, **options)
+    labels = shardfmt.open(folder).column("label").tolist()
     return list(map(str, paths)), labels, datasets
 
 

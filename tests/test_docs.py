@@ -7,8 +7,10 @@ from urllib.parse import unquote
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import shardfmt
 from tests import pages
@@ -49,6 +51,13 @@ def write_inputs():
     Path("labels.csv").write_text("file,breed\n2/a.jpg,pug\n")
     Path("logs").mkdir()
     Path("logs/0.jsonl").write_text('{"n": 1}\n')
+    Path("c4").mkdir()
+    with pa.output_stream("c4/0.jsonl.zst") as file:
+        file.write(b'{"text": "a b"}\n')
+    tokenizer = Tokenizer(models.WordLevel({"a": 0, "b": 1}, "a"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    tokenizer.save("tokenizer.json")
     example = tf.train.Example()
     example.features.feature["image/encoded"].bytes_list.value.append(Path("photos/2/a.jpg").read_bytes())
     example.features.feature["image/class/label"].int64_list.value.append(1)
@@ -67,6 +76,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     model = keras.Sequential([keras.layers.Rescaling(1), keras.layers.Dense(1)])
     model.compile(loss="mse")
     chosen = [block for block in pages.blocks(page) if not pages.needs_ray(block)]
+    chosen = [(kind, text.replace("gpt2", "tokenizer.json")) for kind, text in chosen]
     assert pages.run(chosen, model=model, strategy=tf.distribute.get_strategy())
     if page == "docs/migrating.md":
         assert shardfmt.open("data/photos").classes("label") == ["10", "2"]

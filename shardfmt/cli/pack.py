@@ -64,14 +64,17 @@ def _with_options(function: Any) -> Any:
 def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -> None:
     """Pack files into a data set.
 
-    A SOURCE is a folder, zip or tar of images, a data set, or files of one format: CSV, TSV, JSON Lines, JSON arrays,
-    Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or IDX, compressed or not. It may be a
-    folder of such files, a glob or a brace pattern. For arrays, NAME=PATH names the field.
+    A SOURCE is a folder, zip or tar of images or sounds, a data set, or files of one format: CSV, TSV, JSON Lines, JSON
+    arrays, COCO, Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or IDX, compressed or not. It
+    may be a folder of such files, a glob or a brace pattern. NAME=PATH names the field of an array, or of a folder
+    whose files are paired by name.
 
     \b
     Examples:
       shardfmt pack photos/ -o data/photos
       shardfmt pack labels.csv --type file=image --type breed=label --root photos/ -o data/dogs
+      shardfmt pack instances.json --root train2017/ -o data/coco
+      shardfmt pack image=images/ mask=masks/ --type mask=mask -o data/voc
       shardfmt pack 'train-*.tfrecord' --type 'image=uint8[32,32,3]' -o data/train
       shardfmt pack corpus.bin --dtype uint16 --blocks 1024 -o data/tokens
       shardfmt pack 'c4/*.jsonl.zst' --tokenizer gpt2 -o data/c4

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Format = Literal[
     "arrays",
     "arrow",
+    "coco",
     "csv",
     "hdf5",
     "images",
@@ -51,7 +52,8 @@ class InputOptions(TypedDict, total=False):
             "FOLDER",
         ),
     ]
-    resize: Annotated[int | None, Option(None, "Shrink images to this shorter side, and encode them again.", "N")]
+    resize: Annotated[int | None, Option(None, "Shrink images to this shorter side, with masks and boxes.", "N")]
+    decoded: Annotated[bool, Option(False, "Store images as pixels, which load with no decoding.", "")]
     pixels: Annotated[str | Sequence[int] | None, Option(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")]
     raw: Annotated[bool, Option(False, "Pack each record of a TFRecord file as bytes.", "")]
     blocks: Annotated[int | None, Option(None, "Cut tokens into blocks of this length.", "N")]

@@ -12,6 +12,7 @@ from shardfmt.convert.function import Function
 from shardfmt.convert.options import AllPackOptions, InputOptions
 from shardfmt.errors import InputError, UsageError, listing
 from shardfmt.format.field import Field
+from shardfmt.media.geometry import MAX_PIXELS
 from shardfmt.options import Settings, choices_of, option, options_of
 from shardfmt.read.dataset import Dataset, open, reader_of
 from shardfmt.storage.location import Location
@@ -62,8 +63,9 @@ class PackSettings(Settings):
         if self.part is not None and (self.overwrite or self.dry_run):
             other = option("overwrite" if self.overwrite else "dry_run", True)
             raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, pass that to commit.")
-        if self.resize and self.pixels is not None:
-            raise UsageError(f"Choose one of {option('resize')} and {option('pixels')}.")
+        if (self.resize or self.decoded) and self.pixels is not None:
+            other = option("resize") if self.resize else option("decoded", True)
+            raise UsageError(f"Choose one of {other} and {option('pixels')}.")
         if not (self.blocks or self.tokenizer) and (self.dtype or self.eos is not None or self.format == "tokens"):
             others = f"{option('dtype')}, {option('eos')} and {option('format', 'tokens')}"
             raise UsageError(f"{others} need {option('blocks')}, the length of a block.")
@@ -156,4 +158,6 @@ def _parse_pixels(pixels: Any) -> tuple[int, int]:
     text = "x".join(map(str, pixels)) if isinstance(pixels, list | tuple) else str(pixels)
     if not (match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
         raise UsageError(f"{option('pixels')} takes a height and a width, such as 224x224; found {pixels!r}.")
+    if int(match[1]) * int(match[2]) > MAX_PIXELS:
+        raise UsageError(f"{option('pixels')} is {text}, which is more than the limit of {MAX_PIXELS:,} pixels.")
     return int(match[1]), int(match[2])

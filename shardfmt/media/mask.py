@@ -10,6 +10,7 @@ from shardfmt.media.files import image_errors, open_image, orientation, save_ima
 from shardfmt.media.geometry import Geometry, Size
 
 _PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # Their offsets in the file.
+_FEW_VALUES = 32
 
 
 def decode_mask(data: bytes, exif: bool = True) -> NDArray[Any]:
@@ -31,6 +32,16 @@ def decode_mask(data: bytes, exif: bool = True) -> NDArray[Any]:
     elif most not in (None, 255, 65535):
         ids = (ids * (most / (255 if ids.itemsize == 1 else 65535))).round()
     return upright(ids if ids.dtype.kind in "iu" else ids.astype(np.int64), turn)
+
+
+def looks_like_mask(data: bytes, grey_too: bool) -> bool:
+    """Whether an intact image file is a palette or 16-bit one, with few distinct values."""
+    if data.startswith((b"\xff\xd8", b"GIF")):  # A JPEG keeps no id, and every GIF has a palette.
+        return False
+    with image_errors():
+        image = open_image(data)
+        may_be = image.mode.startswith(("P", "I")) or (grey_too and image.mode in ("L", "1"))
+        return bool(may_be and len(np.unique(np.asarray(image))) <= _FEW_VALUES)
 
 
 def _highest_sample(image: Any, data: bytes) -> Any:

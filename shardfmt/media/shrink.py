@@ -20,24 +20,37 @@ class Shrunk(NamedTuple):
     after: Size
 
 
+def shrunk_size(size: Size, side: int | None) -> Size:
+    """`size`, scaled to a shorter side of at most `side`."""
+    scale = side / min(size) if side and side < min(size) else 1
+    return round(size[0] * scale), round(size[1] * scale)
+
+
+def shrink_pixels(pixels: NDArray[np.uint8], side: int | None) -> Shrunk:
+    """The pixels, with the channels that they have, and their shorter side at most `side`."""
+    from PIL import Image
+
+    before = pixels.shape[0], pixels.shape[1]
+    if (after := shrunk_size(before, side)) == before:
+        return Shrunk(pixels, before, before)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    resized = np.asarray(image.resize(after[::-1], Image.Resampling.BICUBIC))
+    return Shrunk(resized.reshape(*after, *pixels.shape[2:]), before, after)
+
+
 def shrink_image(data: bytes, side: int | None, decoded: bool = False) -> Shrunk:
     """The upright image with its shorter side at most `side`: as pixels if `decoded`, and otherwise as a file.
 
     A file that is small enough is kept as it is. A JPEG stays one, and others become PNGs. Raises `CorruptError`.
     """
-    from PIL import Image
-
-    pixels = decode_image(data)
-    before = height, width = pixels.shape[:2]
-    if not side or (scale := side / min(before)) >= 1:
-        return Shrunk(pixels if decoded else data, before, before)
-    after = round(height * scale), round(width * scale)
-    pixels = np.asarray(Image.fromarray(pixels).resize(after[::-1], Image.Resampling.BICUBIC))
+    shrunk = shrink_pixels(decode_image(data), side)
     if decoded:
-        return Shrunk(pixels, before, after)
+        return shrunk
+    if shrunk.after == shrunk.before:
+        return shrunk._replace(image=data)
     if data.startswith(b"\xff\xd8"):
-        return Shrunk(save_image(pixels, "JPEG", quality=_JPEG_QUALITY), before, after)
-    return Shrunk(save_image(pixels, "PNG", compress_level=3), before, after)
+        return shrunk._replace(image=save_image(shrunk.image, "JPEG", quality=_JPEG_QUALITY))
+    return shrunk._replace(image=save_image(shrunk.image, "PNG", compress_level=3))
 
 
 def shrink_mask(data: bytes, image: Shrunk, image_name: str = "its image") -> bytes:

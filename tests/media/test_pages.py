@@ -1,5 +1,7 @@
 """The recipes on the pages about vision and audio run, and give what the pages say."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,11 @@ def test_the_recipes_for_vision():
     for name, shade in (("cat", 0), ("dog", 255)):
         Path("photos", name).mkdir(parents=True)
         Image.new("RGB", (400, 300), (shade,) * 3).save(f"photos/{name}/0.jpg")
+    images = [{"id": n, "file_name": f"{name}/0.jpg"} for n, name in enumerate(("cat", "dog"))]
+    boxes = [{"image_id": 0, "bbox": [x, 20, 100, 150], "category_id": 1} for x in (10, 220)]
+    coco = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cat"}]}
+    Path("instances.json").write_text(json.dumps(coco))
+    shutil.copytree("photos/cat", "images")
     Path("masks").mkdir()
     Path("masks/0.png").write_bytes(palette(np.full((300, 400), 7)))
     names = "train", "val", "mixed", "detection", "segmentation", "ocr"
@@ -42,7 +49,8 @@ def test_the_recipes_for_audio():
     Path("clips").mkdir()
     for seconds in (1, 31):
         Path(f"clips/{seconds}.flac").write_bytes(tone(seconds, 8000, "FLAC"))
-        Path(f"clips/{seconds}.txt").write_text("a tone")
+    Path("speech.csv").write_text("audio,text\n1.flac,a tone\n31.flac,a long tone\n")
+    shutil.copytree("clips", "sounds")
     speech, features = first_batches("docs/audio.md", "speech", "features")
     assert sorted(speech["audio__length"].tolist()) == [16_000, 480_000]
     assert (features["power"].shape, features["power__length"].tolist()) == ((2, 201, 3101), [101, 3101])

@@ -1,5 +1,6 @@
 """Converting chunks to batches for the writer. An error names the bad record by its place in the input."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from functools import cache, partial
@@ -8,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardfmt.convert.pack.hints import suggest_types
 from shardfmt.convert.pack.labels import Numbering
-from shardfmt.convert.pack.survey import OutputTypes
+from shardfmt.convert.pack.media import MediaLoader
+from shardfmt.convert.pack.survey import OutputTypes, stored_field
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources import image_files
 from shardfmt.convert.sources.csv_column import text_column
 from shardfmt.convert.sources.python_column import Unreadable
-from shardfmt.convert.sources.source import Chunk, Source
-from shardfmt.errors import CorruptError, InputError, SchemaError, quote
+from shardfmt.convert.sources.source import Chunk, InputColumn, Source
+from shardfmt.errors import InputError, SchemaError, quote
 from shardfmt.format.field import Field
 from shardfmt.options import option
 from shardfmt.storage.location import Location
@@ -46,20 +48,13 @@ class Converter:
     def __init__(self, source: Source, plan: OutputTypes, options: PackSettings, pool: Executor, workers: int) -> None:
         self._source, self._plan, self._options, self._pool, self._workers = source, plan, options, pool, workers
         self._encoders: dict[str, Encoder] = {}
-        self._reader = image_files.ListedFiles(options)
-        self._files = [name for name, field in plan.types.items() if self._is_file(name, field)]
+        self._media = MediaLoader(source, plan.types, options)
+        self._files = self._media.names
+        self._has_suggested = False
         self._numberings = {
             name: Numbering(classes, source.classes.get(name, ()), options.missing)
             for name, classes in plan.classes.items()
         }
-
-    def _is_file(self, name: str, field: Field) -> bool:
-        """Whether the field's values are files to read or to check."""
-        options, source = self._options, self._source
-        if field.meaning == "image":
-            return not (source.checked and field == source.types.get(name)) or bool(options.resize or options.pixels)
-        is_listed = bool(options.root and options.declared(name) and not field.shape) or name in source.listed
-        return field.dtype == "bytes" and is_listed
 
     @property
     def reads_files(self) -> bool:
@@ -69,7 +64,7 @@ class Converter:
         if not chunk.length:
             return
         whole = InputBatch(self._columns(chunk), range(chunk.length), chunk.where)
-        step = _FILES_AT_ONCE if self._files else chunk.length
+        step = _FILES_AT_ONCE if self._has_work(whole) else chunk.length
         started = (self._started(whole.pick(slice(n, n + step)), chunk.folder) for n in range(0, chunk.length, step))
         # Taking them in pairs keeps the pool busy with the next part while this one is written.
         for finish, _ in pairwise(chain(started, [None])):
@@ -85,14 +80,35 @@ class Converter:
             yield partial(lambda rows: self._started(whole().pick(rows), chunk.folder)(), slice(start, start + step))
 
     def _columns(self, chunk: Chunk) -> dict[str, Any]:
-        return {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
+        columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
+        if not self._has_suggested:
+            self._has_suggested = True
+            suggest_types(columns, self._plan.types, self._options)
+        return columns
+
+    def _has_work(self, batch: InputBatch) -> bool:
+        """Whether there are files to read or to check. Pixels that come as one array need neither."""
+        columns = [batch.columns[name] for name in self._files]
+        are_pixels = (isinstance(values, np.ndarray) and values.ndim > 2 for values in columns)
+        return bool(columns) and bool(self._options.resize or not all(are_pixels))
 
     def _started(self, batch: InputBatch, folder: Location) -> Callable[[], InputBatch]:
-        return partial(self._finish, batch, {name: self._start(batch, name, folder) for name in self._files})
+        """Have the pool read and check the files."""
+        if not self._has_work(batch):
+            return lambda: batch
+        # A few long tasks: a task for each image costs as much as checking a small image.
+        records = list(zip(*(batch.columns[name] for name in self._files), strict=True))
+        size, load = -(-len(records) // self._workers) or 1, partial(self._media.load, folder)
+        tasks = [self._pool.submit(list, map(load, records[n : n + size])) for n in range(0, len(records), size)]
+        return partial(self._finish, batch, tasks)
 
     def _values(self, chunk: Chunk, name: str, field: Field) -> Any:
         if name not in chunk.columns:
             return [None] * chunk.length
+        if name == self._source.seconds:
+            return chunk.columns[name].values(Field("str"))
+        if field.meaning == "image" and field.shape and (files := _as_files(chunk.columns[name])) is not None:
+            return files
         values = chunk.columns[name].values(field)
         if isinstance(values, list) and self._options.declared(name) and not (field.meaning or field.shape):
             return self._coerced(values, name, field, chunk)
@@ -109,47 +125,13 @@ class Converter:
                 values[row] = value
         return values
 
-    def _start(self, batch: InputBatch, name: str, folder: Location) -> list[Future[Any]]:
-        """Have the pool read and check the files of one field."""
-        is_image = self._plan.types[name].meaning == "image"
-        is_listed = name not in self._source.types or name not in self._source.listed  # Else it is a folder's own.
-
-        folder = self._options.root if self._options.root and is_listed else folder
-
-        def load(value: Any) -> Any:
-            if isinstance(value, list) and self._plan.types[name].shape:
-                items = list(map(load, value))
-                return next((item for item in items if isinstance(item, Unreadable)), items)
-            try:
-                data = self._reader.read(value, folder, is_image) if isinstance(value, str) else value
-                if not (is_image and isinstance(data, bytes)):
-                    return data
-                stored = image_files.prepare(bytes(data), self._options)
-                if problem := image_files.out_of_range(data):
-                    self._options.note(
-                        f"{quote(value if isinstance(value, str) else name)}: {problem}, and are "
-                        "clipped when the image is decoded. To keep them, pack the images as arrays.",
-                        about=f"range of {name}",
-                    )
-                return stored
-            except CorruptError as error:
-                prefix = f"{quote(value)}: " if is_listed and isinstance(value, str) else ""
-                return Unreadable(prefix + str(error).rstrip("."))
-            except (OSError, ValueError) as error:
-                reason = getattr(error, "strerror", None) or error
-                place = f"under {quote(str(folder) or '.')} (see {option('root')})"
-                return Unreadable(f"cannot read {quote(value)} {place}: {reason}")
-
-        # A few long tasks: a task for each image costs as much as checking a small image.
-        values, size = batch.columns[name], -(-len(batch.rows) // self._workers) or 1
-        parts = [values[start : start + size] for start in range(0, len(values), size)]
-        return [self._pool.submit(lambda some: [load(value) for value in some], part) for part in parts]
-
-    def _finish(self, batch: InputBatch, tasks: dict[str, list[Future[Any]]]) -> InputBatch:
+    def _finish(self, batch: InputBatch, tasks: Sequence[Future[Any]]) -> InputBatch:
         faults: dict[int, str] = {}
-        for name, futures in tasks.items():
-            batch.columns[name] = loaded = [value for future in futures for value in future.result()]
-            faults |= {p: f"field {quote(name)}: {v}." for p, v in enumerate(loaded) if isinstance(v, Unreadable)}
+        records = [record for task in tasks for record in task.result()]
+        for place, name in enumerate(self._files):
+            batch.columns[name] = loaded = [record[place] for record in records]
+            own = {p: f"field {quote(name)}: {v}." for p, v in enumerate(loaded) if isinstance(v, Unreadable)}
+            faults = own | faults
         return self._without(batch, faults, InputError)
 
     def _without(self, batch: InputBatch, faults: dict[int, str], kind: type[Exception]) -> InputBatch:
@@ -161,8 +143,7 @@ class Converter:
         """Report each record that the writer would refuse, and return the others."""
         faults: dict[int, str] = {}
         for name, field in self._plan.types.items():
-            if field.meaning == "image" and self._options.pixels:
-                field = Field("uint8", (*self._options.pixels, 3), field.nullable)
+            field = stored_field(field, self._options)
             if name not in self._encoders:
                 names = self._plan.classes.get(name)
                 classes = None if names is None else Classes(names, bool(names), False)
@@ -177,6 +158,15 @@ class Converter:
                     except Misfit as misfit:
                         faults.setdefault(place, _explain(name, field, value, misfit))
         return self._without(batch, faults, SchemaError)
+
+
+def _as_files(column: InputColumn) -> Any:
+    """The image files or their names, if a column for decoded images has those. Text may also list the pixels."""
+    if column.guess().dtype not in ("str", "image"):
+        return None
+    values = column.values(Field.parse("image?"))
+    first = next((value for value in values if value is not None), None)
+    return None if isinstance(first, str) and re.fullmatch(r"[\s\[]*\d+[\s,;][\d\s,;\[\]]+", first) else values
 
 
 def _explain(name: str, field: Field, value: Any, misfit: Misfit) -> str:

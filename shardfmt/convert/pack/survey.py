@@ -10,6 +10,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
 from shardfmt.format.field import Field
+from shardfmt.media.shrink import shrunk_size
 from shardfmt.options import option
 from shardfmt.read.dataset import Dataset
 from shardfmt.write.infer import MIXED, Guess
@@ -134,7 +135,7 @@ class Survey:
 
     def needs_all(self) -> bool:
         """Whether the rest of the input is so likely to change the plan that writing should wait for it."""
-        files = any(field.meaning == "image" for field in self._options.types.values()) and not self._source.from_step
+        files = any(field.is_file for field in self._options.types.values()) and not self._source.from_step
         return bool(self._absent()) or files or any(self._names.values())
 
     def plan(self) -> OutputTypes:
@@ -206,15 +207,36 @@ class Survey:
             )
 
 
+def stored_field(field: Field, options: PackSettings) -> Field:
+    """The type of a field after `pixels`, `decoded` and `resize`."""
+    if field.meaning != "image":
+        return field
+    if field.is_file and options.pixels:
+        return Field("uint8", (*options.pixels, 3), field.nullable)
+    if field.is_file:
+        return Field("uint8", (None, None, 3), field.nullable, "image") if options.decoded else field
+    height, width, *channels = field.shape
+    size = shrunk_size((height, width), options.resize) if height and width else (None, None)
+    return dataclasses.replace(field, shape=(*size, *channels)) if options.resize else field
+
+
 def stored_types(plan: OutputTypes, options: PackSettings) -> dict[str, Field]:
     """The data set's schema."""
-    types: Mapping[str, Field] = plan.types
-    images = [name for name, field in types.items() if field.meaning == "image"]
-    if (options.pixels or options.resize) and not images:
-        given = option("pixels" if options.pixels else "resize")
-        raise UsageError(f"{given} needs an image field. Declare one with {option('types', {'NAME': 'image'})}.")
-    if options.pixels:
-        types = {**types, **{name: Field("uint8", (*options.pixels, 3), types[name].nullable) for name in images}}
+    images = [
+        field for field in plan.types.values() if field.meaning == "image" and (field.is_file or not options.pixels)
+    ]
+    if (
+        given := next((name for name in ("pixels", "resize", "decoded") if getattr(options, name)), None)
+    ) and not images:
+        raise UsageError(
+            f"{option(given)} needs an image field. Declare one with {option('types', {'NAME': 'image'})}."
+        )
+    if options.pixels and (targets := [n for n, field in plan.types.items() if field.meaning in ("mask", "boxes")]):
+        raise UsageError(
+            f"{option('pixels')} crops the images, so {listing(targets)} would no longer match them. "
+            f"Pass {option('resize')} and {option('decoded', True)}, and crop when loading."
+        )
+    types = {name: stored_field(field, options) for name, field in plan.types.items()}
     if options.blocks:
         name = token_field(plan)
         field = Field.parse(options.dtype or types[name].dtype)

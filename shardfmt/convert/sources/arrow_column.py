@@ -186,7 +186,9 @@ def arrow_columns(name: str, array: Any, feature: Any, options: PackSettings) ->
 
     if has_union(kind):  # Most of Arrow's functions fail or crash on one.
         yield name, PythonColumn(array.to_pylist())
-    elif _is.is_struct(kind) and (hub_type == "Image" or (declared and declared.meaning == "image")):
+    elif _is.is_struct(kind) and (
+        hub_type == "Image" or (declared and (declared.is_file or declared.meaning == "image"))
+    ):
         yield name, ArrowColumn(array, "image")
         if f"{name}.path" in options.named() and "path" in [each.name for each in kind]:
             yield from member("path", pc.struct_field(array, "path"))

@@ -13,11 +13,13 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import (
     arrays,
     arrow,
+    coco,
     csv,
     datasets,
     hdf5,
     jsonl,
     megatron,
+    paired,
     python,
     text,
     tfrecord,
@@ -33,6 +35,7 @@ from shardfmt.convert.sources.tfrecord_file import compression
 from shardfmt.convert.tfrecord_format import is_header
 from shardfmt.errors import InputError, UsageError, listing, quote
 from shardfmt.format import index
+from shardfmt.media.audio import SOUND_SUFFIXES
 from shardfmt.options import option
 from shardfmt.read.dataset import open
 from shardfmt.storage.location import Location, is_url
@@ -40,6 +43,7 @@ from shardfmt.storage.location import Location, is_url
 _READERS: dict[str, Callable[[list[Location], PackSettings], Source]] = {
     "arrays": arrays.read,
     "arrow": arrow.read,
+    "coco": coco.read,
     "csv": csv.read,
     "hdf5": hdf5.read,
     "jsonl": jsonl.read,
@@ -62,7 +66,7 @@ _ZIP = (b"PK\3\4", b"PK\5\6")
 # The formats that use each of these options.
 _USED_BY = {
     **dict.fromkeys(["delimiter", "header", "quotes", "decimal"], ("csv",)),
-    "encoding": ("csv", "jsonl", "text"),
+    "encoding": ("coco", "csv", "jsonl", "text"),
     "missing": ("csv", "jsonl"),
     "raw": ("tfrecord",),
 }
@@ -84,6 +88,9 @@ def sources(given: Any, options: PackSettings) -> dict[str, Source]:
         named += [(name, path) for path in found]
     paths = [path for _, path in named]
     if any(name is not None for name, _ in named):
+        if paired.is_media(paths[0]):
+            _note_unused("images", options)
+            return {"": paired.read(named, options)}
         _note_unused("arrays", options)
         return {"": replace(arrays.read_named(named, options), files=lambda: paths)}
     if len(paths) == 1 or suffix(paths[0]) == ".zip" or options.format == "images":
@@ -226,6 +233,10 @@ def _format(path: Location, options: PackSettings) -> str:
         raise InputError(
             f"{path}: this is one image. Name its folder, with {option('format', 'images')} if it has many other files."
         )
+    if suffix(path) in SOUND_SUFFIXES and not options.dtype:
+        raise InputError(f"{path}: this is one sound file. Name its folder, or write 'audio=FOLDER/*{suffix(path)}'.")
+    if coco.looks_like_coco(path):
+        return "coco"
     if kind := _BY_SUFFIX.get(suffix(path)) or (not head and "-of-" in str(path) and "tfrecord"):
         return "csv" if kind == "text" and (options.delimiter or options.header is not None) else kind
     if options.dtype and not options.tokenizer:

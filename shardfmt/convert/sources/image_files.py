@@ -1,4 +1,4 @@
-"""Input images: detecting them, reading the files that a table names, checking and resizing."""
+"""Input images: detecting them, and reading the files that a table names."""
 
 import errno
 import io
@@ -13,7 +13,7 @@ import numpy as np
 from shardfmt.convert.files import contents, exists, read_file
 from shardfmt.convert.settings import PackSettings
 from shardfmt.errors import listing, quote
-from shardfmt.media.image import check_image, decode_image
+from shardfmt.media.audio import SOUND_SUFFIXES
 from shardfmt.options import option
 from shardfmt.storage.location import Location, is_url
 
@@ -24,7 +24,6 @@ _MORE_MAGIC = re.compile(rb"\0\0\0\x0cjP  \r\n|\xff\x4f\xff\x51|P[4-6]\s(#.*\s)*
 _MAGIC = re.compile(
     rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0..\0\0|II\*\0|MM\0\*|....ftypavif", re.S
 )
-_JPEG_QUALITY = 90
 
 
 def is_image(data: bytes) -> bool:
@@ -37,13 +36,13 @@ def mostly_images(values: Sequence[bytes]) -> bool:
 
 
 class ListedFiles:
-    """Reads the files that a table names, perhaps with Windows's separators, or an image without its extension."""
+    """Reads the files that a table names, perhaps with Windows's separators, or without their extension."""
 
     def __init__(self, options: PackSettings) -> None:
         self._options = options
-        self._stems: dict[str, dict[str, list[str]]] = {}  # By folder, the images of each stem.
+        self._stems: dict[str, dict[str, list[str]]] = {}  # By folder, the files of each stem.
 
-    def read(self, name: str, folder: Location, is_image_field: bool) -> bytes:
+    def read(self, name: str, folder: Location, meaning: str | None) -> bytes:
         if is_url(name.replace("\\", "/")):  # A table must not choose the hosts that are sent this user's credentials.
             raise FileNotFoundError(
                 errno.ENOENT, f"a table must list paths relative to {option('root')}, which may be a URL"
@@ -60,7 +59,8 @@ class ListedFiles:
         try:
             return read_file(path)
         except FileNotFoundError:
-            if not (is_image_field and (found := self._with_stem(path))):
+            suffixes = SOUND_SUFFIXES if meaning == "audio" else tuple(SUFFIXES | MORE_SUFFIXES)
+            if not (meaning and (found := [n for n in self._with_stem(path) if n.lower().endswith(suffixes)])):
                 raise
         if len(found) > 1:
             raise ValueError(f"it could be any of {listing(sorted(found))}")
@@ -71,9 +71,7 @@ class ListedFiles:
             stems: dict[str, list[str]] = {}
             with suppress(OSError):
                 for name in contents(path.parent if key else Location(".")):
-                    stem, extension = os.path.splitext(name)
-                    if extension.lower() in SUFFIXES | MORE_SUFFIXES:
-                        stems.setdefault(stem, []).append(name)
+                    stems.setdefault(os.path.splitext(name)[0], []).append(name)
             self._stems[key] = stems
         return self._stems[key].get(path.name, [])
 
@@ -94,27 +92,11 @@ def out_of_range(data: bytes) -> str | None:
     )
 
 
-def prepare(data: bytes, options: PackSettings) -> Any:
-    """What to store for an image file. Raises `CorruptError` if it is broken."""
-    if options.pixels:
-        return decode_image(data, size=options.pixels)
-    if not options.resize:
-        check_image(data)
-        return data
-    from PIL import Image
-
-    image = Image.fromarray(decode_image(data))
-    scale = options.resize / min(image.size)
-    if scale >= 1:
-        return data
-    image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)
-    return encode(image, "JPEG" if data.startswith(b"\xff\xd8") else "PNG")
-
-
-def encode(image: Any, kind: str | None = None) -> bytes:
-    """A PIL image as a file's bytes: without loss, unless `kind` says otherwise."""
-    kind = kind or ("PNG" if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF")
+def encode(image: Any) -> bytes:
+    """A PIL image as a file's bytes, without loss."""
     buffer = io.BytesIO()
-    settings = {"JPEG": {"quality": _JPEG_QUALITY}, "PNG": {"compress_level": 3, "exif": image.info.get("exif")}}
-    image.save(buffer, kind, **settings.get(kind, {}))
+    if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
+        image.save(buffer, "PNG", compress_level=3, exif=image.info.get("exif"))
+    else:
+        image.save(buffer, "TIFF")
     return buffer.getvalue()

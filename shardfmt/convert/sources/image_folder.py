@@ -1,4 +1,4 @@
-"""Folders of images: one for each class, or flat. With a `metadata` table beside them, also of sound or video."""
+"""Folders of images or sounds: one for each class, or flat. With a `metadata` table beside them, also of video."""
 
 import os
 import posixpath
@@ -12,12 +12,14 @@ from typing import Any
 from shardfmt.convert.files import contents, is_clutter, opened, walk
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.class_folders import ClassFolders, class_names
+from shardfmt.convert.sources.coco import looks_like_coco
 from shardfmt.convert.sources.image_files import MORE_SUFFIXES, SUFFIXES, is_image
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, Source
 from shardfmt.convert.sources.splits import note_clutter
 from shardfmt.errors import InputError, listing, quote
 from shardfmt.format.field import Field
+from shardfmt.media.audio import SOUND_SUFFIXES
 from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.writer import parse_types
@@ -26,13 +28,13 @@ _TABLES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _KEY = "file_name"
 _KINDS = {
     **dict.fromkeys(SUFFIXES | MORE_SUFFIXES, "image"),
-    **dict.fromkeys([".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aiff"], "audio"),
+    **dict.fromkeys([*SOUND_SUFFIXES, ".m4a"], "audio"),
     **dict.fromkeys([".mp4", ".mkv", ".webm", ".avi", ".mov"], "video"),
 }
 _NEVER_IMAGES = re.compile(r"\.(txt|xml|jsonl?|[ct]sv|md|ya?ml|np[yz]|parquet|arrow|tar|gz|zst|tfrec\w*)(-[\w-]+)?")
 
 
-def _kind(path: Location) -> str | None:
+def media_kind(path: Location) -> str | None:
     """ "image", "audio", "video" or `None`: by the extension, or else by the content."""
     extension = os.path.splitext(path)[1].lower()
     if extension in _KINDS or _NEVER_IMAGES.fullmatch(extension):
@@ -46,8 +48,9 @@ def holds_media(folder: Location) -> bool:
     first = list(islice(walk(folder), 200))
     if first and first[0].is_url and _NEVER_IMAGES.fullmatch(os.path.splitext(first[0])[1]) is None:
         first = first[:20]  # Each look inside a file is a request.
-    kinds = [kind for kind in map(_kind, first) if kind]
-    return 3 * kinds.count("image") >= max(1, len(first)) or bool(kinds and contents(folder).keys() & set(_TABLES))
+    kinds = [kind for kind in map(media_kind, first) if kind]
+    most = max(kinds.count("image"), kinds.count("audio"))
+    return 3 * most >= max(1, len(first)) or bool(kinds and contents(folder).keys() & set(_TABLES))
 
 
 def media_folders(
@@ -72,6 +75,10 @@ class _Media:
         self._skipped: set[str] = set()
         self._columns: set[str] = set()
         self._loose: Location | None = None
+        self._is_decodable = True  # Not a sound or a video that only a table's bytes can hold.
+        kinds = [_KINDS.get(os.path.splitext(path)[1].lower()) for path in islice(walk(roots[0]), 200)]
+        if 3 * kinds.count("image") < len(kinds) and kinds.count("audio") > kinds.count("image"):
+            self._field = "audio"
         for root in roots:
             self._survey(root)
         if not self._count:
@@ -89,21 +96,26 @@ class _Media:
         unlisted = 0
         for path in walk(root, clutter):
             name, inner, *deeper = [*str(path)[start:].split(os.sep), ""]
-            if _kind(path) != self._field and _key(path) not in self._listed:
+            if media_kind(path) != self._field and _key(path) not in self._listed:
                 self._skipped.add(str(path))
                 self.folders.has_text_labels |= name == "labels" and path.name.endswith(".txt")
                 others += [] if any(str(path) == str(table) for _, table, _ in self.tables) else [str(path)[start:]]
                 continue
             unlisted += _key(path) not in self._listed if self.tables else 1
             if deeper:
-                self.folders.classes.setdefault(_text(name), set()).add(inner if len(deeper) > 1 else "")
+                self.folders.classes.setdefault(file_text(name), set()).add(inner if len(deeper) > 1 else "")
             else:
                 self._loose = path
         self._count += unlisted
-        inside = {_text(name) for name, is_folder in contents(root).items() if is_folder and not is_clutter(name)}
+        inside = {file_text(name) for name, is_folder in contents(root).items() if is_folder and not is_clutter(name)}
         self.folders.empty = (self.folders.empty | inside) - self.folders.classes.keys()
         if clutter:
             note_clutter(root, clutter, self._options)
+        if coco := next((root / n for n in others[:100] if self._field == "image" and looks_like_coco(root / n)), None):
+            self._options.note(
+                f"{root}: this is COCO's layout, and the boxes are not read from a folder. To pack them, name "
+                f"{quote(coco)}, with the folder of its images as {option('root')}."
+            )
         if others:
             self._options.note(
                 f"{root}: skipped {len(others):,} not recognised as {self._field} files: {listing(others, 3)}"
@@ -120,6 +132,7 @@ class _Media:
             names = [name for name in chunk.columns[_KEY].values(Field("str")) if isinstance(name, str)]
             if names and not self._listed:
                 self._field = _KINDS.get(os.path.splitext(names[0])[1].lower(), "image")
+                self._is_decodable = self._field == "image" or names[0].lower().endswith(SOUND_SUFFIXES)
             self._listed.update(_key(path.parent / name) for name in names)
             self._columns.update(chunk.columns)
             self._count += chunk.length
@@ -134,7 +147,9 @@ class _Media:
                 f"{quote(self._loose)} is in no class's folder, though other images are. "
                 f"Move it, or pass {option('types', {'label': 'label?'})} or {option('on_error', 'skip')}."
             )
-        own = {self._field: "image" if self._field == "image" else "bytes", "label": "label", "path": "str"}
+        has_seconds = self._field == "audio" and self._is_decodable
+        own = {self._field: self._field if self._is_decodable else "bytes", "label": "label", "path": "str"}
+        own |= {"seconds": "float64"} if has_seconds else {}
         types = parse_types({name: kind for name, kind in own.items() if classes or name != "label"})
         return Source(
             lambda: self._chunks(list(types)),
@@ -142,14 +157,15 @@ class _Media:
             {"label": classes} if classes else {},
             count=self._count,
             files=lambda: (path for root in self._roots for path in walk(root)),
-            listed=[self._field],
+            listed=[self._field, *["seconds"] * has_seconds],
+            seconds="seconds" if has_seconds else None,
         )
 
     def _chunks(self, names: list[str]) -> Iterator[Chunk]:
         def own(inside: Iterable[Any]) -> dict[str, Any]:
-            paths = [path and _text(path).replace(os.sep, "/") for path in inside]
+            paths = [path and file_text(path).replace(os.sep, "/") for path in inside]
             labels = [path.partition("/")[0] if path and "/" in path else None for path in paths]
-            columns = {self._field: inside, "label": labels, "path": paths}
+            columns = {self._field: inside, "label": labels, "path": paths, "seconds": inside}
             return value_columns({name: columns[name] for name in names})
 
         for root, path, table in self.tables:
@@ -171,6 +187,6 @@ def _key(path: Location | str) -> str:
     return posixpath.normpath(str(path).replace("\\", "/"))
 
 
-def _text(name: str) -> str:
+def file_text(name: str) -> str:
     """macOS stores accents in file names as separate characters, and old archives may not use UTF-8."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))

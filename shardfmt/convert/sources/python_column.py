@@ -86,7 +86,9 @@ def from_bytes(data: bytes, field: Field) -> Any:
     """`data` as a value of `field`: bytes, UTF-8 text, JSON, or an array's little-endian elements."""
     if field.dtype == "bytes":
         return data
-    if field.is_array and not field.meaning:
+    if field.meaning == "image" and image_files.is_image(data):
+        return data
+    if field.is_array and field.meaning != "label":
         return _raw_array(data, field)
     try:
         return json.loads(data) if field.dtype == "json" else data.decode()

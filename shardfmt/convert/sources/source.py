@@ -44,6 +44,7 @@ class Source:
     files: Callable[[], Iterable[Location]] | None = None  # Only an input of files can be resumed.
     names: Sequence[str] = ()  # Fields that come first, in this order.
     listed: Collection[str] = ()  # Fields whose text names a file to read, relative to the chunk's folder.
+    seconds: str | None = None  # A listed field that stores the length of the sound file that it names.
     dataset: Dataset | None = None  # The data set that it reads, if it is one.
     from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.

@@ -29,7 +29,7 @@ _WESTERN = re.compile(
 
 
 @contextmanager
-def open_text(path: Location, options: PackSettings) -> Iterator[IO[str]]:
+def open_text(path: Location, options: PackSettings, is_lines: bool = True) -> Iterator[IO[str]]:
     """The text without its byte-order mark, and with every kind of line end as a newline."""
     with opened(path) as stream:
         encoding = _encoding(stream, path, options)

@@ -96,9 +96,9 @@ def test_metadata_is_joined_with_the_media_beside_it(caplog):
         "text": ("str?", ["B", "A", None]),
     }
     assert "not in the metadata" in warned(caplog)
-    save("sound/clips/a.wav", b"RIFF")
-    save("sound/metadata.csv", "file_name,n\nclips/a.wav,4\n")
-    assert packed("sound") == {"audio": ("bytes", [b"RIFF"]), "path": ("str", ["clips/a.wav"]), "n": ("int64", [4])}
+    save("sound/clips/a.m4a", b"RIFF")
+    save("sound/metadata.csv", "file_name,n\nclips/a.m4a,4\n")
+    assert packed("sound") == {"audio": ("bytes", [b"RIFF"]), "path": ("str", ["clips/a.m4a"]), "n": ("int64", [4])}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,156 @@
+"""One record's images, masks and sounds: read, checked and shrunk, with its masks and boxes following its image."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardfmt.convert.files import read_file
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources import image_files
+from shardfmt.convert.sources.python_column import Unreadable
+from shardfmt.convert.sources.source import Source
+from shardfmt.errors import CorruptError, quote
+from shardfmt.format.field import Field
+from shardfmt.media.audio import check_audio
+from shardfmt.media.boxes import box_problem
+from shardfmt.media.image import check_image, decode_image, with_channels
+from shardfmt.media.mask import decode_mask, looks_like_mask
+from shardfmt.media.shrink import Shrunk, shrink_boxes, shrink_image, shrink_mask, shrink_pixels
+from shardfmt.options import option
+from shardfmt.storage.location import Location
+from shardfmt.write.field_encoder import Encoder
+from shardfmt.write.numbers import Misfit
+
+_LOOKS = 16  # How many images of a field are examined for being masks.
+
+
+class _Learned:
+    """What the earlier fields of one record have shown."""
+
+    def __init__(self) -> None:
+        self.image: tuple[str, Shrunk] | None = None  # The first, with its field's name.
+        self.seconds: dict[bytes, float] = {}
+
+
+class MediaLoader:
+    """Threads may share it. `names` are the fields that it has work on, with the images first."""
+
+    def __init__(self, source: Source, types: Mapping[str, Field], options: PackSettings) -> None:
+        self._source, self._types, self._options = source, types, options
+        self._reader = image_files.ListedFiles(options)
+        self.names = sorted(filter(self._has_work, types), key=lambda name: types[name].meaning != "image")
+        self._looks = dict.fromkeys(self.names, _LOOKS)
+
+    def _has_work(self, name: str) -> bool:
+        options, source, field = self._options, self._source, self._types[name]
+        if field.meaning in ("image", "mask", "boxes") and options.resize:
+            return True
+        if field.meaning == "image" and field.is_file and (options.pixels or options.decoded):
+            return True
+        if field.meaning in ("image", "mask", "audio"):
+            return not (source.checked and field == source.types.get(name))
+        is_listed = bool(options.root and options.declared(name) and not field.shape) or name in source.listed
+        return (field.dtype == "bytes" and is_listed) or name == source.seconds
+
+    def load(self, folder: Location, values: tuple[Any, ...]) -> list[Any]:
+        """What to store for the values of `names`. A bad one gives an `Unreadable`."""
+        learned = _Learned()
+        return [self._load(name, folder, learned, value) for name, value in zip(self.names, values, strict=True)]
+
+    def _load(self, name: str, folder: Location, learned: _Learned, value: Any) -> Any:
+        field, source = self._types[name], self._source
+        if isinstance(value, list) and field.shape and not field.is_array:
+            items = list(map(partial(self._load, name, folder, learned), value))
+            return next((item for item in items if isinstance(item, Unreadable)), items)
+        is_own = name in source.types and name in source.listed  # A folder's own file, which no table lists.
+        folder = self._options.root if self._options.root and not is_own else folder
+        is_path = isinstance(value, Location) or (isinstance(value, str) and field.meaning != "boxes")
+        data: Any = bytes(value) if isinstance(value, bytearray | memoryview) else value
+        try:
+            if isinstance(value, Location):
+                data = read_file(value)
+            elif is_path:
+                data = self._reader.read(value, folder, field.meaning)
+        except (OSError, ValueError) as error:
+            place = f" under {quote(str(folder) or '.')} (see {option('root')})" * isinstance(value, str)
+            return Unreadable(f"cannot read {quote(value)}{place}: {getattr(error, 'strerror', None) or error}")
+        try:
+            return self._prepared(name, data, value if is_path else name, learned)
+        except CorruptError as error:
+            is_named = isinstance(value, Location) or (is_path and not is_own)
+            return Unreadable((f"{quote(value)}: " if is_named else "") + str(error).rstrip("."))
+
+    def _prepared(self, name: str, data: Any, origin: object, learned: _Learned) -> Any:
+        """Raises `CorruptError` for a broken file. A value of the wrong kind is left for the writer to refuse."""
+        field = self._types[name]
+        if data is None or isinstance(data, Unreadable) or (isinstance(data, np.ndarray) and np.ma.is_masked(data)):
+            return data
+        if field.meaning == "image":
+            return self._image(name, data, origin, learned)
+        if field.meaning == "mask":
+            return _mask(data, field, learned)
+        if field.meaning == "boxes" and learned.image:
+            with suppress(TypeError, ValueError):
+                if not box_problem(np.reshape(data, (len(data), 4))):
+                    return shrink_boxes(data, learned.image[1])
+        elif isinstance(data, bytes) and (field.meaning == "audio" or name == self._source.seconds):
+            if data not in learned.seconds:
+                learned.seconds[data] = check_audio(data)
+            return data if field.meaning == "audio" else learned.seconds[data]
+        return data
+
+    def _image(self, name: str, data: Any, origin: object, learned: _Learned) -> Any:
+        field, options = self._types[name], self._options
+        if not isinstance(data, bytes):
+            if field.is_file or not options.resize:
+                return data
+            try:
+                Encoder(name, Field(field.dtype, (None, None, *field.shape[2:])), declared=True).one(data)
+            except Misfit:
+                return data
+            shrunk = shrink_pixels(np.asarray(data, np.uint8), options.resize)
+        elif field.is_file and options.pixels:
+            return self._examined(name, data, origin, decode_image(data, size=options.pixels))
+        elif field.is_file and not (options.resize or options.decoded):
+            check_image(data)
+            return self._examined(name, data, origin, data)
+        else:
+            shrunk = shrink_image(data, options.resize, options.decoded or not field.is_file)
+            if field.shape and field.shape[2:] != (3,):
+                grey = with_channels(shrunk.image, 1)
+                shrunk = shrunk._replace(image=grey if field.shape[2:] else grey[..., 0])
+            self._examined(name, data, origin, None)
+        if options.resize and not learned.image:
+            learned.image = f"field {quote(name)}", shrunk
+        return shrunk.image
+
+    def _examined(self, name: str, data: bytes, origin: object, stored: Any) -> Any:
+        """Warn if the image file holds values that are not colours. Gives `stored`."""
+        if problem := image_files.out_of_range(data):
+            self._options.note(
+                f"{quote(origin)}: {problem}, and are clipped when the image is decoded. "
+                "To keep them, pack the images as arrays.",
+                about=f"range of {name}",
+            )
+        self._looks[name] -= 1
+        if self._looks[name] >= 0 and looks_like_mask(data, "mask" in name.lower()):
+            self._options.note(
+                f"field {quote(name)} has images with few distinct values. If they are class ids, pass "
+                f"{option('types', {name: 'mask'})}: as images, the ids become colours, and resizing blends them."
+            )
+        return stored
+
+
+def _mask(data: Any, field: Field, learned: _Learned) -> Any:
+    if not isinstance(data, bytes):
+        try:
+            data = Encoder("", field, declared=True).one(data)
+        except Misfit:
+            return data
+    if learned.image:
+        return shrink_mask(data, learned.image[1], learned.image[0])
+    decode_mask(data)
+    return data

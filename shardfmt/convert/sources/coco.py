@@ -1,0 +1,146 @@
+"""COCO's JSON for detection: a record for each image, with its boxes."""
+
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shardfmt.convert.files import head_of, suffix
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources import jsonl
+from shardfmt.convert.sources.python_column import value_columns
+from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, Source
+from shardfmt.convert.sources.text import open_text
+from shardfmt.errors import InputError, quote
+from shardfmt.storage.location import Location
+from shardfmt.write.writer import parse_types
+
+MAX_DOCUMENT = 2**30  # Characters. COCO's own largest file has 470 million.
+
+_TYPES = {"image": "image", "boxes": "boxes", "label": "label[*]", "iscrowd": "bool[*]", "path": "str"}
+_LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{')
+_LARGEST = float(np.finfo(np.float32).max) / 2
+
+
+def looks_like_coco(path: Location) -> bool:
+    """From the start of the file: one object, with one of COCO's lists."""
+    if suffix(path) != ".json":
+        return False
+    head = head_of(path, 2**20).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    is_lines = re.search(rb"\}[ \t\r]*\n\s*\{", head)
+    return bool(
+        head.startswith(b"{") and not is_lines and _LIST.search(head) and re.search(rb'file_name"|"bbox"|"sup', head)
+    )
+
+
+def read(paths: list[Location], options: PackSettings) -> Source:
+    """Classes are in the order of their ids. A file that only looked like COCO is read as other JSON is."""
+    files: list[tuple[Location, list[tuple[str, list[Any]]]]] = []
+    classes: dict[Any, str] = {}
+    for path in paths:
+        if (document := _document(path, options)) is None:
+            if options.format or files:
+                raise InputError(f'{path}: this is not COCO, with "categories", and a "file_name" for all "images".')
+            return jsonl.read(paths, options)
+        try:
+            own = _classes(document["categories"], path)
+            if files and own != classes:
+                raise InputError(f"{path}: its categories differ from {quote(paths[0])}'s. Append it alone.")
+            classes = own
+            files.append((path, _images(document, classes, path, options)))
+        except (KeyError, TypeError) as error:
+            problem = f"an item lacks {error}" if isinstance(error, KeyError) else "an item or its id has a wrong type"
+            raise InputError(f"{path}: this is not valid COCO: {problem}.") from None
+
+    def chunks() -> Iterator[Chunk]:
+        for path, images in files:
+            for start in range(0, len(images), CHUNK_RECORDS):
+                names, objects = zip(*images[start : start + CHUNK_RECORDS], strict=True)
+                columns = {
+                    "image": list(names),
+                    "boxes": [np.array([each[0] for each in some], np.float32).reshape(-1, 4) for some in objects],
+                    "label": [np.array([each[1] for each in some], np.int64) for some in objects],
+                    "iscrowd": [np.array([each[2] for each in some], bool) for some in objects],
+                    "path": list(names),
+                }
+                places = [f"{path}: image {quote(name)}" for name in names]
+                yield Chunk(value_columns(columns), len(names), places.__getitem__, path.parent)
+
+    count = sum(len(images) for _, images in files)
+    return Source(chunks, parse_types(_TYPES), {"label": list(classes.values())}, count=count)
+
+
+def _document(path: Location, options: PackSettings) -> dict[str, Any] | None:
+    outlined = set()
+
+    def without_outlines(members: dict[str, Any]) -> dict[str, Any]:
+        """They take most of the memory."""
+        outlined.update(
+            key for key in ("segmentation", "keypoints") if "image_id" in members and members.pop(key, None)
+        )
+        return members
+
+    with open_text(path, options, is_lines=False) as stream:
+        text = ""
+        while len(text) <= MAX_DOCUMENT and (more := stream.read(2**24)):
+            text += more
+    if len(text) > MAX_DOCUMENT:
+        raise InputError(f"{path}: it has more than the limit of {MAX_DOCUMENT:,} characters. Divide it into files.")
+    try:
+        document = json.loads(text, object_hook=without_outlines)
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError) and text[: error.pos].rstrip().endswith("}") and not options.format:
+            return None  # It may be JSON Lines.
+        raise InputError(f"{path}: it looks like COCO, but is not JSON: {error}.") from None
+    images = document.get("images") if isinstance(document, dict) and "categories" in document else None
+    if not isinstance(images, list) or not all(isinstance(image, dict) and "file_name" in image for image in images):
+        return None
+    for key in sorted(outlined):
+        options.note(f"{path}: only the boxes are read, not {quote(key)}", logging.INFO)
+    return dict(document)
+
+
+def _classes(categories: list[Any], path: Location) -> dict[Any, str]:
+    """Each id's name. Categories that share a name get their id after it."""
+    names = {category["id"]: str(category["name"]) for category in sorted(categories, key=lambda each: each["id"])}
+    if len(names) < len(categories):
+        raise InputError(f"{path}: two categories have one id.")
+    counts = Counter(names.values())
+    return {key: name if counts[name] == 1 else f"{name} ({key})" for key, name in names.items()}
+
+
+def _images(
+    document: dict[str, Any], classes: dict[Any, str], path: Location, options: PackSettings
+) -> list[tuple[str, list[Any]]]:
+    """Each image's file name, and its objects as a box, a class number and whether it is a crowd."""
+    images = {image["id"]: (str(image["file_name"]), list[Any]()) for image in document["images"]}
+    if len(images) < len(document["images"]):
+        raise InputError(f"{path}: two images have one id, so it is not clear whose boxes are whose.")
+    numbers, spoiled = {key: number for number, key in enumerate(classes)}, set()
+    for place, annotation in enumerate(document.get("annotations", [])):
+        key, category = annotation["image_id"], annotation.get("category_id")
+        box = annotation.get("bbox")
+        if key not in images:
+            options.refuse(f"{path}: annotation {place:,}: there is no image with the id {key!r}.")
+        elif problem := _problem(box) or (category not in numbers and f"there is no category {category!r}"):
+            options.refuse(f"{path}: image {quote(images[key][0])}, annotation {place:,}: {problem}.")
+            spoiled.add(key)
+        else:
+            x, y, width, height = box
+            is_crowd = annotation.get("iscrowd") in (1, "1")
+            images[key][1].append(((x, y, x + width, y + height), numbers[category], is_crowd))
+    return [image for key, image in images.items() if key not in spoiled]
+
+
+def _problem(box: Any) -> str | None:
+    if box is None:
+        return 'it has no "bbox", and only boxes are read'
+    if not (
+        isinstance(box, list) and len(box) == 4 and all(type(n) in (int, float) and abs(n) < _LARGEST for n in box)
+    ):
+        return 'its "bbox" is not the four numbers x, y, width and height'
+    return f'its "bbox" {box} has a negative width or height' if min(box[2:]) < 0 else None
