@@ -19,6 +19,11 @@ class Error(Exception):
 
     file = ""  # The path or name of the file that is damaged or missing, where that is known.
 
+    def __str__(self) -> str:
+        """Names from the input are escaped. Line ends stay, because PyTorch puts a worker's traceback here."""
+        text = super().__str__() if isinstance(self, OSError) else Exception.__str__(self)  # KeyError's adds quotes.
+        return "\n".join(map(printable, text.split("\n")))
+
 
 class UsageError(Error, ValueError):
     """An option or a call makes no sense as given."""
@@ -34,8 +39,6 @@ class InputError(Error, ValueError):
 
 class FieldError(Error, KeyError):
     """The data set has no such field."""
-
-    __str__ = Exception.__str__  # KeyError's would show the message in quotes.
 
 
 class RangeError(Error, IndexError):
@@ -81,7 +84,7 @@ def about(file: str, error: E) -> E:
 
 def printable(text: str) -> str:
     """`text` with every character that could upset a terminal escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def quote(name: object) -> str:

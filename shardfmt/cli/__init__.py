@@ -10,6 +10,8 @@ import click
 
 import shardfmt
 from shardfmt.cli import commit, export, gc, head, info, merge, pack, repair, show, tune, verify
+from shardfmt.cli.terminal import say
+from shardfmt.errors import printable
 from shardfmt.options import in_command
 
 _COMMANDS = [
@@ -32,14 +34,14 @@ def command(version: bool) -> None:
     if version:
         from shardfmt import kernel
 
-        click.echo(f"shardfmt {shardfmt.__version__}\nkernel: {kernel.DESCRIPTION}")
+        say(f"shardfmt {shardfmt.__version__}", f"kernel: {kernel.DESCRIPTION}")
         raise click.exceptions.Exit
     click.get_current_context().with_resource(in_command())
 
 
 def main() -> None:
     """Run the command. A user's mistake ends it with one line and status 1, or 2 if it is in the arguments."""
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:
         sys.exit(command.main(sys.argv[1:] or ["--help"], prog_name="shardfmt", standalone_mode=False))
     except click.UsageError as error:
@@ -49,5 +51,7 @@ def main() -> None:
         message, status = "interrupted.", 130
     except (shardfmt.Error, OSError) as error:
         message, status = str(error), 1
-    click.echo(f"error: {message}", err=True)
+    except MemoryError:
+        message, status = "there is not enough memory for this input.", 1
+    say(f"error: {message}", err=True)
     sys.exit(status)

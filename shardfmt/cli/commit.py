@@ -4,6 +4,7 @@ import click
 
 import shardfmt
 from shardfmt.cli.gc import mention_garbage
+from shardfmt.cli.terminal import say
 
 
 @click.command()
@@ -30,7 +31,7 @@ def commit(data: str, job: str, append: bool, overwrite: bool) -> None:
     if receipts := waiting(data, job, mode):
         shardfmt.commit(data, receipts, mode=mode)
     else:
-        click.echo("note: this job is committed already", err=True)
-    click.echo(summary(data))
+        say("note: this job is committed already", err=True)
+    say(*summary(data))
     if overwrite:
         mention_garbage(data)

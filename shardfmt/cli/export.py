@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import shardfmt
-from shardfmt.cli.terminal import counted, field_names
+from shardfmt.cli.terminal import counted, field_names, say
 from shardfmt.convert.options import EXPORT_FORMATS
 from shardfmt.storage.location import shown
 from shardfmt.storage.size import SHARD_SIZE
@@ -31,4 +31,4 @@ def export(data: str, out: str, to: str | None, **options: Any) -> None:
         raise click.UsageError(f"Pass --to, with one of {', '.join(EXPORT_FORMATS)}.", click.get_current_context())
     dataset = shardfmt.open(data, fields=options.pop("fields"))
     shardfmt.export(dataset, out, to=to, progress=True, **options)
-    click.echo(f"{shown(out)}: {counted(len(dataset), 'record')} as {to}")
+    say(f"{shown(out)}: {counted(len(dataset), 'record')} as {to}")

@@ -3,7 +3,7 @@
 import click
 
 import shardfmt
-from shardfmt.cli.terminal import counted
+from shardfmt.cli.terminal import counted, say
 from shardfmt.errors import listing
 from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
@@ -34,10 +34,10 @@ def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
 
     shards, stages, size = shardfmt.gc(data, dry_run=dry_run, older_than=older_than, parts=parts)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"
-    click.echo(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
+    say(f"{shown(data)}: {'would free' if dry_run else 'freed'} {format_size(size)}, in {what}")
     if not (parts and dry_run) and (waiting := [job.name for job in Parts.all_in(data)]):
         why = "They are being written, or are newer than --older-than." if parts else "To delete them, pass --parts."
-        click.echo(f"Parts wait for a commit in {listing(waiting)}. {why}")
+        say(f"Parts wait for a commit in {listing(waiting)}. {why}")
 
 
 def mention_garbage(data: str) -> None:
@@ -45,6 +45,4 @@ def mention_garbage(data: str) -> None:
     from shardfmt.write.gc import freeable
 
     if size := freeable(data):
-        click.echo(
-            f'The old shards stay for jobs that read them. "shardfmt gc {shown(data)}" would free {format_size(size)}.'
-        )
+        say(f'The old shards stay for jobs that read them. "shardfmt gc {shown(data)}" would free {format_size(size)}.')

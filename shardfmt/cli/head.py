@@ -3,7 +3,7 @@
 import click
 
 import shardfmt
-from shardfmt.cli.terminal import field_names
+from shardfmt.cli.terminal import field_names, say
 from shardfmt.errors import printable
 
 
@@ -27,6 +27,6 @@ def head(data: str, count: int, start: int, fields: list[str] | None) -> None:
     width = max((len(printable(name)) for name in dataset.schema), default=0)
     for number in range(start, min(start + count, max(len(dataset), start + bool(start)))):
         record = dataset[number]
-        click.echo(f"record {number:,}")
+        say(f"record {number:,}")
         for name, value in record.items():
-            click.echo(f"  {printable(name):<{width}}  {brief(value, dataset.schema[name], classes.get(name, ()))}")
+            say(f"  {printable(name):<{width}}  {brief(value, dataset.schema[name], classes.get(name, ()))}")

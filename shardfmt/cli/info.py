@@ -4,6 +4,8 @@ import json
 
 import click
 
+from shardfmt.cli.terminal import say
+
 
 @click.command()
 @click.argument("data")
@@ -19,4 +21,4 @@ def info(data: str, as_json: bool, with_stats: bool) -> None:
     """
     from shardfmt.cli.summary import describe, summary
 
-    click.echo(json.dumps(describe(data, with_stats), indent=2) if as_json else summary(data, with_stats))
+    say(*json.dumps(describe(data, with_stats), indent=2).splitlines() if as_json else summary(data, with_stats))

@@ -3,6 +3,7 @@
 import click
 
 from shardfmt.cli.gc import mention_garbage
+from shardfmt.cli.terminal import say
 from shardfmt.storage.size import format_size
 
 
@@ -28,8 +29,8 @@ def merge(sources: tuple[str, ...], out: str, append: bool, overwrite: bool) -> 
     if append and overwrite:
         raise click.UsageError("Choose one of --append and --overwrite.")
     copied = merge_into(sources, out, mode="append" if append else "overwrite" if overwrite else "create")
-    click.echo(summary(out))
+    say(*summary(out))
     if copied:
-        click.echo(f"Copied {format_size(copied)} that could not be hard-linked.")
+        say(f"Copied {format_size(copied)} that could not be hard-linked.")
     if overwrite:
         mention_garbage(out)

@@ -10,7 +10,7 @@ import click
 import shardfmt
 from shardfmt.cli.adapter import adapter
 from shardfmt.cli.gc import mention_garbage
-from shardfmt.cli.terminal import counted, field_names
+from shardfmt.cli.terminal import counted, field_names, say
 from shardfmt.convert.options import AllPackOptions
 from shardfmt.errors import printable, quote
 from shardfmt.options import choices_of, flag_of, options_of
@@ -23,12 +23,10 @@ class _Notes(logging.Handler):
     skipped = 0
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = printable(record.getMessage())
+        message = record.getMessage()
         is_skip = getattr(record, "is_skip", False)
         self.skipped += is_skip
-        click.echo(
-            message if is_skip else f"{'warning' if record.levelno > logging.INFO else 'note'}: {message}", err=True
-        )
+        say(message if is_skip else f"{'warning' if record.levelno > logging.INFO else 'note'}: {message}", err=True)
 
 
 def _pairs(_: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -98,22 +96,22 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
         folder = os.path.join(out or "", split) if split else out or "schema"
         if options["part"]:
             records = counted(made.records, "record")
-            click.echo(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")
+            say(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")
         else:
-            click.echo(_schema(shown(folder), made) if options["dry_run"] else summary(folder))
+            say(*_schema(shown(folder), made) if options["dry_run"] else summary(folder))
         if (
             isinstance(made, shardfmt.Dataset)
             and not is_url(folder)
             and (advice := label_savings(made, describe(folder)))
         ):
-            click.echo(advice)
+            say(advice)
         if options["overwrite"] and not options["dry_run"]:
             mention_garbage(folder)
     if notes.skipped:
-        click.echo(f"warning: skipped {notes.skipped:,} in all", err=True)
+        say(f"warning: skipped {notes.skipped:,} in all", err=True)
 
 
-def _schema(title: str, schema: Mapping[str, "shardfmt.Field"]) -> str:
+def _schema(title: str, schema: Mapping[str, "shardfmt.Field"]) -> list[str]:
     names = [printable(name) for name in schema]
     rows = [f"  {name:<{max(map(len, names))}}  {field}" for name, field in zip(names, schema.values(), strict=True)]
-    return "\n".join([f"{title}: (a dry run, so nothing was written)", *rows])
+    return [f"{title}: (a dry run, so nothing was written)", *rows]

@@ -3,7 +3,7 @@
 import click
 
 import shardfmt
-from shardfmt.cli.terminal import counted
+from shardfmt.cli.terminal import counted, say
 from shardfmt.cli.verify import deep_option, report
 from shardfmt.storage.location import shown
 
@@ -28,13 +28,13 @@ def repair(data: str, out: str | None, deep: bool) -> int:
 
     result = shardfmt.repair(data, out, deep=deep, progress=True)
     for remark in result.remarks:
-        click.echo(remark)
+        say(remark)
     if not result.ok:
         report(result.faults)
-        click.echo(f'Copy the damaged shards again, or run "shardfmt repair {shown(data)} -o FOLDER".', err=True)
+        say(f'Copy the damaged shards again, or run "shardfmt repair {shown(data)} -o FOLDER".', err=True)
         return 1
     if lost := [range(*run) for run in result.lost]:
         count = counted(sum(map(len, lost)), "damaged record")
-        click.echo(f"Left out {count}, so later ones have new numbers: {list_records(lost)}")
-    click.echo(f"{shown(out or data)}: ok, {counted(result.records or 0, 'record')}")
+        say(f"Left out {count}, so later ones have new numbers: {list_records(lost)}")
+    say(f"{shown(out or data)}: ok, {counted(result.records or 0, 'record')}")
     return 0

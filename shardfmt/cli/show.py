@@ -5,7 +5,7 @@ import re
 import click
 
 import shardfmt
-from shardfmt.cli.terminal import counted
+from shardfmt.cli.terminal import counted, say
 from shardfmt.errors import CorruptError, UsageError
 
 _MOST = 1024
@@ -67,4 +67,4 @@ def show(
     except CorruptError as error:
         raise CorruptError(f"{shown(data)}: {error}") from None
     sheet.save(out, "PNG")
-    click.echo(f"{out}: {counted(len(chosen), 'record')} of {len(dataset):,}")
+    say(f"{out}: {counted(len(chosen), 'record')} of {len(dataset):,}")

@@ -38,8 +38,8 @@ def describe(path: str, with_stats: bool = False) -> dict[str, Any]:
     }
 
 
-def summary(path: str, with_stats: bool = False) -> str:
-    """A data set's size and fields, for a person."""
+def summary(path: str, with_stats: bool = False) -> list[str]:
+    """The lines that tell a person a data set's size and fields."""
     facts = describe(path, with_stats)
     size = f"{counted(facts['records'], 'record')} in {counted(facts['shards'], 'shard')}"
     lines = [f"{shown(path)}: {size}, {format_size(facts['bytes'])}"]
@@ -55,4 +55,4 @@ def summary(path: str, with_stats: bool = False) -> str:
     if facts["metadata"]:
         text = json.dumps(facts["metadata"])
         lines.append(f"metadata: {text if len(text) <= 200 else text[:197] + '...'}")
-    return "\n".join(lines)
+    return lines

@@ -1,6 +1,13 @@
-"""Parsing and wording that several commands share."""
+"""Parsing, wording and printing that several commands share."""
 
 import click
+
+from shardfmt.errors import printable
+
+
+def say(*lines: str, err: bool = False) -> None:
+    """Print lines with their control characters escaped, because names from any file may be in them."""
+    click.echo("\n".join(map(printable, lines)), err=err)
 
 
 def field_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import shardfmt
+from shardfmt.cli.terminal import say
 from shardfmt.errors import UsageError, needs_extra
 from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
@@ -53,7 +54,7 @@ def tune(
     if plot:
         with needs_extra("plot", "--plot"):
             from matplotlib.figure import Figure
-    click.echo(f"kernel: {kernel.DESCRIPTION}")
+    say(f"kernel: {kernel.DESCRIPTION}")
     done = _table("Loader", tune_trials.loader_trials(dataset, {"batch_size": batch_size, **options}, seconds))
     if with_torch:
         done += _table("DataLoader", tune_trials.torch_trials(dataset, options, batch_size, seconds))
@@ -67,15 +68,15 @@ def tune(
         line = f"torch.utils.data.DataLoader(adapters.torch.ShardDataset({arguments}), {rest}{persistent})"
     else:
         line = f"{'adapters.torch.ShardLoader' if with_torch else 'shardfmt.Loader'}({arguments}, {rest})"
-    click.echo(f"The bottleneck is {tune_trials.bottleneck(done[0])}\nUse:\nloader = {line}")
+    say(f"The bottleneck is {tune_trials.bottleneck(done[0])}", "Use:", f"loader = {line}")
 
 
 def _table(title: str, running: Iterable[Trial]) -> list[Trial]:
     done: list[Trial] = []
     for trial in running:
         if not done:
-            click.echo(f"{title:<38}{'records/s':>12}{'memory':>12}")
-        click.echo(f"  {trial.label:<36}{trial.rate:>12,.0f}{format_size(trial.memory):>12}")
+            say(f"{title:<38}{'records/s':>12}{'memory':>12}")
+        say(f"  {trial.label:<36}{trial.rate:>12,.0f}{format_size(trial.memory):>12}")
         done.append(trial)
     return done
 

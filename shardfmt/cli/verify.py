@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 import shardfmt
-from shardfmt.cli.terminal import counted
+from shardfmt.cli.terminal import counted, say
 from shardfmt.storage.location import shown
 
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ def verify(data: str, deep: bool, as_json: bool) -> int:
     """
     found = shardfmt.verify(data, deep=deep, progress=True)
     if as_json:
-        click.echo(json.dumps(found.to_dict()))
+        say(json.dumps(found.to_dict()))
     elif not found.ok:
         report(found.faults)
-        click.echo('Copy the damaged files again, or see "shardfmt repair --help".', err=True)
+        say('Copy the damaged files again, or see "shardfmt repair --help".', err=True)
     else:
         size = f"{counted(found.records or 0, 'record')} in {counted(found.shards or 0, 'shard')}"
-        click.echo(f"{shown(data)}: ok, {size}")
+        say(f"{shown(data)}: ok, {size}")
     return 0 if found.ok else 1
 
 
@@ -45,8 +45,8 @@ def report(found: list["Fault"]) -> None:
     from shardfmt.read.verify import list_records, merged
 
     for fault in found[:_MOST_LINES]:
-        click.echo(f"error: {fault.message}", err=True)
+        say(f"error: {fault.message}", err=True)
     if len(found) > _MOST_LINES:
-        click.echo(f'error: and {len(found) - _MOST_LINES:,} more, which "shardfmt verify --json" lists.', err=True)
+        say(f'error: and {len(found) - _MOST_LINES:,} more, which "shardfmt verify --json" lists.', err=True)
     if damaged := merged(fault.records for fault in found):
-        click.echo(f"{counted(sum(map(len, damaged)), 'damaged record')}: {list_records(damaged)}", err=True)
+        say(f"{counted(sum(map(len, damaged)), 'damaged record')}: {list_records(damaged)}", err=True)

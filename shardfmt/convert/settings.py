@@ -10,7 +10,7 @@ from typing import Any
 
 from shardfmt.convert.function import Function
 from shardfmt.convert.options import AllPackOptions, InputOptions
-from shardfmt.errors import InputError, UsageError, listing
+from shardfmt.errors import InputError, UsageError, listing, printable
 from shardfmt.format.field import Field
 from shardfmt.media.geometry import MAX_PIXELS
 from shardfmt.options import Settings, choices_of, option, options_of
@@ -132,7 +132,7 @@ class PackSettings(Settings):
         """Tell the user once, even if an input is read several times. With `about`, once for each value of `about`."""
         if (about or message) not in self._said:
             self._said.add(about or message)
-            log.log(level, "%s", message, extra={"is_skip": skip})
+            log.log(level, "%s", printable(message), extra={"is_skip": skip})
 
     def refuse(self, message: str, kind: type[Exception] = InputError) -> None:
         """Raise an error for one bad record, or list it as skipped."""

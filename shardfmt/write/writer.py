@@ -5,7 +5,16 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from shardfmt.errors import ConflictError, ExistsError, SchemaError, UsageError, listing, quote, storage_errors
+from shardfmt.errors import (
+    ConflictError,
+    ExistsError,
+    SchemaError,
+    UsageError,
+    listing,
+    printable,
+    quote,
+    storage_errors,
+)
 from shardfmt.format import canonical
 from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
@@ -172,7 +181,7 @@ class Writer:
             clear_abandoned(self._folder, every_job=True)
         elif is_repeat:
             problem = "these records are in the data set already. To append them again, leave out resume."
-            warnings.warn(f"{self._folder.name}: {problem}", stacklevel=2)
+            warnings.warn(printable(f"{self._folder.name}: {problem}"), stacklevel=2)
 
     def abort(self) -> None:
         """Discard everything that was written, unless it has been committed."""

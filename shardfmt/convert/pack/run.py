@@ -51,10 +51,11 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     from shardfmt.convert.pack.packer import Packer
     from shardfmt.convert.pack.part import write_part
     from shardfmt.convert.sources.detect import sources
+    from shardfmt.convert.sources.splits import split_folder
 
     settings = PackSettings(options)
     found, root = sources(source, settings), settings.locate(out)
-    folders = {split: root / split if split else root for split in found}
+    folders = {"": root} if list(found) == [""] else {split: split_folder(root, split) for split in found}
     results: dict[str, Any]
     if settings.part is not None:
         results = {split: write_part(found[split], folders[split], *settings.part, settings) for split in found}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import ntpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
@@ -20,6 +21,14 @@ _SPLIT_FOLDERS = set(_NAMES) - {"eval"}
 _WORD = re.compile(
     rf"(?:(?<![A-Za-z=])|(?<=[a-z])(?=[A-Z][a-z]))(?i:{'|'.join(_NAMES)})(?:(?<![A-Z])(?![a-z])|(?![A-Za-z]))"
 )
+
+
+def split_folder(out: Location, split: str) -> Location:
+    """Where a split is written. The input chooses the name, which must not lead out of `out`."""
+    parts = re.split(r"[/\\]", split)
+    if {"", ".", ".."} & set(parts) or ntpath.splitdrive(split)[0] or re.search(r"[\0\ud800-\udfff]", split):
+        raise InputError(f"The split {quote(split)} cannot name a folder inside {out}. Rename it.")
+    return out / split
 
 
 def split_in(name: str) -> str:
