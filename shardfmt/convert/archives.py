@@ -7,6 +7,7 @@ import threading
 import zipfile
 from typing import IO, Any, cast
 
+from shardfmt.convert.limits import tar_members
 from shardfmt.errors import InputError, NotFoundError, quote
 from shardfmt.storage.location import Location
 
@@ -20,7 +21,7 @@ class Archive:
         if is_zip:
             members = [(m.filename.replace("\\", "/"), m) for m in self._file.infolist()]
         else:
-            members = [(m.name + "/" * m.isdir(), m) for m in self._file]
+            members = [(m.name + "/" * m.isdir(), m) for m in tar_members(self._file, path)]
             stream.seek(self._file.offset)
             if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile treats a bad header as the end.
                 raise EOFError("the tar ends early")

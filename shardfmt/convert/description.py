@@ -24,5 +24,5 @@ def description_of_tfrecords(folder: Location, names: list[str]) -> Any:
     try:
         facts = json.loads(read_file(folder / SCHEMA_NAME))
         return facts if set(names) <= {SCHEMA_NAME, *facts["tfrecords"]} else None
-    except (FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, PermissionError, ValueError, KeyError, TypeError, RecursionError):
         return None

@@ -22,6 +22,7 @@ from typing import IO, Any
 from braceexpand import braceexpand
 
 from shardfmt.convert.archives import Archive, InArchive
+from shardfmt.convert.limits import check_size
 from shardfmt.errors import Error, ForbiddenError, InputError, NotFoundError, StorageError, storage_errors
 from shardfmt.storage.location import Location
 from shardfmt.storage.remote.file import RemoteStream
@@ -36,6 +37,8 @@ else:
 _BUFFER_SIZE = 2**22
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_success"}
 _DAMAGE = (EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError, struct.error)
+# What zipfile and tarfile also raise for a header that makes no sense.
+HEADER_DAMAGE = (ValueError, OverflowError, NotImplementedError)
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zstd)$", re.IGNORECASE)
 _LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # As `zstd --long=31` writes.
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -70,6 +73,7 @@ def read_file(path: Location) -> bytes:
     """A whole file. From a URL, it takes one request."""
     if isinstance(path, InArchive):
         with opened(path, decompress=False) as stream:
+            check_size(getattr(path.archive.files[path.inner], "file_size", 0), str(path))
             return stream.read()
     if path.is_url:
         return Store(path).read_all()
@@ -107,7 +111,7 @@ def contents(folder: Location) -> dict[str, bool]:
 
 def as_folder(path: Location, is_zip: bool) -> InArchive:
     """A zip or tar file. A compressed one is decompressed to a temporary file, so that it can be read in any order."""
-    with opened(path) as stream, ExitStack() as resources:
+    with opened(path, *HEADER_DAMAGE) as stream, ExitStack() as resources:
         if isinstance(stream, io.BufferedReader):
             file = resources.enter_context(_open(path))
         else:
@@ -157,6 +161,10 @@ def opened(path: Location, *damage: type[Exception], decompress: bool = True) ->
             yield stream
         except Error:
             raise
+        except MemoryError:
+            raise InputError(f"{path}: a part of it is too large for the memory, or the file is damaged.") from None
+        except RecursionError:
+            raise InputError(f"{path}: it is nested too deeply, or the file is damaged.") from None
         except caught as error:
             if getattr(error, "errno", None) and not isinstance(error, damage):  # A decompressor's has no number.
                 raise

@@ -1,5 +1,6 @@
 """The subset of msgpack that the index and the footers use: one encoding for each value."""
 
+import re
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -16,6 +17,11 @@ T = TypeVar("T")
 
 class Malformed(ValueError):
     """Stored content breaks a rule. The caller knows the file, and turns this into a `CorruptError`."""
+
+
+def is_unicode(text: str) -> bool:
+    """Whether UTF-8 can hold it, which it cannot if it has a lone surrogate."""
+    return text.isascii() or not re.search("[\ud800-\udfff]", text)
 
 
 def encode(value: Any) -> bytes:

@@ -20,6 +20,8 @@ from shardfmt.write.heap_column import HeapColumn, HeapValue, in_bulk
 from shardfmt.write.infer import BYTES
 from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
 
+MAX_JSON_DEPTH = 256  # Python's parser stops near 1,000, less the depth of the code that reads the value.
+
 _PIECE = 2**18  # Elements of arrays that are joined to be checked at once.
 
 
@@ -48,11 +50,11 @@ class Classes:
         if not isinstance(label, str):
             return label
         if label not in self.numbers:
+            _utf8(label)
             if self._fixed:
                 raise Misfit(f"{quote(label)} is not among the classes, which are {listing(self.numbers)}")
             if self.unnamed:
                 raise Misfit(f"{quote(label)} is a name, but earlier labels were bare numbers; list them in classes=")
-            _utf8(label)
             self.numbers[str(label)] = len(self.numbers)
         return self.numbers[label]
 
@@ -220,15 +222,17 @@ def _json(value: Any) -> bytes:
         raise Misfit(f"it is not JSON: {error}") from None
 
 
-def plain(value: Any) -> Any:
-    """JSON-like data with NumPy's values made Python's. Raises `TypeError` for a key that JSON would change."""
+def plain(value: Any, depth: int = MAX_JSON_DEPTH) -> Any:
+    """JSON-like data with NumPy's values made Python's. Raises `TypeError` for a bad key, `ValueError` if too deep."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "Mm":
         value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if not isinstance(value, dict):
+    if not isinstance(value, list | tuple | dict):
         return value
+    if not depth:
+        raise ValueError(f"it is nested more than {MAX_JSON_DEPTH} deep")
+    if not isinstance(value, dict):
+        return [plain(item, depth - 1) for item in value]
     for key in value:
         if not isinstance(key, str):
             raise TypeError(f"key {key!r} is not a string")
-    return {key: plain(item) for key, item in value.items()}
+    return {key: plain(item, depth - 1) for key, item in value.items()}

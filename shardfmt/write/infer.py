@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.errors import SchemaError
-from shardfmt.format.field import ELEMENT_SIZES, Field
+from shardfmt.format.field import ELEMENT_SIZES, MAX_AXES, Field
 from shardfmt.write.numbers import Misfit, as_array, describe
 
 EXACT = 2**53  # Beyond this, float64 drops an integer's last digits.
@@ -98,6 +98,8 @@ def of_value(value: Any) -> Guess:
         array = as_array(value)
     except Misfit:
         return Guess("json" if isinstance(value, dict | list | tuple) else MIXED, ())
+    if array.ndim > MAX_AXES and isinstance(value, list | tuple):
+        return Guess("json", ())
     return of_array(array, array.shape) if array.size or hasattr(value, "dtype") else Guess(None, array.shape)
 
 

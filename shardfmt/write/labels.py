@@ -15,6 +15,7 @@ from shardfmt.storage.stage import Stage
 from shardfmt.write.rewrite import Renumbering, rewrite
 
 _PIECE = 2**16
+_MOST_DIGITS = 600  # Python refuses to convert a much longer number.
 
 
 def label_fields(index: Index) -> list[str]:
@@ -59,4 +60,4 @@ def _relabel(staged: Stored, shard: int, stage: Stage, changes: Renumbering) -> 
 def natural(name: str) -> tuple[list[Any], str]:
     """A sort key that puts 2 before 10, and is the same on every system."""
     parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+    return [int(part[:_MOST_DIGITS]) if place % 2 else part for place, part in enumerate(parts)], name

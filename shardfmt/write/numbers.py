@@ -39,7 +39,10 @@ def as_array(value: Any, wanted: np.dtype[Any] | None = None) -> NDArray[Any]:
 def describe(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype}"
-    text = repr(value.item() if isinstance(value, np.generic) else value)
+    try:
+        text = repr(value.item() if isinstance(value, np.generic) else value)
+    except (RecursionError, ValueError):  # It is nested too deeply, or is an integer of thousands of digits.
+        text = "..."
     return f"{type(value).__name__} {text if len(text) <= 40 else text[:37] + '...'}"
 
 

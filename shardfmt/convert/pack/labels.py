@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfmt.convert.sources.bulk import arrow_texts, flat_texts, with_nulls
+from shardfmt.format.canonical import is_unicode
 from shardfmt.format.checksum import hashes
 from shardfmt.write.heap_column import Flat
 from shardfmt.write.labels import natural
@@ -40,9 +41,9 @@ def names_in(values: Any) -> tuple[Collection[str], bool]:
     if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
         return (), bool(values.size)
     labels = [label for v in values for label in (v if isinstance(v, list | tuple) or np.ndim(v) else [v])]
-    return {str(label) for label in labels if isinstance(label, str)}, any(
-        isinstance(n, int | np.integer) for n in labels
-    )
+    names = {str(label) for label in labels if isinstance(label, str)}
+    # A name that cannot be stored is left out, so that its record is the one to be refused.
+    return list(filter(is_unicode, names)), any(isinstance(n, int | np.integer) for n in labels)
 
 
 def in_natural_order(names: Collection[str]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from shardfmt.convert.limits import MAX_FIELDS
 from shardfmt.convert.pack.labels import in_natural_order, is_number, names_in, renumbered_name
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
@@ -14,8 +15,6 @@ from shardfmt.media.shrink import shrunk_size
 from shardfmt.options import option
 from shardfmt.read.dataset import Dataset
 from shardfmt.write.infer import MIXED, Guess
-
-_MOST_FIELDS = 20_000
 
 
 class OutputTypes(NamedTuple):
@@ -69,9 +68,9 @@ class Survey:
 
     def _add(self, chunk: Chunk) -> None:
         self._meet(chunk.columns)
-        if len(self._seen) > _MOST_FIELDS:
+        if len(self._seen) > MAX_FIELDS:
             raise InputError(
-                f"{chunk.where(0)}: there are over {_MOST_FIELDS:,} fields, such as {quote(list(self._seen)[-1])}. "
+                f"{chunk.where(0)}: there are over {MAX_FIELDS:,} fields, such as {quote(list(self._seen)[-1])}. "
                 f"If the keys of an object are data, keep it in one field with {option('types', {'NAME': 'json'})}."
             )
         for name in filter(self._options.wants, self._seen):

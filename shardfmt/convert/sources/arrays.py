@@ -19,7 +19,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from shardfmt.convert.description import SCHEMA_NAME
-from shardfmt.convert.files import opened, without_compression
+from shardfmt.convert.files import HEADER_DAMAGE, opened, without_compression
+from shardfmt.convert.limits import check_size, read_up_to
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
@@ -29,9 +30,10 @@ from shardfmt.options import is_in_command, option
 from shardfmt.storage.location import Location
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-
-
 _MANY_FILES = 32
+_MOST_EMPTY = 2**24  # Values of no bytes, which a header can claim in any number.
+
+NPY_DAMAGE = (TokenError, SyntaxError, TypeError, IndexError, OverflowError)  # NumPy parses a header as Python.
 
 
 class InputArray(NamedTuple):
@@ -40,6 +42,7 @@ class InputArray(NamedTuple):
     row_size: int  # In bytes.
     empty: NDArray[Any]  # No rows of it.
     pieces: Callable[[int], Iterator[NDArray[Any]]]  # The array, so many rows at a time.
+    where: str  # For messages.
 
 
 class ArrayFile(NamedTuple):
@@ -84,11 +87,7 @@ class ArrayFile(NamedTuple):
             yield self._read(stream, rows * self.dtype.itemsize)
 
     def _read(self, stream: IO[bytes], size: int) -> bytes:
-        try:
-            data = stream.read(size)
-        except MemoryError:
-            raise InputError(f"{self.where}: its header gives the shape {self.shape}, too large for memory.") from None
-        if len(data) < size:
+        if len(data := read_up_to(stream, size)) < size:
             raise InputError(f"{self.where}: the file ends before its {self.shape[0]:,} records do. Copy it again.")
         return data
 
@@ -155,7 +154,15 @@ def side_by_side(arrays: list[InputArray], options: PackSettings) -> Source:
     if len(set(counts.values())) > 1:
         found = ", ".join(f"{quote(name)} has {count:,}" for name, count in islice(counts.items(), 12))
         raise InputError(f"The fields have different numbers of records: {found}. Choose some with {option('fields')}.")
-    return Source(lambda: _chunks(files), count=max(counts.values(), default=0))
+    chosen, count = [array for found in files.values() for array in found], max(counts.values(), default=0)
+    for array in chosen:
+        check_size(array.row_size, f"{array.where}: each record")
+    if count > _MOST_EMPTY and not any(array.row_size for array in chosen):
+        raise InputError(
+            f"{chosen[0].where}: it claims {count:,} records with nothing in them, more than the limit of "
+            f"{_MOST_EMPTY:,}. Check the shape that it was saved with."
+        )
+    return Source(lambda: _chunks(files), count=count)
 
 
 def _chunks(files: dict[str, list[InputArray]]) -> Iterator[Chunk]:
@@ -192,19 +199,21 @@ def find_arrays(path: Location, options: PackSettings | None = None) -> list[Inp
             raise InputError(f"{where}: this is one value, with no first axis to count records along.")
         if min(shape) < 0 or math.prod(filter(None, (*shape, dtype.itemsize))) >= 2**63:
             raise InputError(f"{where}: the file is damaged: its header gives the shape {shape}.")
+        if not dtype.itemsize and math.prod(shape) > _MOST_EMPTY:
+            raise InputError(f"{where}: its header gives the shape {shape}, but its values have no bytes.")
         if dtype.hasobject:
             raise InputError(
                 f"{where}: the array holds Python objects, and unpickling them could run any code. "
                 "If you trust the file, load it in Python and pass the values to shardfmt.pack."
             )
         file = ArrayFile(path, member, dtype, shape, fortran, where)
-        arrays.append(InputArray(name, shape[0], file.row_size, np.empty((0, *shape[1:]), dtype), file.pieces))
+        arrays.append(InputArray(name, shape[0], file.row_size, np.empty((0, *shape[1:]), dtype), file.pieces, where))
     return arrays
 
 
 @contextmanager
 def _opened(path: Location, member: str | None = None) -> Iterator[IO[bytes]]:
-    with opened(path, ValueError) as stream, zipfile.ZipFile(stream).open(member) if member else stream as inside:
+    with opened(path, *HEADER_DAMAGE) as stream, zipfile.ZipFile(stream).open(member) if member else stream as inside:
         yield inside
 
 
@@ -218,6 +227,6 @@ def _read_header(stream: IO[bytes], where: str) -> tuple[np.dtype[Any], tuple[in
     read: Callable[..., Any] = npy.read_array_header_1_0 if stream.read(2) == b"\1\0" else npy.read_array_header_2_0
     try:
         shape, fortran, dtype = read(stream)
-    except (TokenError, SyntaxError, TypeError, IndexError) as error:  # NumPy parses the header as Python.
+    except NPY_DAMAGE as error:
         raise ValueError("its header cannot be parsed") from error
     return dtype, shape, fortran and len(shape) > 1

@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from shardfmt.write.writer import parse_types
 
 MAX_DOCUMENT = 2**30  # Characters. COCO's own largest file has 470 million.
 
+_PIECE = 2**24
 _TYPES = {"image": "image", "boxes": "boxes", "label": "label[*]", "iscrowd": "bool[*]", "path": "str"}
 _LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{')
 _LARGEST = float(np.finfo(np.float32).max) / 2
@@ -75,7 +77,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
 
 
 def _document(path: Location, options: PackSettings) -> dict[str, Any] | None:
-    outlined = set()
+    outlined = set[str]()
 
     def without_outlines(members: dict[str, Any]) -> dict[str, Any]:
         """They take most of the memory."""
@@ -85,11 +87,11 @@ def _document(path: Location, options: PackSettings) -> dict[str, Any] | None:
         return members
 
     with open_text(path, options, is_lines=False) as stream:
-        text = ""
-        while len(text) <= MAX_DOCUMENT and (more := stream.read(2**24)):
-            text += more
-    if len(text) > MAX_DOCUMENT:
-        raise InputError(f"{path}: it has more than the limit of {MAX_DOCUMENT:,} characters. Divide it into files.")
+        pieces = list(islice(iter(lambda: stream.read(_PIECE), ""), MAX_DOCUMENT // _PIECE + 1))
+        if sum(map(len, pieces)) > MAX_DOCUMENT:
+            raise InputError(f"{path}: it has over the limit of {MAX_DOCUMENT:,} characters. Divide it into files.")
+        text = "".join(pieces)
+        del pieces
     try:
         document = json.loads(text, object_hook=without_outlines)
     except (ValueError, RecursionError) as error:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardfmt.convert.files import suffix
+from shardfmt.convert.limits import MAX_FIELDS
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.csv_column import decimal_mark, is_numeral
 from shardfmt.convert.sources.csv_rows import SPACES, CsvRow, rows_of
@@ -74,6 +75,11 @@ def find_layout(path: Location, lines: list[str], options: PackSettings) -> Tabl
                 f"or {option('delimiter')}."
             )
     head, body = rows[top], rows[top + 1 :]
+    if len(head.cells) > MAX_FIELDS:
+        raise InputError(
+            f"{path}: line {head.line:,} has {len(head.cells):,} columns, more than the limit of {MAX_FIELDS:,}. "
+            "Save the table as one array, in an .npy file."
+        )
     names = [""] * width if options.header == 0 else [cell.strip(SPACES) for cell in head.cells]
     if _width(body) == (len(names) + 1, len(body)) and any(row.cells[-1] for row in body) and len(body) > 1:
         options.note(f'{path}: the header is one cell short, as R writes row names. The first column is "column_1".')

@@ -19,7 +19,7 @@ def nested(cell: str, field: Field, separator: str | None) -> Any:
     try:
         if field.dtype == "json" or cell.startswith("["):
             return json.loads(cell)
-    except ValueError:
+    except (ValueError, RecursionError):
         if field.dtype == "json":
             return Unreadable("the cell is not JSON")
     if separator is None:
@@ -27,7 +27,7 @@ def nested(cell: str, field: Field, separator: str | None) -> Any:
         numbers = re.sub(r"(?<=[\w\]])(\s*[,;|]\s*|\s+)(?=[-\w\[])", ",", numbers.strip("(),;| "))
         try:
             return json.loads(numbers if numbers.startswith("[") else f"[{numbers}]")
-        except ValueError:
+        except (ValueError, RecursionError):
             return cell
     if cell[0] in "[(" and not _QUOTED.sub("", cell).strip("[](), \n"):
         with suppress(ValueError, SyntaxError):

@@ -1,5 +1,6 @@
 """HDF5 files, through h5py. Each array is a field, and `group/x` is named `group.x`."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,12 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.convert.files import opened
+from shardfmt.convert.limits import MAX_VALUE
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.arrays import InputArray, side_by_side
 from shardfmt.convert.sources.source import Source
 from shardfmt.errors import InputError, listing, needs_extra, quote
+from shardfmt.options import option
 from shardfmt.storage.location import Location
 
+_MOST_GROWTH = 10**4  # gzip shrinks a thousand times at best.
 _VARYING_SIZE = 2**12  # A guess at the bytes of a text or a list, to choose how many to read at once.
 
 
@@ -47,8 +51,9 @@ def find_arrays(path: Location, options: PackSettings) -> list[InputArray]:
                     dtype = item.dtype[member] if member else item.dtype
                     name = key.replace("/", ".") + (f".{member}" if member else "")
                     empty = np.empty((0, *item.shape[1:]), dtype)
-                    size = (_VARYING_SIZE if dtype.hasobject else empty.itemsize) * int(np.prod(empty.shape[1:]))
-                    arrays.append(InputArray(name, len(item), size, empty, partial(_pieces, path, key, member)))
+                    size = (_VARYING_SIZE if dtype.hasobject else empty.itemsize) * math.prod(empty.shape[1:])
+                    pieces = partial(_pieces, path, key, member)
+                    arrays.append(InputArray(name, len(item), size, empty, pieces, f"{path} ({key})"))
             elif hasattr(item, "shape"):
                 skipped.append(key)
     if skipped:
@@ -61,6 +66,12 @@ def find_arrays(path: Location, options: PackSettings) -> list[InputArray]:
 def _pieces(path: Location, key: str, member: str | None, rows: int) -> Iterator[NDArray[Any]]:
     with _opened(path) as file:
         item = file[key]
+        claimed, stored = math.prod(item.shape) * item.dtype.itemsize, item.id.get_storage_size()
+        if claimed > max(MAX_VALUE, _MOST_GROWTH * stored):  # Parts that were never written read as a fill value.
+            raise InputError(
+                f"{path}: {quote(key)} claims {claimed:,} bytes, but only {stored:,} are stored. "
+                f"Resize it to the rows that were written, or leave it out with {option('fields')}."
+            )
         dtype = item.dtype[member] if member else item.dtype
         kind = dtype.metadata or {}
         is_text = kind.get("vlen") in (str, bytes) or kind.get("h5py_encoding") == "utf-8"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.convert.files import exists, opened
+from shardfmt.convert.limits import read_up_to
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import FlatColumn
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
@@ -56,7 +57,7 @@ def _header(stream: IO[bytes], path: Location) -> tuple[np.dtype[Any], int, int]
 
 def _read(stream: IO[bytes], dtype: Any, start: int, count: int) -> NDArray[Any]:
     stream.seek(start)
-    if len(data := stream.read(size := count * np.dtype(dtype).itemsize)) != size:
+    if len(data := read_up_to(stream, size := count * np.dtype(dtype).itemsize)) != size:
         raise EOFError("the index and the tokens do not agree")
     return np.frombuffer(data, dtype)
 
@@ -82,7 +83,7 @@ def _chunks(path: Location) -> Iterator[Chunk]:
 
 def _starts(path: Location) -> Iterator[tuple[int, np.dtype[Any], NDArray[np.int64]]]:
     """For each run of documents: the first one's number, the dtype, and the token at which each starts or ends."""
-    with opened(path, OverflowError, MemoryError) as index:
+    with opened(path, OverflowError) as index:
         dtype, sequences, documents = _header(index, path)
         position = done = 0
         for first in range(0, documents, _DOCUMENTS_AT_ONCE):

@@ -92,7 +92,7 @@ def from_bytes(data: bytes, field: Field) -> Any:
         return _raw_array(data, field)
     try:
         return json.loads(data) if field.dtype == "json" else data.decode()
-    except ValueError:
+    except (ValueError, RecursionError):
         return Unreadable(f"its bytes are not {'JSON' if field.dtype == 'json' else 'UTF-8 text'}")
 
 
@@ -122,6 +122,9 @@ def plain(value: Any) -> Any:
         return ImageFile(image_files.encode(value))
     if is_instance(value, "torch", "Tensor"):
         return to_numpy(value).copy()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return bytes(value) if isinstance(value, bytearray | memoryview) else copy.deepcopy(value)
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    try:
+        return [plain(item) for item in value] if isinstance(value, list | tuple) else copy.deepcopy(value)
+    except RecursionError:  # Far deeper than the writer takes, so it will refuse the record.
+        return value

@@ -10,6 +10,7 @@ from typing import TypeVar
 from shardfmt.convert.files import contents, is_clutter, read_file
 from shardfmt.convert.settings import PackSettings
 from shardfmt.errors import InputError, listing, quote
+from shardfmt.format.canonical import is_unicode
 from shardfmt.storage.location import Location
 from shardfmt.write.labels import natural
 
@@ -26,7 +27,7 @@ _WORD = re.compile(
 def split_folder(out: Location, split: str) -> Location:
     """Where a split is written. The input chooses the name, which must not lead out of `out`."""
     parts = re.split(r"[/\\]", split)
-    if {"", ".", ".."} & set(parts) or ntpath.splitdrive(split)[0] or re.search(r"[\0\ud800-\udfff]", split):
+    if {"", ".", ".."} & set(parts) or ntpath.splitdrive(split)[0] or "\0" in split or not is_unicode(split):
         raise InputError(f"The split {quote(split)} cannot name a folder inside {out}. Rename it.")
     return out / split
 
@@ -105,5 +106,5 @@ def manifest(path: Location, key: str) -> list[str]:
     """The names that a Hugging Face manifest lists under `key`. Empty for any other file."""
     try:
         return [str(item["filename"] if isinstance(item, dict) else item) for item in json.loads(read_file(path))[key]]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return []

@@ -12,6 +12,7 @@ from typing import IO, Any
 import chardet
 
 from shardfmt.convert.files import opened
+from shardfmt.convert.limits import MAX_LINE, ShortLines
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import Chunk, Source, counting, in_groups, transposed
@@ -19,6 +20,7 @@ from shardfmt.errors import InputError, quote
 from shardfmt.options import is_in_command, option
 from shardfmt.storage.location import Location
 
+_BLOCK = 2**20
 _NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
 _WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
 # chardet mistakes some Western words, such as "niño" or "£3", for other alphabets. This matches lone accents and signs.
@@ -30,9 +32,13 @@ _WESTERN = re.compile(
 
 @contextmanager
 def open_text(path: Location, options: PackSettings, is_lines: bool = True) -> Iterator[IO[str]]:
-    """The text without its byte-order mark, and with every kind of line end as a newline."""
-    with opened(path) as stream:
-        encoding = _encoding(stream, path, options)
+    """The text without its byte-order mark, and with every kind of line end as a newline.
+
+    With `is_lines`, the caller reads whole lines, so their length is limited.
+    """
+    with opened(path) as file:
+        stream = io.BufferedReader(ShortLines(file, path), _BLOCK) if is_lines else file
+        encoding = _encoding(stream, path, options, None if is_lines else MAX_LINE // _BLOCK)
         stream.seek(0)
         text = io.TextIOWrapper(stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
         try:
@@ -46,13 +52,18 @@ def open_text(path: Location, options: PackSettings, is_lines: bool = True) -> I
             text.detach()
 
 
-def _encoding(stream: IO[bytes], path: Location, options: PackSettings) -> str:
-    """A byte-order mark comes first, then the user's choice, then a guess from where the text stops being ASCII."""
+def _encoding(stream: IO[bytes], path: Location, options: PackSettings, blocks: int | None) -> str:
+    """A byte-order mark comes first, then the user's choice, then a guess from where the text stops being ASCII.
+
+    That place is looked for in the first `blocks`, or in all.
+    """
     sample, lines = stream.read(4096), []
     if sample.count(0) <= len(sample) // 16 and not sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         stream.seek(0)
-        blocks = iter(lambda: stream.read(2**20) + stream.readline(), b"")
-        lines = list(filterfalse(bytes.isascii, next(filterfalse(bytes.isascii, blocks), b"").splitlines()))
+        block = next(filterfalse(bytes.isascii, islice(iter(lambda: stream.read(_BLOCK), b""), blocks)), b"")
+        if len(rest := stream.readline(_BLOCK) if block else b"") == _BLOCK:  # Its last character may be cut in two.
+            rest = rest[:-4] + re.sub(rb"[\xc0-\xff][\x80-\xbf]*\Z", b"", rest[-4:])
+        lines = list(filterfalse(bytes.isascii, (block + rest).splitlines()))
         sample = b"\n".join(lines)
     found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
     encoding = codecs.lookup(found or "utf-8").name
@@ -108,11 +119,14 @@ def lines_of(text: IO[str], path: Location, options: PackSettings) -> Iterator[t
 
 
 def text_chunks(
-    paths: list[Location], options: PackSettings, parse: Callable[[Location, IO[str]], Iterator[tuple[int, Any, int]]]
+    paths: list[Location],
+    options: PackSettings,
+    parse: Callable[[Location, IO[str]], Iterator[tuple[int, Any, int]]],
+    is_lines: Callable[[Location], bool] = lambda _: True,
 ) -> Iterator[Chunk]:
     """`parse` gives each record of a file, after the line where it starts and before its length in characters."""
     for path in paths:
-        with open_text(path, options) as text:
+        with open_text(path, options, is_lines(path)) as text:
             is_empty = True
             for group in in_groups(((number, record), 4 * size) for number, record, size in parse(path, text)):
                 numbers, rows = zip(*group, strict=True)

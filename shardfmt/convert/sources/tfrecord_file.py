@@ -7,12 +7,12 @@ from contextlib import suppress
 import pyarrow as pa
 
 from shardfmt.convert.files import opened
+from shardfmt.convert.limits import MAX_VALUE, check_size, read_up_to
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.tfrecord_format import HEADER, is_header, masked_crc
 from shardfmt.errors import InputError
 from shardfmt.storage.location import Location
 
-_LONGEST = 2**32
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
 
@@ -36,11 +36,13 @@ def records(path: Location, options: PackSettings) -> Iterator[tuple[int, bytes]
         stream = pa.CompressedInputStream(file, "gzip") if kind == "ZLIB" else file  # Arrow's gzip also reads zlib.
         number = 0
         while header := stream.read(HEADER.size):
-            if not is_header(header) or (length := HEADER.unpack(header)[0]) > _LONGEST:
+            if not is_header(header):
                 raise InputError(
                     f"{path}: record {number:,}: its length fails its CRC. The file is damaged, or is not TFRecord."
                 )
-            data, footer = stream.read(length), stream.read(4)
+            if (length := HEADER.unpack(header)[0]) > MAX_VALUE:
+                check_size(length, f"{path}: record {number:,}")
+            data, footer = read_up_to(stream, length), stream.read(4)
             if len(footer) < 4:
                 options.refuse(f"{path}: record {number:,}: the file ends in the middle of it.")
             elif int.from_bytes(footer, "little") != masked_crc(data):

@@ -8,12 +8,14 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 
-from shardfmt.convert.files import is_clutter, opened
+from shardfmt.convert.files import HEADER_DAMAGE, is_clutter, opened
+from shardfmt.convert.limits import MAX_VALUE, read_up_to, tar_members
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.arrays import NPY_DAMAGE
 from shardfmt.convert.sources.image_files import SUFFIXES
 from shardfmt.convert.sources.python_column import PythonColumn
 from shardfmt.convert.sources.source import Chunk, Source, in_groups, transposed
@@ -64,16 +66,23 @@ def _decoded(path: Location, options: PackSettings) -> Iterator[tuple[dict[str, 
         try:
             for name in sorted(members):
                 field = name.removesuffix(".gz")
-                data = members[name] if field == name else gzip.decompress(members[name])
+                data = members[name] if field == name else _unzipped(members[name])
                 declared = options.declared(field)
                 record[field] = data if declared and declared.dtype == "bytes" else _decode(field, data)
-        except (ValueError, EOFError, OSError, zlib.error) as error:
+        except (ValueError, EOFError, OSError, zlib.error, RecursionError, MemoryError, *NPY_DAMAGE) as error:
             options.refuse(
-                f"{path}: {quote(f'{key}.{name}')} is not what its name says ({error}). "
+                f"{path}: {quote(f'{key}.{name}')} is not what its name says ({str(error) or 'it is too large'}). "
                 f"To keep it as it is, pass {option('types', {field: 'bytes'})}."
             )
         else:
             yield record, sum(map(len, members.values()))
+
+
+def _unzipped(data: bytes) -> bytes:
+    with gzip.open(io.BytesIO(data)) as stream:
+        if len(data := read_up_to(cast(IO[bytes], stream), MAX_VALUE + 1)) > MAX_VALUE:
+            raise ValueError(f"it grows to more than the limit of {MAX_VALUE:,} bytes")
+    return data
 
 
 def _decode(name: str, data: bytes) -> Any:
@@ -94,8 +103,8 @@ def _decode(name: str, data: bytes) -> Any:
 
 def _samples(path: Location, options: PackSettings) -> Iterator[tuple[str, dict[str, bytes]]]:
     key, members, finished, clutter = "", dict[str, bytes](), set(), 0
-    with opened(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-        while member := archive.next():
+    with opened(path, *HEADER_DAMAGE) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+        for member in tar_members(archive, path):
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
             if member.isdir():
                 continue
@@ -117,7 +126,7 @@ def _samples(path: Location, options: PackSettings) -> Iterator[tuple[str, dict[
                     f"{path}: the files of sample {quote(key)} are not next to each other, or one comes twice. "
                     "Make the tar again with --sort=name."
                 )
-            members[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
+            members[name] = read_up_to(archive.extractfile(member), member.size)  # type: ignore[arg-type]
         stream.seek(archive.offset)
         if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile treats a bad header as the end.
             raise EOFError(f"the tar ends early, after sample {quote(key)}")

@@ -84,7 +84,7 @@ def test_a_data_set_packs_to_itself(mixed):
         (npy("{[]: 1}"), "damaged or cut short"),
         (npy(HEADER | {"descr": ()}), "damaged or cut short"),
         (npy(HEADER | {"shape": (2, -3)}), "damaged: its header"),
-        (npy(HEADER | {"shape": (2, 2**55)}), "too large for memory"),
+        (npy(HEADER | {"shape": (2, 2**55)}), "more than the limit of 4.0 GiB"),
         (b"\0\0\x08\x03" + b"\xff" * 12, "damaged: its header"),
         (b"PK\3\4 and no more", "damaged or cut short"),
         (np.int64(1), "no first axis"),
