@@ -28,6 +28,8 @@ class Archive:
         self.files: dict[str, Any] = {}
         self.folders: dict[str, dict[str, bool]] = {"": {}}  # The names in each, and whether each is a folder.
         for name, member in members:
+            if "\0" in name:
+                raise InputError(f"{path}: the archive is damaged: {quote(name)} is not a file name. Copy it again.")
             parts = [part for part in name.split("/") if part not in ("", ".")]
             for depth, part in enumerate(parts):
                 is_folder = depth < len(parts) - 1 or name.endswith("/")
@@ -47,6 +49,8 @@ class Archive:
                 return io.BytesIO(self._file.extractfile(self.files[name]).read())
         except (RuntimeError, KeyError, AttributeError) as error:  # A password, an unknown method, or a broken link.
             raise InputError(f"{self.path / name}: cannot read it ({error}). Unpack the archive first.") from None
+        except (zipfile.BadZipFile, tarfile.TarError, ValueError, OverflowError) as error:
+            raise InputError(f"{self.path / name}: the archive is damaged ({error}). Copy it again.") from None
 
 
 class InArchive(Location):

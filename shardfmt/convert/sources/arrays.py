@@ -28,6 +28,7 @@ from shardfmt.convert.sources.splits import are_splits, by_name, note_if_joined,
 from shardfmt.errors import InputError, listing, quote
 from shardfmt.options import is_in_command, option
 from shardfmt.storage.location import Location
+from shardfmt.write.writer import parse_classes
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MANY_FILES = 32
@@ -127,7 +128,11 @@ def _with_description(source: Source, path: Location) -> Source:
     with _opened(path) as stream:
         if stream.read(2) == b"PK" and SCHEMA_NAME in (archive := zipfile.ZipFile(stream)).namelist():
             facts = json.loads(archive.read(SCHEMA_NAME))
-            source.classes, source.metadata = facts["classes"], facts["metadata"]
+            if not (isinstance(facts, dict) and all(isinstance(facts.get(k), dict) for k in ("classes", "metadata"))):
+                raise InputError(
+                    f'{path}: its {SCHEMA_NAME} lacks "classes" or "metadata". Export it again.'
+                )
+            source.classes, source.metadata = parse_classes(facts["classes"]), facts["metadata"]
     return source
 
 

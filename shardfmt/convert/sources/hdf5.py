@@ -18,6 +18,7 @@ from shardfmt.errors import InputError, listing, needs_extra, quote
 from shardfmt.options import option
 from shardfmt.storage.location import Location
 
+_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)  # h5py raises all of these.
 _MOST_GROWTH = 10**4  # gzip shrinks a thousand times at best.
 _VARYING_SIZE = 2**12  # A guess at the bytes of a text or a list, to choose how many to read at once.
 
@@ -26,7 +27,7 @@ _VARYING_SIZE = 2**12  # A guess at the bytes of a text or a list, to choose how
 def _opened(path: Location) -> Iterator[Any]:
     with needs_extra("hdf5", f"{path}: an HDF5 file"):
         import h5py
-    with opened(path, OSError, UnicodeDecodeError) as stream, h5py.File(stream, "r") as file:
+    with opened(path, *_DAMAGE) as stream, h5py.File(stream, "r") as file:
         yield file
 
 

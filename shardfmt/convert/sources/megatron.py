@@ -83,7 +83,7 @@ def _chunks(path: Location) -> Iterator[Chunk]:
 
 def _starts(path: Location) -> Iterator[tuple[int, np.dtype[Any], NDArray[np.int64]]]:
     """For each run of documents: the first one's number, the dtype, and the token at which each starts or ends."""
-    with opened(path, OverflowError) as index:
+    with opened(path, OverflowError, ValueError) as index:
         dtype, sequences, documents = _header(index, path)
         position = done = 0
         for first in range(0, documents, _DOCUMENTS_AT_ONCE):
