@@ -58,6 +58,7 @@ bench: $(VENV)-bench/ready $(KERNEL)
 	$(BIN)/python -m benchmarks.views
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing
+	$(VENV)-bench/bin/python -m benchmarks.converting
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.remote
 

@@ -5,6 +5,7 @@ import logging
 import os
 import posixpath
 import re
+import sys
 import threading
 import uuid
 import warnings
@@ -27,6 +28,16 @@ _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 _WITH_GRPC = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"  # A user who sets it has chosen gcsfs's class.
 
 _connecting: dict[int, threading.Lock] = {}
+
+
+def _after_fork() -> None:
+    """An older fsspec keeps its parent's event loop, whose thread the child lacks, so every request would hang."""
+    if asyn := sys.modules.get("fsspec.asyn"):
+        asyn.loop[0] = asyn.iothread[0] = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Info(NamedTuple):
