@@ -85,9 +85,9 @@ def decode_image(
     return loaded.render(resize=twin.resize)
 
 
-def check_image(data: bytes) -> None:
-    """Raise `CorruptError` unless `decode_image` can read `data`."""
-    load_image(data, 1, False, Framing((1, 1), "stretch").choose)
+def check_image(data: bytes, exif: bool = False) -> Size:
+    """The image's size, which is upright with `exif`. Raises `CorruptError` unless `decode_image` can read `data`."""
+    return load_image(data, 1, exif, Framing((1, 1), "stretch").choose).geometry.source
 
 
 def with_channels(pixels: Pixels, channels: int) -> Pixels:

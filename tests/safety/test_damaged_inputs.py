@@ -45,6 +45,11 @@ def test_an_npz_with_a_wrong_description(facts):
         packed("a.npz")
 
 
+def test_a_lone_surrogate_where_a_number_is_declared():
+    with pytest.raises(shardfmt.SchemaError, match='line 2, field "a"'):
+        packed(save("a.jsonl", '{"a": "1"}\n{"a": "\\ud800"}'), types={"a": "int64"})
+
+
 def test_a_megatron_index_that_counts_more_than_a_file_can_hold():
     save("a.bin", b"")
     with pytest.raises(shardfmt.InputError, match=r"a.idx: the file is damaged"):

@@ -18,6 +18,7 @@ from shardfmt.convert.sources.csv_column import text_column
 from shardfmt.convert.sources.python_column import Unreadable
 from shardfmt.convert.sources.source import Chunk, InputColumn, Source
 from shardfmt.errors import InputError, SchemaError, quote
+from shardfmt.format.canonical import is_unicode
 from shardfmt.format.field import Field
 from shardfmt.options import option
 from shardfmt.storage.location import Location
@@ -118,7 +119,9 @@ class Converter:
         """JSON has no dates, and some files quote their numbers, or write text ids as numbers."""
         if field.dtype == "str":
             return [str(value) if type(value) is int else value for value in values]
-        if field.is_array and (rows := [row for row, value in enumerate(values) if isinstance(value, str)]):
+        if field.is_array and (
+            rows := [row for row, value in enumerate(values) if isinstance(value, str) and is_unicode(value)]
+        ):
             texts = text_column(name, [values[row] for row in rows], self._options, lambda n: chunk.where(rows[n]))
             values = list(values)
             for row, value in zip(rows, texts.values(field), strict=True):

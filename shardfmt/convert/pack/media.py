@@ -1,5 +1,6 @@
 """One record's images, masks and sounds: read, checked and shrunk, with its masks and boxes following its image."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,8 +17,9 @@ from shardfmt.errors import CorruptError, quote
 from shardfmt.format.field import Field
 from shardfmt.media.audio import check_audio
 from shardfmt.media.boxes import box_problem
+from shardfmt.media.geometry import Size
 from shardfmt.media.image import check_image, decode_image, with_channels
-from shardfmt.media.mask import decode_mask, looks_like_mask
+from shardfmt.media.mask import decode_mask, looks_like_mask, size_mismatch
 from shardfmt.media.shrink import Shrunk, shrink_boxes, shrink_image, shrink_mask, shrink_pixels
 from shardfmt.options import option
 from shardfmt.storage.location import Location
@@ -25,6 +27,7 @@ from shardfmt.write.field_encoder import Encoder
 from shardfmt.write.numbers import Misfit
 
 _LOOKS = 16  # How many images of a field are examined for being masks.
+_MASK_NAME = re.compile(r"mask|seg|label|annot|^gt", re.IGNORECASE)
 
 
 class _Learned:
@@ -32,6 +35,7 @@ class _Learned:
 
     def __init__(self) -> None:
         self.image: tuple[str, Shrunk] | None = None  # The first, with its field's name.
+        self.size: Size | None = None  # The first image's, upright, before any resizing.
         self.seconds: dict[bytes, float] = {}
 
 
@@ -43,6 +47,7 @@ class MediaLoader:
         self._reader = image_files.ListedFiles(options)
         self.names = sorted(filter(self._has_work, types), key=lambda name: types[name].meaning != "image")
         self._looks = dict.fromkeys(self.names, _LOOKS)
+        self._has_targets = bool(source.sizes) or any(field.meaning == "mask" for field in types.values())
 
     def _has_work(self, name: str) -> bool:
         options, source, field = self._options, self._source, self._types[name]
@@ -91,7 +96,7 @@ class MediaLoader:
         if field.meaning == "image":
             return self._image(name, data, origin, learned)
         if field.meaning == "mask":
-            return _mask(data, field, learned)
+            return self._mask(name, data, origin, learned)
         if field.meaning == "boxes" and learned.image:
             with suppress(TypeError, ValueError):
                 if not box_problem(np.reshape(data, (len(data), 4))):
@@ -115,7 +120,7 @@ class MediaLoader:
         elif field.is_file and options.pixels:
             return self._examined(name, data, origin, decode_image(data, size=options.pixels))
         elif field.is_file and not (options.resize or options.decoded):
-            check_image(data)
+            self._measured(check_image(data, exif=self._has_targets), origin, learned)
             return self._examined(name, data, origin, data)
         else:
             shrunk = shrink_image(data, options.resize, options.decoded or not field.is_file)
@@ -123,9 +128,23 @@ class MediaLoader:
                 grey = with_channels(shrunk.image, 1)
                 shrunk = shrunk._replace(image=grey if field.shape[2:] else grey[..., 0])
             self._examined(name, data, origin, None)
+        self._measured(shrunk.before, origin, learned)
         if options.resize and not learned.image:
             learned.image = f"field {quote(name)}", shrunk
         return shrunk.image
+
+    def _measured(self, size: Size, origin: object, learned: _Learned) -> None:
+        """Warn if the input states another size for this image, because its boxes are then for other pixels."""
+        learned.size = learned.size or size
+        if (stated := self._source.sizes.get(str(origin), size)) != size:
+            advice = "Pack the images that were annotated."
+            if stated == size[::-1]:
+                advice = "If they ignore an EXIF rotation, pack the images unchanged, and load them with exif=False."
+            self._options.note(
+                f"{quote(origin)} is {size[1]:,} by {size[0]:,}, but its annotations say {stated[1]:,} by "
+                f"{stated[0]:,}, so its boxes may be misplaced, and those of other images too. {advice}",
+                about=advice,
+            )
 
     def _examined(self, name: str, data: bytes, origin: object, stored: Any) -> Any:
         """Warn if the image file holds values that are not colours. Gives `stored`."""
@@ -136,21 +155,30 @@ class MediaLoader:
                 about=f"range of {name}",
             )
         self._looks[name] -= 1
-        if self._looks[name] >= 0 and looks_like_mask(data, "mask" in name.lower()):
+        if self._looks[name] >= 0 and looks_like_mask(data, bool(_MASK_NAME.search(name))):
             self._options.note(
                 f"field {quote(name)} has images with few distinct values. If they are class ids, pass "
                 f"{option('types', {name: 'mask'})}: as images, the ids become colours, and resizing blends them."
             )
         return stored
 
-
-def _mask(data: Any, field: Field, learned: _Learned) -> Any:
-    if not isinstance(data, bytes):
-        try:
-            data = Encoder("", field, declared=True).one(data)
-        except Misfit:
-            return data
-    if learned.image:
-        return shrink_mask(data, learned.image[1], learned.image[0])
-    decode_mask(data)
-    return data
+    def _mask(self, name: str, data: Any, origin: object, learned: _Learned) -> Any:
+        if not isinstance(data, bytes):
+            try:
+                data = Encoder("", self._types[name], declared=True).one(data)
+            except Misfit:
+                return data
+        if data.startswith(b"\xff\xd8"):
+            self._options.note(
+                f"{quote(origin)}: this mask is a JPEG, which changes ids near every edge. Save masks as PNG.",
+                about=f"JPEG in {name}",
+            )
+        if learned.image:
+            return shrink_mask(data, learned.image[1], learned.image[0])
+        if (size := decode_mask(data).shape) != (learned.size or size):
+            self._options.note(
+                f"{quote(origin)}: {size_mismatch(size, learned.size or size, 'its image')}. "
+                "A loader refuses such a pair, and there may be more.",
+                about=f"size of {name}",
+            )
+        return data

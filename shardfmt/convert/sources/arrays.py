@@ -129,9 +129,7 @@ def _with_description(source: Source, path: Location) -> Source:
         if stream.read(2) == b"PK" and SCHEMA_NAME in (archive := zipfile.ZipFile(stream)).namelist():
             facts = json.loads(archive.read(SCHEMA_NAME))
             if not (isinstance(facts, dict) and all(isinstance(facts.get(k), dict) for k in ("classes", "metadata"))):
-                raise InputError(
-                    f'{path}: its {SCHEMA_NAME} lacks "classes" or "metadata". Export it again.'
-                )
+                raise InputError(f'{path}: its {SCHEMA_NAME} lacks "classes" or "metadata". Export it again.')
             source.classes, source.metadata = parse_classes(facts["classes"]), facts["metadata"]
     return source
 

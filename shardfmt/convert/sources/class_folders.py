@@ -1,6 +1,7 @@
 """Subfolders as classes, with a warning for each layout in which they probably are not."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,9 @@ from shardfmt.errors import listing, quote
 from shardfmt.options import is_in_command, option
 from shardfmt.storage.location import Location
 from shardfmt.write.labels import natural
+
+_IMAGES = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
+_MASKS = re.compile(r"masks?|labels?|annotations?|segmentation\w*", re.IGNORECASE)
 
 
 @dataclass
@@ -55,6 +59,13 @@ def _problem(folders: ClassFolders, is_alone: bool) -> str | None:
         return (
             'this is YOLO\'s layout. The boxes in "labels" are not read, and "images" became a class. '
             f"To pack only the images, name {quote(folders.where / 'images')}."
+        )
+    images, masks = (next(filter(pattern.fullmatch, classes), None) for pattern in (_IMAGES, _MASKS))
+    if images and masks:
+        return (
+            f"{listing([images, masks])} became classes. To pair each image with its mask, pack "
+            f"{quote(f'image={folders.where / images}')} and {quote(f'mask={folders.where / masks}')} "
+            f"with {option('types', {'mask': 'mask'})}."
         )
     nested = [name for name, inside in classes.items() if "" not in inside]
     layouts = {frozenset(inside) for inside in classes.values()}

@@ -18,6 +18,7 @@ from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, Source
 from shardfmt.convert.sources.text import open_text
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location
+from shardfmt.write.labels import natural
 from shardfmt.write.writer import parse_types
 
 MAX_DOCUMENT = 2**30  # Characters. COCO's own largest file has 470 million.
@@ -25,6 +26,7 @@ MAX_DOCUMENT = 2**30  # Characters. COCO's own largest file has 470 million.
 _PIECE = 2**24
 _TYPES = {"image": "image", "boxes": "boxes", "label": "label[*]", "iscrowd": "bool[*]", "path": "str"}
 _LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{')
+_CROWD = dict.fromkeys(["0", "0.0", "false", "none", ""], False) | dict.fromkeys(["1", "1.0", "true"], True)
 _LARGEST = float(np.finfo(np.float32).max) / 2
 
 
@@ -43,6 +45,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
     """Classes are in the order of their ids. A file that only looked like COCO is read as other JSON is."""
     files: list[tuple[Location, list[tuple[str, list[Any]]]]] = []
     classes: dict[Any, str] = {}
+    sizes: dict[str, tuple[float, float]] = {}
     for path in paths:
         if (document := _document(path, options)) is None:
             if options.format or files:
@@ -53,7 +56,10 @@ def read(paths: list[Location], options: PackSettings) -> Source:
             if files and own != classes:
                 raise InputError(f"{path}: its categories differ from {quote(paths[0])}'s. Append it alone.")
             classes = own
-            files.append((path, _images(document, classes, path, options)))
+            files.append((path, images := _images(document, classes, path, options)))
+            sizes |= _sizes(document["images"])
+            if doubt := _doubt(images, sizes) if "annotations" in document else 'it has no "annotations", so no boxes.':
+                options.note(f"{path}: {doubt}")
         except (KeyError, TypeError) as error:
             problem = f"an item lacks {error}" if isinstance(error, KeyError) else "an item or its id has a wrong type"
             raise InputError(f"{path}: this is not valid COCO: {problem}.") from None
@@ -73,7 +79,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
                 yield Chunk(value_columns(columns), len(names), places.__getitem__, path.parent)
 
     count = sum(len(images) for _, images in files)
-    return Source(chunks, parse_types(_TYPES), {"label": list(classes.values())}, count=count)
+    return Source(chunks, parse_types(_TYPES), {"label": list(classes.values())}, count=count, sizes=sizes)
 
 
 def _document(path: Location, options: PackSettings) -> dict[str, Any] | None:
@@ -108,7 +114,10 @@ def _document(path: Location, options: PackSettings) -> dict[str, Any] | None:
 
 def _classes(categories: list[Any], path: Location) -> dict[Any, str]:
     """Each id's name. Categories that share a name get their id after it."""
-    names = {category["id"]: str(category["name"]) for category in sorted(categories, key=lambda each: each["id"])}
+    ordered = sorted(categories, key=lambda each: natural(key) if isinstance(key := each["id"], str) else key)
+    if nameless := [category["id"] for category in ordered if type(category["name"]) not in (str, int)]:
+        raise InputError(f"{path}: the name of category {nameless[0]!r} is not text. Give it a name.")
+    names = {category["id"]: str(category["name"]) for category in ordered}
     if len(names) < len(categories):
         raise InputError(f"{path}: two categories have one id.")
     counts = Counter(names.values())
@@ -125,20 +134,46 @@ def _images(
     numbers, spoiled = {key: number for number, key in enumerate(classes)}, set()
     for place, annotation in enumerate(document.get("annotations", [])):
         key, category = annotation["image_id"], annotation.get("category_id")
-        box = annotation.get("bbox")
+        box, is_crowd = annotation.get("bbox"), _CROWD.get(str(annotation.get("iscrowd")).lower())
         if key not in images:
             options.refuse(f"{path}: annotation {place:,}: there is no image with the id {key!r}.")
-        elif problem := _problem(box) or (category not in numbers and f"there is no category {category!r}"):
+        elif problem := _problem(box, is_crowd) or (category not in numbers and f"there is no category {category!r}"):
             options.refuse(f"{path}: image {quote(images[key][0])}, annotation {place:,}: {problem}.")
             spoiled.add(key)
         else:
             x, y, width, height = box
-            is_crowd = annotation.get("iscrowd") in (1, "1")
             images[key][1].append(((x, y, x + width, y + height), numbers[category], is_crowd))
     return [image for key, image in images.items() if key not in spoiled]
 
 
-def _problem(box: Any) -> str | None:
+def _sizes(images: list[Any]) -> dict[str, tuple[float, float]]:
+    """The height and width of each image that states them. Some programs write 0 or null."""
+    stated = {str(image["file_name"]): (image.get("height"), image.get("width")) for image in images}
+    return {name: size for name, size in stated.items() if all(type(n) in (int, float) and 0 < n < 2**31 for n in size)}
+
+
+def _doubt(images: list[tuple[str, list[Any]]], sizes: dict[str, tuple[float, float]]) -> str | None:
+    """Signs that the boxes follow another convention than COCO's."""
+    count, outside, largest = 0, list[str](), 0
+    for name, objects in images:
+        height, width = sizes.get(name, (_LARGEST, _LARGEST))
+        for (_, _, right, bottom), _, _ in objects:
+            count, largest = count + 1, max(largest, right, bottom)
+            if right > 1.1 * width or bottom > 1.1 * height:
+                outside.append(name)
+    if 0 < largest < 2:
+        return "every box ends within two pixels of the corner. If they are fractions of the image, make them pixels."
+    if 10 * len(outside) > count:
+        return (
+            f"{len(outside):,} of {count:,} boxes reach far outside their image, as in {quote(outside[0])}. "
+            'A "bbox" is read as x, y, width and height: if these are two corners, convert them.'
+        )
+    return None
+
+
+def _problem(box: Any, is_crowd: bool | None) -> str | None:
+    if is_crowd is None:
+        return 'its "iscrowd" is not 0 or 1'
     if box is None:
         return 'it has no "bbox", and only boxes are read'
     if not (

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -59,6 +60,9 @@ class ListedFiles:
         try:
             return read_file(path)
         except FileNotFoundError:
+            for form in ("NFC", "NFD"):  # macOS stores accents as separate characters.
+                if not name.isascii() and exists(other := folder / normalize(form, name.replace("\\", "/"))):
+                    return read_file(other)
             suffixes = SOUND_SUFFIXES if meaning == "audio" else tuple(SUFFIXES | MORE_SUFFIXES)
             if not (meaning and (found := [n for n in self._with_stem(path) if n.lower().endswith(suffixes)])):
                 raise

@@ -9,6 +9,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.image_folder import file_text, media_kind
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, Source
+from shardfmt.convert.sources.splits import note_if_joined
 from shardfmt.errors import InputError, UsageError, listing, quote
 from shardfmt.format.field import Field
 from shardfmt.options import option
@@ -32,6 +33,7 @@ def read(named: list[tuple[str | None, Location]], options: PackSettings) -> Sou
         types[name] = options.declared(name) or Field.parse(kind)
     needed = [name for name in files if not types[name].nullable and options.wants(name)]
     stems = list(dict.fromkeys(stem for found in files.values() for stem in found))
+    note_if_joined(dict.fromkeys(stem.partition("/")[0] for stem in stems if "/" in stem), options)
     alone = {stem: lacking for stem in stems if (lacking := next((n for n in needed if stem not in files[n]), None))}
 
     def first(stem: str) -> Location:

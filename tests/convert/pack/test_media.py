@@ -3,12 +3,14 @@
 import io
 import json
 import logging
+import re
 import tarfile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import shardfmt
 from shardfmt.media.image import decode_image
@@ -138,12 +140,81 @@ def test_coco_gives_a_record_for_each_image(indent, caplog):
         ({"bbox": [1, 1, -1, 1]}, "negative width"),
         ({"bbox": []}, "four numbers"),
         ({"category_id": 1}, "no category 1"),
+        ({"iscrowd": "yes"}, "is not 0 or 1"),
     ],
 )
 def test_a_bad_coco_annotation_costs_its_whole_image(change, problem):
     with pytest.raises(shardfmt.InputError, match=f'image "a.jpg", annotation 0: .*{problem}'):
         packed(write_coco(**change), root="d/train2017")
     assert packed(write_coco(**change), root="d/train2017", on_error="skip")["path"][1] == ["b.jpg", "c.jpg"]
+
+
+def changed_coco(change):
+    with open(path := write_coco(), encoding="utf-8") as file:
+        change(document := json.load(file))
+    return save(path, json.dumps(document))
+
+
+def set_all(key, **members):
+    return lambda document: [item.update(members) for item in document[key]]
+
+
+@pytest.mark.parametrize("options", [{}, {"resize": 15}, {"decoded": True}])
+def test_a_coco_image_of_another_size_than_was_annotated_gets_a_warning(options, caplog):
+    path = changed_coco(set_all("images", width=40, height=30))
+    packed(path, root="d/train2017", **options)
+    assert not warned(caplog)
+    save("d/train2017/b.jpg", image_file(size=(20, 15)))
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("RGB", (40, 30)).save("d/train2017/c.jpg", exif=exif)
+    packed(path, root="d/train2017", **options)
+    assert '"b.jpg" is 20 by 15, but its annotations say 40 by 30' in warned(caplog)
+    assert re.search(r'"c.jpg" is 30 by 40, .* exif=False', warned(caplog))
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (set_all("annotations", bbox=[0.5, 0.5, 0.25, 0.75]), "fractions of the image"),
+        (
+            lambda d: (set_all("images", width=40, height=30)(d), set_all("annotations", bbox=[20, 9, 39, 29])(d)),
+            "corners",
+        ),
+        (lambda document: document.pop("annotations"), 'no "annotations"'),
+    ],
+)
+def test_coco_boxes_that_may_not_be_what_was_meant_get_a_warning(change, says, caplog):
+    packed(changed_coco(change), root="d/train2017")
+    assert says in warned(caplog)
+
+
+def test_coco_written_by_other_programs_keeps_its_meaning():
+    def loosely(document):
+        document["categories"] = [{"id": "10", "name": "b"}, {"id": "9", "name": "a"}]
+        set_all("annotations", category_id="10", iscrowd="true")(document)
+        document["images"][0]["file_name"] = "e\u0301.jpg"
+
+    save("d/train2017/\xe9.jpg", image_file())
+    found = packed(changed_coco(loosely), root="d/train2017")
+    assert (found["image"][1][0], found["label"][1][0], found["iscrowd"][1][0]) == (image_file(), [1, 1], [True, True])
+    with pytest.raises(shardfmt.InputError, match="the name of category 3 is not text"):
+        packed(changed_coco(set_all("categories", name=None)), root="d/train2017")
+
+
+def test_masks_that_would_spoil_training_get_a_warning_when_they_are_packed(caplog):
+    for split in ("train", "val"):
+        save(f"d/images/{split}/a.jpg", image_file())
+        save(f"d/masks/{split}/a.png", saved(IDS.astype(np.uint8)))
+    packed(["image=d/images", "seg=d/masks"])
+    assert 'field "seg" has images with few distinct values' in warned(caplog)
+    assert "look like different splits" in warned(caplog)
+    packed(["image=d/images", "seg=d/masks"], types={"seg": "mask"})
+    assert "the mask is 4 by 3, but its image is 40 by 30" in warned(caplog)
+    packed("d")
+    assert 'pack "image=d/images" and "mask=d/masks"' in warned(caplog)
+    Image.new("L", (4, 4)).save(jpeg := io.BytesIO(), "JPEG")
+    packed([{"seg": jpeg.getvalue()}], types={"seg": "mask"})
+    assert "this mask is a JPEG" in warned(caplog)
 
 
 @pytest.mark.parametrize("count", [1, 2])
