@@ -54,7 +54,9 @@ def write_inputs():
     Path("c4").mkdir()
     with pa.output_stream("c4/0.jsonl.zst") as file:
         file.write(b'{"text": "a b"}\n')
-    tokenizer = Tokenizer(models.WordLevel({"a": 0, "b": 1}, "a"))
+    for name in ("web", "code"):
+        Path(f"{name}.jsonl").write_text('{"text": "a b b a"}\n' * 500)
+    tokenizer = Tokenizer(models.WordLevel({"a": 0, "b": 1} | {f"w{n}": n for n in range(2, 50256)}, "a"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.add_special_tokens(["<|endoftext|>"])
     tokenizer.save("tokenizer.json")
