@@ -87,7 +87,8 @@ def _check_subset(body: dict[str, Any]) -> None:
     for _ in range(MAX_DEPTH):
         if any(b"" in item for item in level if type(item) is dict):  # The one key of another type that gets here.
             raise Malformed("it has a key that is not a string")
-        items = chain.from_iterable(item.values() if type(item) is dict else item for item in level)
+        containers = (item.values() if type(item) is dict else item for item in level)
+        items = chain.from_iterable(each for each in containers if not _SCALARS.issuperset(map(type, each)))
         if not (level := [item for item in items if type(item) not in _SCALARS]):
             return
         if not set(map(type, level)) <= {dict, list}:
@@ -114,6 +115,6 @@ def number(source: Any, key: str, most: int = MAX_NUMBER) -> int:
 def strings(source: Any, key: str) -> tuple[str, ...]:
     """`source[key]`, which must be an array of strings."""
     values = tuple(member(source, key, list))
-    if not all(type(value) is str for value in values):
+    if not set(map(type, values)) <= {str}:
         raise Malformed(f'"{key}" is not an array of strings')
     return values

@@ -295,9 +295,10 @@ def parse_classes(classes: Mapping[str, Sequence[str]] | None) -> dict[str, tupl
         raise SchemaError(f'classes is a dict such as {{"label": ["cat", "dog"]}}, found {classes!r:.60}.')
     for name, names in (classes or {}).items():
         is_list = isinstance(names, Collection) and not isinstance(names, str | set | Mapping)
-        if not is_list or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        if not is_list or not all(issubclass(t, str) for t in set(map(type, names))) or len(set(names)) < len(names):
             raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings, in order.")
-        if bad := next((n for n in names if not canonical.is_unicode(n)), None):
+        if not canonical.is_unicode("".join(names)):
+            bad = next(n for n in names if not canonical.is_unicode(n))
             raise SchemaError(f"Class {quote(bad)} of field {quote(name)} has a lone surrogate. Rename it.")
     return {name: tuple(map(str, names)) for name, names in (classes or {}).items()}
 
