@@ -80,7 +80,14 @@ typedef struct {
     uint8_t *data;
     size_t height, width;
 } Image;
-bool resize(Image source, size_t channels, const double *box, bool flip, const float *levels, Image out);
+typedef struct {
+    Image source, out;
+    size_t channels;
+    double box[4];
+    int flip;
+    const float *levels; /* Or NULL. */
+} Resize;
+bool resize(const Resize *job);
 
 /* pages.c */
 void advise(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *sizes);

@@ -234,30 +234,37 @@ static Image take_image(Call *call, PyObject *object, int access, const Py_ssize
 }
 
 FUNCTION(resize) {
-    PyObject *source_in, *levels_in, *out_in;
-    Py_ssize_t from[2], to[2], channels;
-    double box[4];
-    int flip;
-    if (!PyArg_ParseTuple(args, "O(nnn)(dddd)pOO(nn)", &source_in, from, from + 1, &channels, box, box + 1, box + 2,
-                          box + 3, &flip, &levels_in, &out_in, to, to + 1)) {
-        return NULL;
-    }
     Call call = {0};
-    need(&call, channels == 1 || channels == 3, "an image has 1 or 3 channels");
-    Image source = take_image(&call, source_in, READ, from, (size_t)channels);
-    Bytes levels = levels_in == Py_None ? (Bytes){0} : take_bytes(&call, levels_in, READ);
-    Image out = take_image(&call, out_in, WRITE, to, (size_t)channels * (levels.data ? sizeof(float) : 1));
-    if (levels.data) {
-        need(&call, levels.size == 2 * (size_t)channels * sizeof(float), "an array has the wrong length");
-        need(&call, ((uintptr_t)levels.data | (uintptr_t)out.data) % sizeof(float) == 0, "expected aligned floats");
+    size_t count;
+    Resize *jobs = take_items(&call, args, sizeof(Resize), &count);
+    for (size_t i = 0; i < count && !call.failed; i++) {
+        PyObject *source, *levels_in, *out;
+        Py_ssize_t from[2], to[2], channels;
+        Resize *job = jobs + i;
+        double *box = job->box;
+        if (!unpack(&call, args, i, "O(nnn)(dddd)pOO(nn)", &source, from, from + 1, &channels, box, box + 1, box + 2,
+                    box + 3, &job->flip, &levels_in, &out, to, to + 1)) {
+            break;
+        }
+        need(&call, channels == 1 || channels == 3, "an image has 1 or 3 channels");
+        job->source = take_image(&call, source, READ, from, job->channels = (size_t)channels);
+        Bytes levels = levels_in == Py_None ? (Bytes){0} : take_bytes(&call, levels_in, READ);
+        job->out = take_image(&call, out, WRITE, to, job->channels * (levels.data ? sizeof(float) : 1));
+        if ((job->levels = (const void *)levels.data)) {
+            need(&call, levels.size == 2 * job->channels * sizeof(float), "an array has the wrong length");
+            uintptr_t addresses = (uintptr_t)levels.data | (uintptr_t)job->out.data;
+            need(&call, addresses % sizeof(float) == 0, "expected aligned floats");
+        }
+        bool is_inside = 0 <= box[0] && box[0] < box[2] && box[2] <= (double)from[1];
+        is_inside &= 0 <= box[1] && box[1] < box[3] && box[3] <= (double)from[0];
+        need(&call, is_inside, "a range lies outside its buffer");
     }
-    bool is_inside = 0 <= box[0] && box[0] < box[2] && box[2] <= (double)from[1];
-    is_inside &= 0 <= box[1] && box[1] < box[3] && box[3] <= (double)from[0];
-    if (need(&call, is_inside, "a range lies outside its buffer")) {
+    if (!call.failed) {
         PyThreadState *state = PyEval_SaveThread();
-        bool has_memory = resize(source, (size_t)channels, box, flip, (const void *)levels.data, out);
+        size_t done = 0;
+        while (done < count && resize(jobs + done)) done++;
         PyEval_RestoreThread(state);
-        allocated(&call, has_memory ? &call : NULL);
+        allocated(&call, done == count ? &call : NULL);
     }
     return give_none(&call);
 }

@@ -144,11 +144,14 @@ static void run(const Task task) {
     resize_rows(task);
 }
 
-bool resize(Image source, size_t channels, const double *box, bool flip, const float *levels, Image out) {
-    size_t size = out.width * channels, tall = source.width * channels + 4;
+bool resize(const Resize *job) {
+    const Image source = job->source, out = job->out;
+    const double *box = job->box;
+    const float *levels = job->levels;
+    size_t channels = job->channels, size = out.width * channels, tall = source.width * channels + 4;
     Task task = {.source = source, .out = out, .channels = channels, .tall = calloc(tall + 3 * size + 4, sizeof(float))};
     bool ready = task.tall && make_filter(&task.down, source.height, box[1], box[3], out.height, false) &&
-                 make_filter(&task.across, source.width, box[0], box[2], out.width, flip);
+                 make_filter(&task.across, source.width, box[0], box[2], out.width, job->flip);
     if (ready) {
         task.wide = task.tall + tall;
         if (levels) {

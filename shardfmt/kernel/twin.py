@@ -186,7 +186,13 @@ def build_heap(
     return end - start
 
 
-def resize(
+def resize(*images: tuple[Any, ...]) -> None:
+    """Each image is a tuple of the arguments of `_resize`. The compiled kernel releases the GIL once for them all."""
+    for image in images:
+        _resize(*image)
+
+
+def _resize(
     source: Bytes,
     shape: tuple[int, int, int],
     box: tuple[float, float, float, float],

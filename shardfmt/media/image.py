@@ -42,10 +42,10 @@ class Loaded(NamedTuple):
                 return np.require(pixels, requirements=["C", "W"])
             out = np.empty((*geometry.size, pixels.shape[2]), np.uint8 if levels is None else np.float32)
         if geometry.inner == geometry.size:
-            resize(pixels, pixels.shape, self.window, geometry.flip, levels, out, geometry.size)
+            resize((pixels, pixels.shape, self.window, geometry.flip, levels, out, geometry.size))
         else:
             inner = np.empty((*geometry.inner, pixels.shape[2]), out.dtype)
-            resize(pixels, pixels.shape, self.window, geometry.flip, levels, inner, geometry.inner)
+            resize((pixels, pixels.shape, self.window, geometry.flip, levels, inner, geometry.inner))
             out[0] = 0 if levels is None else levels[1]
             out[1:] = out[0]
             out[geometry.region] = inner

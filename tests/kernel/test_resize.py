@@ -10,7 +10,7 @@ LEVELS = np.array([[0.5, 2, 3], [-1, 0, 7]], np.float32)
 
 def resized(kernel, pixels, box, size, flip=False, levels=None):
     out = np.empty((*size, pixels.shape[2]), np.uint8 if levels is None else np.float32)
-    kernel.resize(pixels, pixels.shape, box, flip, levels, out, size)
+    kernel.resize((pixels, pixels.shape, box, flip, levels, out, size))
     return out
 
 
@@ -32,6 +32,13 @@ def test_flipping_and_normalizing_change_nothing_else(kernel):
     assert np.array_equal(resized(kernel, pixels, (5, 6, 25, 16), (10, 20)), pixels[6:16, 5:25])
 
 
+def test_many_images_in_one_call_come_out_as_they_do_alone(kernel):
+    images = [np.random.default_rng(n).integers(0, 256, (5 + n, 9, 3), np.uint8) for n in range(40)]
+    out, box = np.zeros((40, 4, 6, 3), np.uint8), (1, 0.5, 8, 5)
+    kernel.resize(*((image, image.shape, box, n % 2, None, out[n], (4, 6)) for n, image in enumerate(images)))
+    assert np.array_equal(out, [resized(kernel, image, box, (4, 6), n % 2) for n, image in enumerate(images)])
+
+
 @pytest.mark.parametrize("box", [(-1, 0, 4, 4), (0, 0, 4.5, 4), (0, 0, 4, 5), (2, 0, 2, 4), (0, np.nan, 4, 4)])
 def test_a_box_outside_the_image_is_refused(kernel, box):
     with pytest.raises(ValueError, match="outside"):
@@ -51,4 +58,4 @@ def test_a_box_outside_the_image_is_refused(kernel, box):
 )
 def test_buffers_of_the_wrong_size_are_refused(native, shape, levels, size):
     with pytest.raises(ValueError, match=r"length|channels"):
-        native.resize(np.zeros(48, np.uint8), shape, (0, 0, 4, 4), False, levels, np.zeros(12, np.uint8), size)
+        native.resize((np.zeros(48, np.uint8), shape, (0, 0, 4, 4), False, levels, np.zeros(12, np.uint8), size))

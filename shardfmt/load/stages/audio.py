@@ -30,5 +30,7 @@ class DecodeAudio(Decode):
                 raise self._damage(work, row, name, error) from error
 
         for name in self.stored:
-            batch[name] = self._each(partial(decode, name, self._values(name, batch, work)), work)
+            batch[name] = self._each(
+                partial(decode, name, self._values(name, batch, work)), len(work.numbers), work.spread
+            )
         return batch

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from shardfmt.errors import CorruptError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.options import RecordSettings
-from shardfmt.load.stages.stage import Batch, Schema, Work
+from shardfmt.load.stages.stage import Batch, Schema, Spread, Work
 from shardfmt.load.stats import Stats
 from shardfmt.read.ragged import Ragged, listed
 from shardfmt.read.reader import Reader
@@ -43,7 +43,7 @@ class Decode:
 
         return value
 
-    def _each(self, decode: Callable[[int], T], work: Work) -> list[T]:
+    def _each(self, decode: Callable[[int], T], count: int, spread: Spread) -> list[T]:
         def timed(row: int) -> T:
             start = perf_counter()
             try:
@@ -51,7 +51,7 @@ class Decode:
             finally:
                 self._stats.mine()["decoding"] += perf_counter() - start
 
-        return list(work.spread(timed, len(work.numbers)))
+        return list(spread(timed, count))
 
     def _damage(self, work: Work, row: int, name: str, problem: object) -> CorruptError:
         return CorruptError(

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from shardfmt import kernel
 from shardfmt.errors import CorruptError, SchemaError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.options import RecordSettings
 from shardfmt.load.stages.decode import Decode
-from shardfmt.load.stages.stage import Batch, Work, stacked
+from shardfmt.load.stages.stage import Batch, Work, in_turn, stacked
 from shardfmt.load.stats import Stats
 from shardfmt.media.boxes import box_problem, move_boxes
 from shardfmt.media.geometry import Framing, Geometry, Size
@@ -24,6 +25,7 @@ from shardfmt.read.reader import Reader
 VISIBLE = "__visible"
 
 _BOXES, _SHARES = Field("float32", (None, 4)), Field("float32", (None,))
+_RESIZES = 16  # Images for one call of the kernel.
 
 
 class DecodeVision(Decode):
@@ -55,6 +57,10 @@ class DecodeVision(Decode):
             (field.dtype, field.shape) == (self.types[name].dtype, self.types[name].shape)
             for name, field in self.stored.items()
         )
+        # Resizing stored pixels is so quick that threads would mostly wait for the GIL. So it is put off, and done for
+        # many images in one call. With "pad", a later step needs the result.
+        has_files = any(not self.stored[name].is_array for name in self.images + self.masks)
+        self._puts_off = not has_files and options.resize != "pad"
 
     def __call__(self, batch: Batch, work: Work) -> Batch:
         if self.is_plain:  # The stored pixels are what was asked for.
@@ -64,11 +70,14 @@ class DecodeVision(Decode):
         for name, field in ((name, self.types[name]) for name in values):
             shape: Any = (count, *field.shape)
             batch[name] = [None] * count if None in shape else stacked(name, shape, field.numpy_dtype, "image_size")
+        later: list[Any] = []
+        resize = later.append if self._puts_off else kernel.resize
 
         def decode(row: int) -> Geometry | None:
             def choose(source: Size) -> Geometry:
-                draw = Random(derive_key("crop", work.key(row))).random if options.resize == "random_crop" else float
-                return self._framing.choose(source, draw, options.flip and derive_key("flip", work.key(row)) % 2 == 1)
+                key = work.key(row) if options.flip or options.resize == "random_crop" else 0
+                draw = Random(derive_key("crop", key)).random if options.resize == "random_crop" else float
+                return self._framing.choose(source, draw, options.flip and derive_key("flip", key) % 2 == 1)
 
             placed: dict[Size, tuple[str, Geometry]] = {}
             for name, column in values.items():
@@ -82,7 +91,7 @@ class DecodeVision(Decode):
                     if name in self.images:
                         loaded = load_image(value, options.channels, options.exif, choose)
                         placed.setdefault(loaded.geometry.source, (name, loaded.geometry))
-                        made = loaded.render(self._levels, out)
+                        made = loaded.render(self._levels, out, resize)
                     else:
                         ids = decode_mask(value, options.exif)
                         if not placed:
@@ -97,7 +106,9 @@ class DecodeVision(Decode):
                     results[row] = made
             return next(iter(placed.values()))[1] if placed else None
 
-        geometries = self._each(decode, work) if values else [None] * count
+        geometries = self._each(decode, count, in_turn if self._puts_off else work.spread) if values else [None] * count
+        groups = [later[start : start + _RESIZES] for start in range(0, len(later), _RESIZES)]
+        self._each(lambda group: kernel.resize(*groups[group]), len(groups), work.spread)
         for name in self._boxes:
             batch[name], batch[name + VISIBLE] = self._moved(name, batch[name], geometries, work)
         return batch
