@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
@@ -25,6 +26,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
 _WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
+_GCS_ONE_REQUEST = 5 * 2**20  # gcsfs sends a smaller file as multipart, which can lose its last byte.
 _WITH_GRPC = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"  # A user who sets it has chosen gcsfs's class.
 
 _connecting: dict[int, threading.Lock] = {}
@@ -124,7 +126,7 @@ class Store:
         return self._ask(name, request)
 
     def write(self, name: str, data: bytes) -> None:
-        self._put(name, lambda fs, key: fs.pipe_file(key, data))
+        self._put(name, lambda fs, key: swap.OnGcs(fs, key).write(data) if self._is_gcs else fs.pipe_file(key, data))
 
     def upload(self, name: str, path: str) -> None:
         def call(method: str, **arguments: Any) -> Any:
@@ -132,6 +134,8 @@ class Store:
 
         if self._is_s3 and os.path.getsize(path) > multipart.PART:
             multipart.upload(call, path)
+        elif self._is_gcs and os.path.getsize(path) < _GCS_ONE_REQUEST:
+            self.write(name, Path(path).read_bytes())
         else:
             self._put(name, lambda fs, key: fs.put_file(path, key))
 

@@ -89,19 +89,26 @@ class OnGcs:
     def read(self, version: str) -> bytes | None:
         return content(self._fs, self._key, generation=version)  # Or a cache could answer with an earlier one.
 
+    def write(self, data: bytes) -> None:
+        """With no condition."""
+        if _loses_its_end(data):
+            self._post(data, {})
+        else:
+            self._fs.pipe_file(self._key, data)
+
     def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
         try:
-            if self.takes_condition(self._fs):
+            if self.takes_condition(self._fs) and not _loses_its_end(data):
                 self._fs.pipe_file(self._key, data, metadata=metadata, if_generation_match=int(version or 0))
             else:
-                self._post(data, metadata, version or "0")
+                self._post(data, metadata, ifGenerationMatch=version or "0")
         except Exception as error:
             if retry.status(error) == 412 or FileExistsError in (type(error), type(error.__cause__)):
                 return False
             raise
         return True
 
-    def _post(self, data: bytes, metadata: dict[str, str], version: str) -> None:
+    def _post(self, data: bytes, metadata: dict[str, str], **condition: str) -> None:
         """The multipart upload of GCS's JSON API."""
         (bucket, name, _), boundary = self._fs.split_path(self._key), uuid.uuid4().hex
         head = (
@@ -113,7 +120,12 @@ class OnGcs:
             "POST",
             self._fs.base.removesuffix("storage/v1/") + f"upload/storage/v1/b/{bucket}/o",
             uploadType="multipart",
-            ifGenerationMatch=version,
             headers={"Content-Type": f'multipart/related; boundary="{boundary}"'},
             data=head.encode() + data + f"\r\n--{boundary}--".encode(),
+            **condition,
         )
+
+
+def _loses_its_end(data: bytes) -> bool:
+    """gcsfs puts only LF between the data and the multipart boundary, so a server can take a last CR for part of it."""
+    return data.endswith(b"\r")

@@ -9,7 +9,9 @@ from urllib.parse import parse_qs, quote, urlsplit
 import pytest
 
 import shardfmt
+from shardfmt.storage.location import Location
 from shardfmt.storage.remote import retry, swap
+from shardfmt.storage.remote.store import Store
 from tests.loopback import free_port
 from tests.storage.remote.data import PER_SHARD, ids, write
 from tests.storage.remote.servers import Proxy, serving, unshared
@@ -134,3 +136,15 @@ def test_not_found_and_forbidden_are_told_apart_at_once(url, gcs, monkeypatch, s
     done = subprocess.run([sys.executable, "-m", "shardfmt", "info", url], capture_output=True, text=True)
     assert done.stderr.startswith(f"error: {url}")
     assert len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\n", b"\r\n"])
+def test_a_file_keeps_the_line_break_that_it_ends_with(url, tmp_path, end):
+    """An index or a TFRecord file ends with a checksum, so with any byte."""
+    store, data = Store(Location(url, ANONYMOUS)), b"checksum" + end
+    (local := tmp_path / "file").write_bytes(data)
+    store.write("written", data)
+    store.upload("uploaded", str(local))
+    assert store.swap("swapped", None, data)
+    assert [store.read_all(name) for name in ("written", "uploaded", "swapped")] == [data] * 3
+    assert not store.swap("swapped", None, b"other" + end)
