@@ -12,6 +12,8 @@ from shardfmt.storage.remote.folder import RemoteFolder
 from shardfmt.storage.remote.upload import UploadStage
 from shardfmt.storage.stage import Stage, stage_names
 
+_RETRIES = 100  # Not endless: a link that leads nowhere fails in the same way each time.
+
 
 def folder_at(path: Path, storage_options: StorageOptions | None = None) -> Folder:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
@@ -22,17 +24,25 @@ def folder_at(path: Path, storage_options: StorageOptions | None = None) -> Fold
 
 
 def make_stage(folder: Folder) -> Stage:
-    workspace = folder.workspace()
-    new_folders, parent = [], workspace.root
-    while not os.path.exists(parent):
-        new_folders.append(parent)
-        parent = os.path.dirname(parent)
-    while True:
+    workspace, new_folders = folder.workspace(), list[str]()
+
+    def attempt() -> Stage:
+        parent = workspace.root
+        while not os.path.exists(parent):
+            if parent not in new_folders:
+                new_folders.append(parent)
+            parent = os.path.dirname(parent)
         os.makedirs(workspace.path(name := f".stage-{uuid.uuid4().hex}"))
-        with suppress(FileNotFoundError):  # Until it is locked it looks abandoned, and may be cleared away.
-            stage = (UploadStage if folder.is_remote else Stage)(folder, name, wait=True)
-            stage.new_folders = new_folders
-            return stage
+        stage = (UploadStage if folder.is_remote else Stage)(folder, name, wait=True)
+        stage.new_folders = new_folders
+        return stage
+
+    # Until it is locked, another writer may clear the stage away as abandoned, or its folder as empty. If that happens
+    # while filelock checks the stage's folder, the error says that it exists.
+    for _ in range(_RETRIES):
+        with suppress(FileNotFoundError, FileExistsError):
+            return attempt()
+    return attempt()
 
 
 def abandoned_stages(folder: Folder) -> Iterator[Stage]:
