@@ -8,6 +8,8 @@ COMPILE := SHARDFMT_KERNEL=c $(BIN)/python setup.py --quiet build_ext --force
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-wrapv
 
+# Two processes, whatever the cores: each loads both frameworks, and many tests start more.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 DAMAGE_TESTS := tests/safety/test_damage.py tests/safety/test_damage_in_loaders.py tests/safety/test_absurd.py
 FORMAT_TESTS := tests/conformance tests/released tests/test_round_trips.py
 IMAGE_TESTS := tests/load/test_vision.py tests/media/test_image.py
@@ -27,8 +29,8 @@ demo: $(KERNEL)
 	$(BIN)/python examples/train_keras.py data/digits/train data/digits/test --epochs 30
 
 test: lint $(KERNEL)
-	$(BIN)/pytest
-	SHARDFMT_KERNEL=numpy $(BIN)/pytest tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS) $(IMAGE_TESTS)
+	$(PYTEST)
+	SHARDFMT_KERNEL=numpy $(PYTEST) tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS) $(IMAGE_TESTS)
 
 # torchvision needs another PyTorch than the other tests use. This downloads a ResNet-18.
 test-vision: $(VENV)-bench/ready $(KERNEL)
