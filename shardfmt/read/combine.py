@@ -5,6 +5,7 @@ from typing import Any
 
 from shardfmt.errors import SchemaError, UsageError, listing, quote
 from shardfmt.format.field import Field
+from shardfmt.read.columns import PRESENT
 from shardfmt.read.lineage import fits_beside
 from shardfmt.read.reader import Reader
 from shardfmt.read.views.in_memory import InMemory
@@ -32,11 +33,20 @@ def one_after_another(parts: Sequence[Reader], names: Sequence[str] | None) -> R
                 )
             classes[name] = longer
     views = [part.view if names is None else _without_source(part.view) for part in parts]
-    joined = Reader(Joined(views), schemas[0], any(part.verify for part in parts), {**first.classes, **classes})
+    verify = any(part.verify for part in parts)
+    asked_for = frozenset[str]().union(*(part.asked_for for part in parts))
+    known = schemas[0] | _flags_of_windows(parts)
+    joined = Reader(Joined(views), schemas[0], verify, {**first.classes, **classes}, known, asked_for)
     if names is None:
         return joined
     sources = SourceColumn(dict(zip(names, views, strict=True)))
     return _beside(joined, Reader(sources, {SOURCE: Field.parse("label")}, False, {SOURCE: tuple(names)}))
+
+
+def _flags_of_windows(parts: Sequence[Reader]) -> dict[str, Field]:
+    """The `__present` fields that all the parts have. A loader needs them for `fill`, even if they are not selected."""
+    flags = {name: field for name, field in parts[0].known.items() if name.endswith(PRESENT)}
+    return {name: field for name, field in flags.items() if all(part.known.get(name) == field for part in parts)}
 
 
 def _without_source(view: View) -> View:
@@ -66,4 +76,4 @@ def _beside(records: Reader, columns: Reader) -> Reader:
     classes = {name: names for name, names in records.classes.items() if name not in columns.schema}
     classes |= {name: names for name, names in columns.classes.items() if name in columns.schema}
     schema, known = records.schema | columns.schema, {**records.known, **columns.schema}
-    return Reader(view, schema, records.verify or columns.verify, classes, known)
+    return Reader(view, schema, records.verify or columns.verify, classes, known, records.asked_for | columns.asked_for)

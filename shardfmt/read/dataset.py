@@ -24,7 +24,7 @@ from shardfmt.read.views.filtered import Filtered, as_mask
 from shardfmt.read.views.selected import Selected
 from shardfmt.read.views.sequence_recipe import Recipe
 from shardfmt.read.views.sequences import Sequences
-from shardfmt.read.views.split import Split
+from shardfmt.read.views.split import Split, is_series_key
 from shardfmt.read.views.view import View, whole_column
 from shardfmt.read.views.windows import Windows
 from shardfmt.storage.factory import folder_at
@@ -156,11 +156,12 @@ class Dataset:
     def split(
         self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None, key: str | None = None
     ) -> list["Dataset"]:
-        """Random views that divide the records, in stored order. An append moves no record from one to another.
+        """Random views that divide the records, in stored order.
 
-        Each is very close to its fraction, and with `stratify`, that holds for each value of the field. With `key`, a
-        record's view follows from that field's value alone: it survives drops and repacks, and equal values stay
-        together. The fractions then hold only on average.
+        A record keeps its part after an append, a `filter`, `with_columns` and `concat`. Each part is very close to its
+        fraction, and with `stratify`, that holds for each value of the field. With `key`, a record's part follows from
+        that field's value alone: it also survives repacks, and equal values stay together. The fractions then hold only
+        on average. Windows are split by stretches, and those that would share a record with another part are left out.
         """
         shares = np.asarray(fractions)
         if shares.ndim != 1 or shares.dtype.kind not in "fi" or (shares < 0).any() or not math.isclose(sum(shares), 1):
@@ -172,8 +173,13 @@ class Dataset:
                 raise UsageError(
                     f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}."
                 )
-        if key is not None and ((field := self._reader.field(key)).shape or not field.dtype.startswith(_KEYS)):
-            raise UsageError(f"key needs a field of single texts, labels or whole numbers; {quote(key)} is {field}.")
+        if key is not None:
+            field = self._reader.field(key)
+            is_single = not field.shape or is_series_key(self._source, key)
+            if not is_single or not field.dtype.startswith(_KEYS):
+                raise UsageError(
+                    f"key needs a field of single texts, labels or whole numbers; {quote(key)} is {field}."
+                )
         self._check_length()
         seed, classes = whole("seed", seed, 0, 2**64 - 1), self._classes.get(key or "", ())
         split = Split(self._source, shares.tolist(), seed, stratify, key, classes, self._verify)
@@ -182,8 +188,8 @@ class Dataset:
     def windows(self, size: int, *, stride: int = 1, within: str | None = None) -> "Dataset":
         """A view of runs of `size` consecutive records, one every `stride` records.
 
-        Each field of fixed shape gains a first axis, and other fields are left out. With `within`, a window never
-        crosses a change in that field's value.
+        Each field of fixed shape gains a first axis, and other fields are left out. A window never crosses a gap that
+        a `filter` or a `split` left, the end of a part of a `concat`, or a change in the value of the field `within`.
         """
         view = Windows(self._reader, size, stride, within)
         return Dataset(Reader(view, view.schema, self._verify, {}), self._metadata)
@@ -296,9 +302,9 @@ def open(
         if (cache_dir, cache_size, storage_options) != (None, None, None):
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
         schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
-        return Dataset(
-            _typed(Reader(path._source, schema, verify, path._classes, path._reader.known), types), path._metadata
-        )
+        asked_for = path._reader.asked_for if names is None else frozenset(schema)
+        reader = Reader(path._source, schema, verify, path._classes, path._reader.known, asked_for)
+        return Dataset(_typed(reader, types), path._metadata)
     folder = folder_at(path, storage_options)
     stored: Stored
     if isinstance(folder, RemoteFolder):
@@ -307,7 +313,9 @@ def open(
         stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
     known = {span.name: span.field for span in stored.index.layout.spans if isinstance(span, Member)}
-    return Dataset(_typed(Reader(stored, schema, verify, stored.index.classes, known), types), stored.index.metadata)
+    asked_for = frozenset(() if names is None else schema)
+    reader = Reader(stored, schema, verify, stored.index.classes, known, asked_for)
+    return Dataset(_typed(reader, types), stored.index.metadata)
 
 
 def _typed(reader: Reader, types: Mapping[str, str | Field] | None) -> Reader:

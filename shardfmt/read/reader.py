@@ -22,7 +22,8 @@ _BATCH_SIZE, _MOST_RECORDS = 2**24, 2**16
 class Reader:
     """Some fields of a view's records. Threads may share it. Pass it only record numbers that exist.
 
-    `known` also has the view's fields that are not selected, which an order may still depend on.
+    `known` also has the view's fields that are not selected, which an order may still depend on. `asked_for` has
+    those that the user chose by name, which no view may drop in silence.
     """
 
     def __init__(
@@ -32,9 +33,11 @@ class Reader:
         verify: bool,
         classes: Mapping[str, tuple[str, ...]],
         known: Mapping[str, Field] | None = None,
+        asked_for: frozenset[str] = frozenset(),
     ) -> None:
         self.view, self.schema, self.verify, self.classes = view, dict(schema), verify, classes
         self.names, self.known = tuple(schema), known or self.schema
+        self.asked_for = asked_for
 
     @property
     def rows_fingerprint(self) -> str:
@@ -43,7 +46,7 @@ class Reader:
 
     def over(self, view: View) -> "Reader":
         """The same fields of a view that renumbers this one."""
-        return Reader(view, self.schema, self.verify, self.classes, self.known)
+        return Reader(view, self.schema, self.verify, self.classes, self.known, self.asked_for)
 
     def record(self, number: int) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""

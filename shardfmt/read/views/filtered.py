@@ -14,6 +14,8 @@ from shardfmt.read.views.view import View
 class Filtered(Selected):
     """The records whose bit is set. It pickles as those bits."""
 
+    leaves_gaps = True
+
     def __init__(self, base: View, bits: NDArray[np.uint8]) -> None:
         super().__init__(base, np.flatnonzero(np.unpackbits(bits)))
         self._bits = bits

@@ -15,6 +15,8 @@ from shardfmt.storage.shards import Numbers
 class Selected:
     """Some records of another view."""
 
+    leaves_gaps = False  # Whether it only drops records, so that its neighbours need not have been neighbours before.
+
     def __init__(self, base: View, chosen: range | Numbers) -> None:
         self.base, self.chosen, self.is_remote = base, chosen, base.is_remote
 
