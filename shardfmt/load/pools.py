@@ -13,6 +13,7 @@ from shardfmt.order.buckets import bucketed, pool_size
 from shardfmt.order.keys import derive_key
 from shardfmt.read.columns import LengthOf
 from shardfmt.read.reader import Reader
+from shardfmt.read.sounds import durations
 from shardfmt.read.views.view import read_from
 from shardfmt.storage.shards import Numbers
 
@@ -22,6 +23,7 @@ class Pool(NamedTuple):
     end: int
     step: int  # The positions in a step of all ranks, when the pool was opened.
     beneath: Epoch
+    by_duration: bool = True  # For audio. A pool that release 0.2 opened was sorted by the files' sizes.
 
 
 def length_field(reader: Reader, name: str) -> str:
@@ -41,6 +43,8 @@ class Bucketed(Epoch):
         super().__init__(beneath.view, options := beneath.options, beneath.number)
         self.beneath, self.size, self.origin, self.width = beneath, beneath.size, beneath.origin, beneath.width
         self._name, self._opened = length_field(reader, options.bucket_by), opened
+        field = reader.schema.get(options.bucket_by) or reader.known[options.bucket_by]
+        self.is_audio = field.meaning == "audio"
         self._step = options.batch_size * options.world_size
         self._first = opened.end if opened else start
         self._aligned = self._first + (start - self._first) % self._step  # Pools must begin where steps do.
@@ -72,9 +76,11 @@ class Bucketed(Epoch):
             offsets = np.arange(first, pool.end - pool.start, stride)
             records, passes = pool.beneath.at(pool.start + offsets)
             key = derive_key("buckets", self.options.seed, self.number, pool.start)
-            rows = bucketed(
-                offsets, self._lengths(records), pool.end - pool.start, pool.step, self.options.order_lanes, key
-            )
+            if self.is_audio and pool.by_duration:
+                lengths = durations(self.view, self.options.bucket_by, records)
+            else:
+                lengths = self._lengths(records)
+            rows = bucketed(offsets, lengths, pool.end - pool.start, pool.step, self.options.order_lanes, key)
             found = records[rows], passes[rows]
             self._sorted = dict([*self._sorted.items()][-1:]) | {(pool.start, first): found}
         return found

@@ -326,7 +326,9 @@ def _typed(reader: Reader, types: Mapping[str, str | Field] | None) -> Reader:
             field = with_meaning(reader.known.get(name) or reader.field(name), shorthand)
         except SchemaError as error:
             raise SchemaError(f"{reader.view!r}: field {quote(name)}: {error}") from None
-        reader.schema.update({name: field} if name in reader.schema else {})
+        if name in reader.schema:
+            reader.schema[name] = field
+        reader.known = {**reader.known, name: field}  # An order may go by a field that is not selected.
     return reader
 
 

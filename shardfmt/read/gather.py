@@ -27,6 +27,11 @@ from shardfmt.storage.shards import Numbers, ShardTable
 OUTSIDE = "its value does not lie inside the heap"
 
 _EMPTY_SLOT = np.array([len(HEADER), 0, xxh3_64_intdigest(b""), 0], np.uint64).view(np.int64)
+_START_SIZE = 1024
+
+
+class StartOf(str):
+    """The name of a field of bytes, to read no more of each value than a header needs. Read it with `verify=False`."""
 
 
 def wrong_checksum(found: int, expected: int) -> str:
@@ -135,6 +140,8 @@ class Gather:
             kept = slots[:, LENGTH].clip(0, unit)
             slots[:, OFFSET] += slots[:, LENGTH] - kept
             slots[:, LENGTH], slots[:, RAW_LENGTH], slots[:, AXES] = kept, kept, kept // unit
+        elif isinstance(member.name, StartOf) and field.codec is None:
+            slots[:, LENGTH] = slots[:, RAW_LENGTH] = slots[:, LENGTH].clip(0, _START_SIZE)
         row, is_plain = kernel.measure(slots, self._rows.shards, len(HEADER), self._table.tables, unit, offsets)
         if row is not None:
             raise self._damage(row, member, OUTSIDE)

@@ -7,7 +7,8 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from tests.support import flip, shard_paths
+from tests.media.scenes import tone
+from tests.support import flip, shard_paths, write
 
 LENGTHS = np.random.default_rng(0).lognormal(3, 0.8, 6000).astype(int)
 
@@ -93,3 +94,22 @@ def test_sorting_reads_no_value_and_survives_a_missing_one(out):
     shardfmt.pack({"id": np.arange(4), "tokens": values}, out, types={"tokens": "int32[*]?"})
     flip(shard_paths(out)[0], 70)
     assert sorted(batch.tolist() for batch in loader(out, batch_size=2)) == [[0, 2], [1, 3]]
+
+
+@pytest.mark.parametrize("stored_as", ["audio?", "bytes?"])
+def test_audio_is_sorted_by_duration_whatever_its_rate_and_encoding(out, stored_as):
+    files = [
+        None,
+        b"junk",
+        tone(0.2, 48_000, subtype="FLOAT", channels=2),
+        tone(0.3, 8000, "OGG"),
+        tone(0.4, 44_100),
+        tone(0.5, 8000, "MP3"),
+        tone(0.6, 8000, "FLAC"),
+        tone(0.7, 48_000),
+    ]
+    records = [{"id": n, "audio": files[n]} for n in (7, 2, 5, 0, 3, 6, 1, 4)]
+    write(out, {"id": "int64", "audio": stored_as}, records, compress=True)
+    data = shardfmt.open(out, types={"audio": "audio"})
+    batches = loader(data, batch_size=2, bucket_by="audio")
+    assert sorted(sorted(batch.tolist()) for batch in batches) == [[0, 1], [2, 3], [4, 5], [6, 7]]
