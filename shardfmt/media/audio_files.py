@@ -1,7 +1,7 @@
 """The structure of WAV, FLAC, MP3 and Ogg files, where libsndfile alone would stop before the end of the sound.
 
-libsndfile decodes no more samples than it expects when it opens a file. It expects too few of an MP3 that does not state
-its length, of a WAV file whose sizes were never filled in, and of files that were joined end to end.
+libsndfile decodes no more samples than it expects when it opens a file. It expects too few of an MP3 that does not
+state its length, of a WAV file whose sizes were never filled in, and of files that were joined end to end.
 """
 
 import re
@@ -14,6 +14,7 @@ UNKNOWN_SIZE = 0x7FFF0000  # Programs that stream a WAV file write a size above 
 _PLAIN_WAV_FORMATS = (1, 3, 6, 7, 0xFFFE)  # PCM, float, A-law, mu-law and "extensible": one block for each sample.
 _CHUNK_NAME = re.compile(rb"[ -~]{4}")
 _ZEROS = re.compile(rb"\0*")
+_APE_TAG = b"APETAGEX"
 _OGG_FIRST_PAGE = b"OggS\0\2"
 _OGG_HEADER = 27
 
@@ -36,7 +37,7 @@ class SoundFacts(NamedTuple):
     seconds: float | None  # `None` if the bytes that were looked at do not tell.
 
 
-class _Chunk(NamedTuple):
+class _WavChunk(NamedTuple):
     name: bytes
     start: int  # Of its content.
     size: int
@@ -93,10 +94,10 @@ def _is_wav(data: bytes) -> bool:
     return data[:4] in (b"RIFF", b"RF64") and data[8:12] == b"WAVE"
 
 
-def _chunks(data: bytes, position: int) -> Iterator[_Chunk]:
+def _chunks(data: bytes, position: int) -> Iterator[_WavChunk]:
     while position + 8 <= len(data):
         name, size = struct.unpack_from("<4sI", data, position)
-        yield _Chunk(name, position + 8, size)
+        yield _WavChunk(name, position + 8, size)
         position += 8 + size + size % 2
 
 
@@ -209,7 +210,8 @@ def _mp3_streams(data: bytes) -> list[SoundStream]:
         has_tag = name in (b"Xing", b"Info")
         if not (has_tag and flags & 1 and frames):
             first = start + frame.size if has_tag else start
-            streams.append(SoundStream(_silent_frame(data[start : start + 4]) + data[first:], frame.samples, False))
+            silence = _silent_frame(data[start : start + 4])
+            streams.append(SoundStream(silence + _without_trailer(data[first:]), frame.samples, False))
             break
         following = _after_tags(data, start + size)
         if not (flags & 2 and size >= frame.size and _starts_frames(data, following)):
@@ -218,6 +220,17 @@ def _mp3_streams(data: bytes) -> list[SoundStream]:
         streams.append(SoundStream(data[start : start + size]))
         start = following
     return streams
+
+
+def _without_trailer(data: bytes) -> bytes:
+    """With no count of frames to stop it, the decoder runs into an APE tag or padding at the end, and fails there."""
+    if _APE_TAG not in data and not data.endswith(bytes(512)):
+        return data
+    end = 0
+    while (frame := _mp3_frame(data, end)) is not None:
+        end += frame.size
+    rest = data[_after_tags(data, end) :]
+    return data[:end] if rest.startswith(_APE_TAG) or not rest.strip(b"\0") else data
 
 
 def _starts_frames(data: bytes, position: int) -> bool:

@@ -82,6 +82,8 @@ def test_an_mp3_of_variable_bit_rate_with_no_xing_header_is_read_to_its_end(rate
     delay = 1105  # Of the encoder and the decoder. Only the header says that it is to be cut off.
     assert decode_audio(bare)[delay : delay + 4 * rate] == pytest.approx(decode_audio(data), abs=1e-6)
     assert audio_seconds(bare) == check_audio(bare) < 4.3
+    for trailer in (b"TAG" + bytes(125), b"APETAGEX" + b"text" * 999, bytes(5000)):
+        assert check_audio(bare + trailer) == audio_seconds(bare + trailer) == check_audio(bare)
 
 
 def test_an_mp3_of_a_low_bit_rate_has_no_glitch_where_a_piece_ends(monkeypatch):

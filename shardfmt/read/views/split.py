@@ -203,7 +203,7 @@ class Split:
             found = np.count_nonzero(part_numbers == number)
             if abs(found - expected) > 6 * math.sqrt(expected) and not expected / 2 < found < expected * 2:
                 raise UsageError(
-                    f"{self.base!r}: part {number} of the split would get {found:,} records, not about {expected:,.0f}. "
+                    f"{self.base!r}: part {number} of the split would get {found:,} records, not {expected:,.0f}. "
                     "Records keep the parts that they have before a filter or a concat, and here the filter follows "
                     f"those parts, or the joined data sets are tiny. Give a key, or split anew with {_BY_POSITION}."
                 )
