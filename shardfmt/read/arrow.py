@@ -21,8 +21,12 @@ _WIDENED = {
 }
 
 
-def stream(reader: Reader) -> Any:
-    """A `RecordBatchReader`. A batch is read and checked when it is asked for."""
+def stream(reader: Reader, widen_float16: bool = False) -> Any:
+    """A `RecordBatchReader`. A batch is read and checked when it is asked for.
+
+    DuckDB refuses a whole stream if it has any float16, and a stream cannot tell who reads it.
+    """
+    widened = _WIDENED | {"float16": "float32"} if widen_float16 else _WIDENED
     for name, field in reader.schema.items():
         if field.dtype.endswith(("[ps]", "[fs]", "[as]")):
             raise UnsupportedError(
@@ -31,7 +35,10 @@ def stream(reader: Reader) -> Any:
     classes = {name: pa.array(names, pa.string()) for name, names in reader.classes.items() if names}
 
     def batch(columns: dict[str, Column]) -> Any:
-        return pa.record_batch({name: _array(columns[name], f, classes.get(name)) for name, f in reader.schema.items()})
+        arrays = {}
+        for name, field in reader.schema.items():
+            arrays[name] = _array(columns[name], field, classes.get(name), widened.get(field.dtype))
+        return pa.record_batch(arrays)
 
     schema = batch(reader.read(np.zeros(0, np.int64))).schema
     return pa.RecordBatchReader.from_batches(schema, (batch(columns) for _, columns in reader.batches()))
@@ -52,10 +59,10 @@ def data_frame(reader: Reader) -> Any:
 _INTEGERS = [np.dtype(code) for code in "?bBhHiIqQ"]
 
 
-def _array(column: Column, field: Field, classes: Any) -> Any:
+def _array(column: Column, field: Field, classes: Any, wider_dtype: str | None) -> Any:
     values, present = column
     if field.is_array:
-        array = _nested(filled(column, field), field, classes)
+        array = _nested(filled(column, field), field, classes, wider_dtype)
     elif isinstance(values, Ragged):
         kind = pa.large_string() if field.dtype == "str" else pa.large_binary()
         array = pa.Array.from_buffers(
@@ -68,7 +75,7 @@ def _array(column: Column, field: Field, classes: Any) -> Any:
     return array if present is None or present.all() else array.take(pa.array(np.arange(len(present)), mask=~present))
 
 
-def _nested(values: Any, field: Field, classes: Any) -> Any:
+def _nested(values: Any, field: Field, classes: Any, wider_dtype: str | None) -> Any:
     """Each axis becomes a level of lists."""
     shapes: NDArray[np.int64]
     if isinstance(values, Ragged):
@@ -81,7 +88,7 @@ def _nested(values: Any, field: Field, classes: Any) -> Any:
             values.ravel(),
             np.broadcast_to(np.array(field.shape, np.int64), (len(values), len(field.shape))),
         )
-    array = pa.array(elements.astype(_WIDENED.get(field.dtype, elements.dtype), copy=False))
+    array = pa.array(elements.astype(wider_dtype or elements.dtype, copy=False))
     if classes is not None:
         array = pa.DictionaryArray.from_arrays(array.cast(pa.int32()), classes)
     for axis in reversed(range(len(field.shape))):

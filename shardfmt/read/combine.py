@@ -5,6 +5,7 @@ from typing import Any
 
 from shardfmt.errors import SchemaError, UsageError, listing, quote
 from shardfmt.format.field import Field
+from shardfmt.read.alignment import check_pandas_index, check_shared_fields
 from shardfmt.read.columns import PRESENT
 from shardfmt.read.lineage import fits_beside
 from shardfmt.read.reader import Reader
@@ -57,7 +58,11 @@ def _without_source(view: View) -> View:
 def side_by_side(records: Reader, columns: Reader | Mapping[str, Any]) -> Reader:
     if isinstance(columns, Mapping):
         arrays = InMemory(columns, len(records.view))
-        return _beside(records, Reader(arrays, arrays.schema, False, {}))
+        for name, values in columns.items():
+            check_pandas_index(values, f"Column {quote(name)}", records)
+        added = Reader(arrays, arrays.schema, False, {})
+        check_shared_fields(records, added)
+        return _beside(records, added)
     if len(columns.view) != len(records.view):
         raise UsageError(
             f"{columns.view!r} has {len(columns.view):,} records, but {records.view!r} has {len(records.view):,}. "
@@ -68,6 +73,7 @@ def side_by_side(records: Reader, columns: Reader | Mapping[str, Any]) -> Reader
             f"{columns.view!r} was made from other records than {records.view!r}, or from another order of them. "
             "Add it to the data set or view that it was made from, and select records after that."
         )
+    check_shared_fields(records, columns)
     return _beside(records, columns)
 
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from shardfmt.errors import SchemaError, UsageError, listing, quote, whole
 from shardfmt.format.field import Field, with_meaning
 from shardfmt.format.layout import Member
+from shardfmt.read.alignment import check_pandas_index
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.ragged import listed
@@ -33,6 +34,7 @@ from shardfmt.storage.remote.cache import Cache
 from shardfmt.storage.remote.folder import RemoteFolder
 
 _KEYS = ("str", "bytes", "int", "uint")
+_TOKENIZER_FACTS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size")
 _IO = ("auto", "mmap", "pread")
 _TRUSTED_LENGTH = 2**22  # An array of this many record numbers is cheap, even if the index is wrong.
 
@@ -138,20 +140,30 @@ class Dataset:
         self._check_length()
         if callable(keep):
             chosen = open(self, fields=fields, verify=self._verify)
-            masks = [as_mask(keep(chosen._batch(columns)), len(rows)) for rows, columns in chosen._reader.batches()]
+            masks = []
+            for rows, columns in chosen._reader.batches():
+                result = keep(chosen._batch(columns))
+                check_pandas_index(result, "What filter's function gave")
+                masks.append(as_mask(result, len(rows)))
         elif fields is not None:
             raise UsageError("fields says what a function is given. With a mask, leave it out.")
         else:
             masks = [as_mask(keep, len(self))]
+            check_pandas_index(keep, "The mask of filter", self._reader)
         return self._view(Filtered(self._source, np.packbits(np.concatenate([np.zeros(0, bool), *masks]))))
 
     def with_columns(self, columns: "PathOrDataset | Mapping[str, Any]") -> "Dataset":
         """A view with more fields: those of a data set of the same length, or a dict of arrays, which are copied.
 
-        A field replaces one of the same name. A data set that `pack` made row for row from other records is refused.
+        A field replaces one of the same name. Columns are refused if anything shows that they are in another order than
+        the records: what `pack` stored of their source, a field that both sides have, or a pandas index.
         """
-        added = columns if isinstance(columns, Mapping) else _opened(columns)._reader
-        return Dataset(side_by_side(self._reader, added), self._metadata)
+        if isinstance(columns, Mapping):
+            return Dataset(side_by_side(self._reader, columns), self._metadata)
+        added = _opened(columns)
+        of_tokenizer = {key: value for key, value in added._metadata.items() if key in _TOKENIZER_FACTS}
+        metadata = self._metadata | of_tokenizer if _has_tokens(added) else self._metadata
+        return Dataset(side_by_side(self._reader, added._reader), metadata)
 
     def split(
         self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None, key: str | None = None
@@ -199,7 +211,7 @@ class Dataset:
         length: int,
         *,
         fields: str | Sequence[str] | None = None,
-        eos: Any = None,
+        eos: Any = "auto",
         whole: bool = False,
         labels: bool = False,
         pad: Any = 0,
@@ -207,11 +219,12 @@ class Dataset:
         """A view of the documents as rows of `length` tokens, with `position_ids` and `segment_ids`.
 
         `fields`, by default all 1-D arrays, are cut alike. Documents are joined and cut, and the remainder is dropped.
-        `eos` is appended to a document unless it is already last. With `whole`, documents are packed by best fit, only
-        those longer than a row are cut, and `pad` fills the rest. `eos` and `pad` are a value, or a dict by field.
-        `labels` gives int64 `input_ids` and `labels`, as Transformers expects. The lengths are read once, now.
+        `eos`, by default that of the metadata, is appended to a document unless it is already last; `None` appends
+        nothing. With `whole`, documents are packed by best fit, only those longer than a row are cut, and `pad` fills
+        the rest. `eos` and `pad` are a token, or a dict by field. `labels` gives int64 `input_ids` and `labels`, as
+        Transformers expects, with -100 where a stored mask is 0. The lengths are read once, now.
         """
-        recipe = Recipe(self._reader, length, fields, eos, pad, whole, labels)
+        recipe = Recipe(self._reader, self._metadata, length, fields, eos, pad, whole, labels)
         self._check_length()
         view = Sequences(self._source, recipe, self._verify)
         return Dataset(Reader(view, recipe.schema, self._verify, {}), self._metadata)
@@ -220,7 +233,7 @@ class Dataset:
         """The records in batches, for pyarrow, pandas, Polars and DuckDB. Labels with class names are dictionaries."""
         from shardfmt.read.arrow import stream
 
-        return stream(self._reader).__arrow_c_stream__(requested_schema)
+        return stream(self._reader, widen_float16=True).__arrow_c_stream__(requested_schema)
 
     def to_pandas(self) -> Any:
         """All the records as a `DataFrame`, in memory. Labels with class names are categories."""
@@ -333,7 +346,7 @@ def _typed(reader: Reader, types: Mapping[str, str | Field] | None) -> Reader:
 
 
 def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Dataset:
-    """A view of several data sets, one after another. They need the same fields, and class lists that agree.
+    """A view of several data sets, one after another. They need the same fields, classes and tokenizer.
 
     A dict names the parts. The label field `__source__` then has each record's part, and a loader's `weights` mix them.
     """
@@ -346,13 +359,34 @@ def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Da
         raise UsageError("concat takes a list of one or more data sets or paths, or a dict of them by name.")
     parts = list(map(_opened, sources.values() if isinstance(sources, Mapping) else sources))
     metadata = {key: value for part in reversed(parts) for key, value in part._metadata.items()}
-    tokenizers = dict.fromkeys(str(part._metadata["tokenizer"]) for part in parts if "tokenizer" in part._metadata)
-    if len(tokenizers) > 1:
-        warnings.warn(
-            f"The parts have different tokenizers, so an id may mean different tokens: {listing(tokenizers)}.",
-            stacklevel=2,
-        )
+    _check_tokenizers(parts)
     return Dataset(one_after_another([part._reader for part in parts], names), metadata)
+
+
+def _check_tokenizers(parts: Sequence[Dataset]) -> None:
+    """One tokenizer goes by many names, such as that on the Hub and a path, so only the hash of its file is sure."""
+    facts = [(part._metadata, part._source) for part in parts]
+    by_hash = {str(each["tokenizer_hash"]): (each, view) for each, view in facts if "tokenizer_hash" in each}
+    if len(by_hash) > 1 and any(map(_has_tokens, parts)):
+        found = ", ".join(
+            f"{view!r} with {quote(each.get('tokenizer'))} (tokenizer_hash {quote(digest)})"
+            for digest, (each, view) in by_hash.items()
+        )
+        raise SchemaError(
+            f"The parts were packed with different tokenizers, so one id would mean different tokens: {found}. "
+            "Pack them with one tokenizer."
+        )
+    named = [each for each, _ in facts if "tokenizer" in each]
+    names = dict.fromkeys(str(each["tokenizer"]) for each in named)
+    if len(names) > 1 and not all("tokenizer_hash" in each for each in named):
+        warnings.warn(
+            f"The parts name different tokenizers, and have no tokenizer_hash to compare: {listing(names)}.",
+            stacklevel=3,
+        )
+
+
+def _has_tokens(dataset: Dataset) -> bool:
+    return any(field.shape and "int" in field.dtype and not field.meaning for field in dataset._schema.values())
 
 
 def _opened(source: PathOrDataset) -> Dataset:

@@ -54,7 +54,11 @@ class Stored:
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the records and their order, wherever the folder lies."""
-        return xxh3_64_hexdigest("".join(entry.name for entry in self.index.shards).encode())
+        return self.fingerprint_of_shards(0, len(self.index.shards))
+
+    def fingerprint_of_shards(self, first: int, end: int) -> str:
+        """That of a data set which has only these shards."""
+        return xxh3_64_hexdigest("".join(entry.name for entry in self.index.shards[first:end]).encode())
 
     def close(self) -> None:
         self.shards = Shards(self.folder, self.index, self._io)

@@ -94,3 +94,15 @@ def test_show_draws_any_view_of_a_field_that_is_given_a_meaning(out):
     assert ([0, 0, 255] in pixels, [255, 0, 0] in pixels) == (True, False)
     with pytest.raises(shardfmt.SchemaError, match='field "n": int64 cannot be read as mask'):
         shardfmt.open(out, types={"n": "mask"})
+
+
+def test_duckdb_reads_float16(out):
+    values = np.array([0.5, 65504], np.float16)
+    halves = shardfmt.pack({"x": values, "pair": np.stack([values, values], axis=1)}, out)
+    code = """
+import duckdb, shardfmt, sys
+halves = shardfmt.open(sys.argv[1])
+print(duckdb.sql("select x, pair[2] from halves").fetchall())
+"""
+    assert python(code, out) == "[(0.5, 0.5), (65504.0, 65504.0)]\n"
+    assert halves.to_pandas()["x"].dtype == np.float16

@@ -1,6 +1,6 @@
 """The arguments of `Dataset.sequences`, checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,18 @@ import numpy as np
 from shardfmt.errors import UsageError, listing, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.read.reader import Reader
+from shardfmt.read.stored import Stored
+from shardfmt.read.views.joined import Joined
+from shardfmt.read.views.selected import Selected
+from shardfmt.read.views.view import View
+from shardfmt.read.views.with_columns import WithColumns
 
 POSITIONS, SEGMENTS, INPUTS, LABELS = "position_ids", "segment_ids", "input_ids", "labels"
+IGNORED = -100  # The label that Transformers leaves out of the loss.
+
+_ATTENTION = "attention_mask"
+_MASKS = ("loss_mask", "assistant_masks", _ATTENTION)
+_TOKEN_NAMES = (INPUTS, "tokens")
 _MOST_TOKENS = 2**24
 
 
@@ -17,11 +27,14 @@ class Recipe:
     """`fields` are the stored ones that are cut, and `tokens` is the one among them whose `eos` ends a document.
 
     `width` is their length if it is fixed. `schema` has the fields of a row, and `sources` the stored one behind each.
+    `masks` are the stored fields whose zeros leave a token out of `labels`. `eos` and `pad` have a value by field.
+    Where an end token is appended, a field that `eos` lacks repeats its last value.
     """
 
     def __init__(
         self,
         reader: Reader,
+        metadata: Mapping[str, Any],
         length: int,
         fields: str | Sequence[str] | None,
         eos: Any,
@@ -33,52 +46,135 @@ class Recipe:
         for name, value in (("whole", is_whole), ("labels", labels)):
             if value not in (False, True):
                 raise UsageError(f"{name} must be True or False, found {value!r}.")
-        self.is_whole, self.labels = bool(is_whole), bool(labels)
+        self.is_whole = bool(is_whole)
+        self.labels = bool(labels)
         self.fields = _fields(reader, fields, self.labels)
-        self.tokens = min(self.fields, key=lambda name: (name != INPUTS, name != "tokens", name == LABELS))
+        self.tokens = min(
+            self.fields, key=lambda name: (name != INPUTS, name != "tokens", name in _MASKS, name == LABELS)
+        )
         self.width = self.fields[self.tokens].shape[0]
         if self.width is not None and self.is_whole:
             raise UsageError(f"whole=True needs documents, but {quote(self.tokens)} is in blocks of {self.width}.")
-        ended = [self.tokens] if self.width is not None else self.fields
-        self.eos = {} if eos is None else self._by_field("eos", eos, ended, None)
-        self.pad = self._by_field("pad", pad, self.fields, 0) if self.is_whole else {}
+        self.masks = [name for name in _MASKS if name in reader.schema and self.labels]
+        if self.masks:
+            _fields(reader, [self.tokens, *self.masks], self.labels)
+        if isinstance(eos, str) and eos == "auto":
+            eos = self._stored_eos(reader, metadata)
+        self.eos = {} if eos is None else self._end_values(eos)
+        self.pad = self._pad_values(pad) if self.is_whole else {}
+        self._text = self._describe(eos, pad)
+        self._make_schema()
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _describe(self, eos: Any, pad: Any) -> str:
+        """Resume states hold a hash of this, so its form is fixed: each option is spelled out for every field."""
+
+        def by_field(given: Any, names: Any, default: Any) -> dict[str, Any]:
+            values = {}
+            for name in names:
+                value = given.get(name, default) if isinstance(given, Mapping) else given
+                cast = _fitted(value, self.fields[name])
+                values[name] = None if cast is None else cast.item()
+            return values
+
+        ended = self.fields if self.width is None else [self.tokens]
+        end_values = {} if eos is None else by_field(eos, ended, None)
+        pad_values = by_field(pad, self.fields, 0) if self.is_whole else {}
+        return ascii([self.length, list(self.fields), end_values, pad_values, self.is_whole, self.labels])
+
+    def _make_schema(self) -> None:
         self.sources = {INPUTS if self.labels and name == self.tokens else name: name for name in self.fields}
         self.schema = {ours: Field(self.fields[name].dtype, (self.length,)) for ours, name in self.sources.items()}
         ids = Field("int64" if self.labels else "int32", (self.length,))
         if self.labels:
             self.sources.setdefault(LABELS, self.tokens)
-            if wrong := [n for n in (INPUTS, LABELS) if "int" not in self.fields[self.sources[n]].dtype]:
-                raise UsageError(f"labels=True needs whole numbers, but {quote(self.sources[wrong[0]])} has others.")
+            for source in (self.sources[INPUTS], self.sources[LABELS]):
+                if "int" not in self.fields[source].dtype:
+                    raise UsageError(f"labels=True needs whole numbers, but {quote(source)} has others.")
             self.schema |= {INPUTS: ids, LABELS: ids}
         self.schema |= {POSITIONS: ids, SEGMENTS: ids}
 
-    def __repr__(self) -> str:
-        values = [{name: value.item() for name, value in each.items()} for each in (self.eos, self.pad)]
-        return ascii([self.length, list(self.fields), *values, self.is_whole, self.labels])
+    def _stored_eos(self, reader: Reader, metadata: Mapping[str, Any]) -> Any:
+        """The end token in the metadata, unless what is cut is plainly not the tokens."""
+        if self.tokens not in _TOKEN_NAMES:
+            has_tokens_elsewhere = any(name in reader.known for name in _TOKEN_NAMES)
+            if has_tokens_elsewhere or self.tokens in _MASKS or "int" not in self.fields[self.tokens].dtype:
+                return None
+        owners = {repr(stored.index.metadata.get("eos")): stored for stored in _holders(reader.view, self.tokens)}
+        owners.pop(repr(None), None)
+        if len(owners) > 1:
+            found = " and ".join(f"{eos} in {stored!r}" for eos, stored in owners.items())
+            raise UsageError(
+                f"The end token is {found}. Choose one with eos=, or make sequences of each before concat."
+            )
+        return next(iter(owners.values())).index.metadata["eos"] if owners else metadata.get("eos")
 
-    def _by_field(self, option: str, given: Any, names: Any, default: Any) -> dict[str, Any]:
-        if isinstance(given, Mapping) and (stray := given.keys() - self.fields.keys()):
+    def _end_values(self, eos: Any) -> dict[str, Any]:
+        if isinstance(eos, Mapping):
+            given = {self.tokens: None, **self._named("eos", eos)}
+        elif self.tokens in _MASKS:
+            raise UsageError(f"eos is a token, but {quote(self.tokens)} is a mask. Add the tokens to fields.")
+        else:
+            given = {self.tokens: eos}
+        if LABELS in self.fields and self.width is None:  # They are tokens too, and teach the model to stop.
+            given.setdefault(LABELS, given[self.tokens])
+        return {name: self._checked("eos", name, value) for name, value in given.items()}
+
+    def _pad_values(self, pad: Any) -> dict[str, Any]:
+        given: dict[str, Any] = dict.fromkeys(self.fields, 0)
+        if LABELS in self.fields and self.fields[LABELS].dtype.startswith("int"):
+            given[LABELS] = IGNORED
+        if isinstance(pad, Mapping):
+            given |= self._named("pad", pad)
+        elif self.tokens not in _MASKS and (self.tokens != LABELS or pad != 0):
+            given[self.tokens] = pad
+        return {name: self._checked("pad", name, value) for name, value in given.items()}
+
+    def _named(self, option: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        if stray := given.keys() - self.fields.keys():
             raise UsageError(
                 f"{option} names {listing(stray)}, but the fields that are cut are {listing(self.fields)}."
             )
-        found = {}
-        for name in names:
-            value, field = given.get(name, default) if isinstance(given, Mapping) else given, self.fields[name]
-            with np.errstate(all="ignore"):
-                is_number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
-                if not is_number or ((cast := np.asarray(value).astype(field.numpy_dtype)) != value and value == value):
-                    raise UsageError(
-                        f"{option} needs a value that fits field {quote(name)}, which is {field}; found {value!r}. "
-                        f"Give one for each field, as in {option}={{{quote(name)}: 0, ...}}."
-                    )
-            found[name] = cast
-        return found
+        return given
+
+    def _checked(self, option: str, name: str, value: Any) -> Any:
+        cast = _fitted(value, self.fields[name])
+        if cast is None:
+            raise UsageError(
+                f"{option} needs a value that fits field {quote(name)}, which is {self.fields[name]}; found {value!r}. "
+                f"Give it by field, as in {option}={{{quote(name)}: 0, ...}}."
+            )
+        return cast
+
+
+def _fitted(value: Any, field: Field) -> Any:
+    """`value` in the field's dtype, or `None` if it is no number or would change."""
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
+        return None
+    with np.errstate(all="ignore"):
+        cast = np.asarray(value).astype(field.numpy_dtype)
+        return cast if cast == value or value != value else None
+
+
+def _holders(view: View, name: str) -> Iterator[Stored]:
+    """The stored data sets that the field's values come from as they are."""
+    if isinstance(view, Stored):
+        yield view
+    elif isinstance(view, WithColumns):
+        yield from _holders(view.added.get(name, view.base), name)
+    elif isinstance(view, Selected):
+        yield from _holders(view.base, name)
+    elif isinstance(view, Joined):
+        for part in view.parts:
+            yield from _holders(part, name)
 
 
 def _fields(reader: Reader, names: str | Sequence[str] | None, labels: bool) -> dict[str, Field]:
     if names is None:
         # With an attention_mask, Transformers lets the documents of a row attend to each other.
-        skipped = (POSITIONS, SEGMENTS, "attention_mask") if labels else (POSITIONS, SEGMENTS)
+        skipped = (POSITIONS, SEGMENTS, _ATTENTION) if labels else (POSITIONS, SEGMENTS)
         names = [
             n for n, field in reader.schema.items() if field.is_array and len(field.shape) == 1 and n not in skipped
         ]
@@ -92,5 +188,8 @@ def _fields(reader: Reader, names: str | Sequence[str] | None, labels: bool) -> 
             raise UsageError(f"sequences makes {quote(name)} itself. Leave it out of fields.")
     if len({field.shape for field in fields.values()}) > 1:
         found = ", ".join(f"{quote(name)} is {field}" for name, field in fields.items())
-        raise UsageError(f"The fields of sequences need one length within a record, but {found}. Choose with fields=.")
+        raise UsageError(
+            f"The fields of sequences need one length within a record, but {found}. Choose some with "
+            "shardfmt.open(..., fields=)."
+        )
     return fields

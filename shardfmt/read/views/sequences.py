@@ -14,14 +14,12 @@ from shardfmt.order.best_fit import pool_size
 from shardfmt.read.columns import Column, Columns, LastOf, LengthOf
 from shardfmt.read.ragged import Ragged
 from shardfmt.read.views.derived import Derived, Portion
-from shardfmt.read.views.sequence_recipe import INPUTS, LABELS, POSITIONS, SEGMENTS, Recipe
+from shardfmt.read.views.sequence_recipe import IGNORED, INPUTS, LABELS, POSITIONS, SEGMENTS, Recipe
 from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks, Stretches
 from shardfmt.read.views.view import View, read_from
 from shardfmt.storage import buffers
 from shardfmt.storage.shards import Numbers
 from shardfmt.storage.shared import Shared
-
-_IGNORED = -100  # The label that Transformers leaves out of the loss.
 
 
 class Sequences(Derived):
@@ -56,7 +54,7 @@ class Sequences(Derived):
     def _lengths(self) -> Iterator[Numbers]:
         """Of the documents, a pool at a time, counting the end tokens that will be appended."""
         recipe, size = self._recipe, pool_size(self._recipe.length)
-        tokens, names = recipe.tokens, list(map(LengthOf, recipe.fields))
+        tokens, names = recipe.tokens, list(map(LengthOf, dict.fromkeys([*recipe.fields, *recipe.masks])))
         for start in range(0, len(self._base), size):
             numbers = np.arange(start, min(start + size, len(self._base)))
             found = {name: c.values for name, c in read_from(self._base, numbers, names, self._verify).items()}
@@ -65,7 +63,8 @@ class Sequences(Derived):
                 if len(wrong := np.flatnonzero(others != lengths)):
                     raise UsageError(
                         f"{self._base!r}: in record {start + wrong[0]:,}, {quote(tokens)} has "
-                        f"{lengths[wrong[0]]:,} values but {quote(name)} has {others[wrong[0]]:,}. Choose with fields=."
+                        f"{lengths[wrong[0]]:,} values but {quote(name)} has {others[wrong[0]]:,}. Choose some with "
+                        "shardfmt.open(..., fields=)."
                     )
             if recipe.eos:  # A checksum covers a whole document, so it is checked when a row is read.
                 last = read_from(self._base, numbers, [LastOf(tokens)], False)[tokens].values
@@ -80,6 +79,8 @@ class Sequences(Derived):
     def _stored(self, names: Sequence[str]) -> list[str]:
         recipe = self._recipe
         stored = [recipe.sources[name] for name in names if name in recipe.sources]
+        if LABELS in names:
+            stored += recipe.masks
         has_ends = recipe.width is not None and recipe.eos and self._needs_segments(names)
         return list(dict.fromkeys([*stored, recipe.tokens] if has_ends else stored))
 
@@ -111,8 +112,10 @@ class Sequences(Derived):
             elif recipe.labels and name in (INPUTS, LABELS):
                 (values := buffers.array(shape, dtype))[:] = cut[recipe.sources[name]]
                 if name == LABELS:
-                    values.reshape(-1)[places] = _IGNORED
-                    self._pad(values, places, sizes, _IGNORED)
+                    values.reshape(-1)[places] = IGNORED
+                    self._pad(values, places, sizes, IGNORED)
+                    for mask in recipe.masks:
+                        np.putmask(values, cut[mask] == 0, IGNORED)
             else:
                 values = cut[name]
             columns[name] = Column(values, None)
@@ -141,9 +144,13 @@ class Sequences(Derived):
             stored = np.minimum(sizes, bounds[which + 1] - firsts)
             rows[name] = out = buffers.array(shape, elements.dtype)
             _copy(elements, firsts, stored, out, places)
+            is_ended = stored < sizes
+            end_places = (places + stored)[is_ended]
             if name in recipe.eos:
-                out.reshape(-1)[(places + stored)[stored < sizes]] = recipe.eos[name]
-            self._pad(out, places, sizes, recipe.pad.get(name))
+                out.reshape(-1)[end_places] = recipe.eos[name]
+            else:
+                out.reshape(-1)[end_places] = _last_values(elements, bounds, which[is_ended])
+            self._pad(out, places, sizes, recipe.pad.get(name, 0))
         return rows
 
     def _ids(self, name: str, places: Numbers, sizes: Numbers, shape: tuple[int, int], dtype: Any) -> NDArray[Any]:
@@ -172,6 +179,15 @@ def _flat(values: Any) -> tuple[NDArray[Any], Numbers]:
     if isinstance(values, Ragged):
         return values.elements, values.bounds
     return values.reshape(-1), np.arange(len(values) + 1) * values.shape[1]
+
+
+def _last_values(elements: NDArray[Any], bounds: Numbers, documents: Numbers) -> NDArray[Any]:
+    """The last element of each of these documents, or 0 for an empty one."""
+    ends = bounds[documents + 1]
+    has_any = ends > bounds[documents]
+    values = np.zeros(len(documents), elements.dtype)
+    values[has_any] = elements[ends[has_any] - 1]
+    return values
 
 
 def _copy(source: NDArray[Any], starts: Numbers, sizes: Numbers, out: NDArray[Any], places: Numbers) -> None:
