@@ -7,8 +7,9 @@ worker's exception that way.
 import json
 import numbers
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 E = TypeVar("E", bound="Error")
@@ -93,9 +94,11 @@ def quote(name: object) -> str:
 
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Quote the first few of `names`, and count the rest."""
-    quoted = [quote(name) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest if quoted else "none"
+    every = names if isinstance(names, Collection) else list(names)
+    if not len(every):
+        return "none"
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(quote, islice(every, most))) + rest
 
 
 def whole(option: str, value: object, least: int, most: int = 2**63 - 1) -> int:

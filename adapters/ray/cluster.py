@@ -15,7 +15,7 @@ from shardfmt.errors import whole
 from shardfmt.options import in_command, is_in_command, option
 from shardfmt.progress import progress_bar
 from shardfmt.storage.factory import folder_at
-from shardfmt.storage.location import Path
+from shardfmt.storage.location import Path, joined
 from shardfmt.write.commit import parse_mode, starting_point
 
 Note = tuple[int, str, bool]  # The level, the message, and whether it is about a skipped record.
@@ -37,9 +37,15 @@ def pack(
     """
     if refused := [name for name in ("part", "job", "resume", "dry_run") if options.pop(name, None)]:
         raise shardfmt.UsageError(f"{option(refused[0])} cannot be used when packing on Ray.")
+    if options.get("shuffle"):
+        raise shardfmt.UsageError(
+            f"{option('shuffle', True)} cannot be used when packing on Ray, because a task holds only its own share of "
+            f"the records. Pack without it, and then pack that data set with {option('shuffle', True)} on one machine."
+        )
     mode = parse_mode(append, overwrite)
     storage_options = options.get("storage_options")
-    starting_point(folder_at(out, storage_options), mode)  # Refuse now, and not after all the work.
+    single_writer = options.get("single_writer", False)
+    starting_point(folder_at(out, storage_options), mode, single_writer)  # Refuse now, and not after all the work.
     if not ray.is_initialized():
         ray.init()
     count = max(1, int(ray.cluster_resources().get("CPU", 1))) if parts is None else whole("parts", parts, 1)
@@ -69,7 +75,11 @@ def pack(
             ray.cancel(unfinished)
     made = {
         split: shardfmt.commit(
-            os.path.join(out, split) if split else out, found, mode=mode, storage_options=storage_options
+            joined(out, split) if split else out,
+            found,
+            mode=mode,
+            single_writer=single_writer,
+            storage_options=storage_options,
         )
         for split, found in receipts.items()
     }

@@ -39,13 +39,15 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
         shard_size: int | str = SHARD_SIZE,
         compress: bool = False,
         min_rows_per_write: int | None = None,
+        single_writer: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> None:
         check_mode(mode)
         self._target, self._mode, self._min_rows = folder_at(path, storage_options), mode, min_rows_per_write
         self._path = path if self._target.is_remote else self._target.root
         self._storage_options = storage_options
-        starting_point(self._target, mode)  # Refuse now, and not after all the work.
+        self._single_writer = single_writer
+        starting_point(self._target, mode, single_writer)  # Refuse now, and not after all the work.
         self._job = uuid.uuid4().hex
         self._options: dict[str, Any] = {
             "types": parse_types(types or {}),
@@ -54,6 +56,7 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
             "shard_size": shard_size,
             "compress": compress,
             "storage_options": storage_options,
+            "single_writer": single_writer,
             "append": mode == "append",
         }
 
@@ -70,7 +73,13 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
 
     def on_write_complete(self, write_result: WriteResult[shardfmt.Receipt]) -> None:
         receipts = write_result.write_returns or [self._pack([], 0)]
-        shardfmt.commit(self._path, receipts, mode=self._mode, storage_options=self._storage_options)
+        shardfmt.commit(
+            self._path,
+            receipts,
+            mode=self._mode,
+            single_writer=self._single_writer,
+            storage_options=self._storage_options,
+        )
         self._job = uuid.uuid4().hex  # Another write through this sink is another job.
 
     def on_write_failed(self, error: Exception) -> None:

@@ -12,7 +12,8 @@ from shardfmt.storage.size import format_size
 @click.option("-o", "--out", metavar="FOLDER", required=True, help="Where to write the data set.")
 @click.option("--append", is_flag=True, help="Add to the data set in FOLDER.")
 @click.option("--overwrite", is_flag=True, help="Replace the data set in FOLDER.")
-def merge(sources: tuple[str, ...], out: str, append: bool, overwrite: bool) -> None:
+@click.option("--single-writer", is_flag=True, help="Nobody else writes there now, which some stores need to be told.")
+def merge(sources: tuple[str, ...], out: str, append: bool, overwrite: bool, single_writer: bool) -> None:
     """Join data sets end to end, without rewriting a record.
 
     Shards are hard-linked, or copied where they cannot be. The schemas must be the same, and of two class lists one
@@ -28,7 +29,8 @@ def merge(sources: tuple[str, ...], out: str, append: bool, overwrite: bool) -> 
 
     if append and overwrite:
         raise click.UsageError("Choose one of --append and --overwrite.")
-    copied = merge_into(sources, out, mode="append" if append else "overwrite" if overwrite else "create")
+    mode = "append" if append else "overwrite" if overwrite else "create"
+    copied = merge_into(sources, out, mode=mode, single_writer=single_writer)
     say(*summary(out))
     if copied:
         say(f"Copied {format_size(copied)} that could not be hard-linked.")

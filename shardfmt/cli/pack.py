@@ -1,7 +1,6 @@
 """`shardfmt pack`."""
 
 import logging
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from shardfmt.cli.terminal import counted, field_names, say
 from shardfmt.convert.options import AllPackOptions
 from shardfmt.errors import printable, quote
 from shardfmt.options import choices_of, flag_of, options_of
-from shardfmt.storage.location import is_url, shown
+from shardfmt.storage.location import is_url, joined, shown
 
 
 class _Notes(logging.Handler):
@@ -70,6 +69,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
     \b
     Examples:
       shardfmt pack photos/ -o data/photos
+      shardfmt pack data/photos --shuffle -o data/shuffled
       shardfmt pack labels.csv --type file=image --type breed=label --root photos/ -o data/dogs
       shardfmt pack instances.json --root train2017/ -o data/coco
       shardfmt pack image=images/ mask=masks/ --type mask=mask -o data/voc
@@ -93,7 +93,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
         log.removeHandler(notes)
     has_splits = isinstance(result, dict) and not any(isinstance(value, shardfmt.Field) for value in result.values())
     for split, made in result.items() if has_splits else [("", result)]:
-        folder = os.path.join(out or "", split) if split else out or "schema"
+        folder = joined(out or "", split) if split else out or "schema"
         if options["part"]:
             records = counted(made.records, "record")
             say(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from shardfmt.convert.function_state import state_hash
 from shardfmt.errors import UsageError, quote
 from shardfmt.options import option
 
@@ -28,6 +29,15 @@ class Function:
 
     def __call__(self, batch: dict[str, Any]) -> Any:
         return self._function(batch)
+
+    def state(self) -> str:
+        """Changes also with the values that the function uses, which may differ between the parts of a job."""
+        return state_hash(self._function)
+
+    @functools.cached_property
+    def first_state(self) -> str:
+        """Read it before the first call."""
+        return self.state()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_given": self._given}

@@ -55,6 +55,7 @@ class InputOptions(TypedDict, total=False):
     resize: Annotated[int | None, Option(None, "Shrink images to this shorter side, with masks and boxes.", "N")]
     decoded: Annotated[bool, Option(False, "Store images as pixels, which load with no decoding.", "")]
     pixels: Annotated[str | Sequence[int] | None, Option(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")]
+    per_file: Annotated[bool, Option(False, "Make one record of each array file or text file.", "")]
     raw: Annotated[bool, Option(False, "Pack each record of a TFRecord file as bytes.", "")]
     blocks: Annotated[int | None, Option(None, "Cut tokens into blocks of this length.", "N")]
     dtype: Annotated[str | None, Option(None, "The type of the tokens, such as uint16.", "TYPE")]
@@ -73,6 +74,7 @@ class InputOptions(TypedDict, total=False):
         str | os.PathLike[str] | None,
         Option(None, "Store text as input_ids: a name on the Hugging Face Hub, or a tokenizer.json.", "NAME"),
     ]
+    shuffle: Annotated[bool, Option(False, "Store the records in a random order, the same in every run.", "")]
     on_error: Annotated[
         Literal["raise", "skip"], Option("raise", "Stop at a bad record, or skip it and list it.", "ACTION")
     ]
@@ -90,6 +92,9 @@ class PackOptions(InputOptions, total=False):
     append: Annotated[bool, Option(False, "Add to the data set that is already there.", "")]
     overwrite: Annotated[bool, Option(False, "Replace the data set that is already there.", "")]
     resume: Annotated[bool, Option(False, "Continue from where the same run was stopped.", "")]
+    single_writer: Annotated[
+        bool, Option(False, "Nobody else writes there now: change a store that cannot keep writers apart.", "")
+    ]
     job: Annotated[str | None, Option(None, "A name that keeps these parts apart from those of other jobs.", "NAME")]
     progress: Annotated[bool, Option(False, "Show a progress bar, if standard error is a terminal.")]
     storage_options: Annotated[Mapping[str, Any] | None, Option(None, "Options for the driver of every URL.")]

@@ -63,6 +63,12 @@ class PackSettings(Settings):
         if self.part is not None and (self.overwrite or self.dry_run):
             other = option("overwrite" if self.overwrite else "dry_run", True)
             raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, pass that to commit.")
+        self._need_booleans("shuffle", "per_file", "single_writer")
+        if self.part is not None and self.shuffle:
+            raise UsageError(
+                f"{option('shuffle', True)} cannot be used with {option('part')}, because a part holds only "
+                f"its share of the records. Commit the parts, and pack that data set with {option('shuffle', True)}."
+            )
         if (self.resize or self.decoded) and self.pixels is not None:
             other = option("resize") if self.resize else option("decoded", True)
             raise UsageError(f"Choose one of {other} and {option('pixels')}.")

@@ -125,6 +125,10 @@ class Folder:
         with storage_errors(self.name):
             os.unlink(self.path(name))
 
+    def why_writers_may_collide(self) -> str | None:
+        """The reason, for a message, if nothing here keeps two commits apart."""
+        return None
+
     def lock(self) -> AbstractContextManager[object]:
         """Hold the lock that every change to the folder is made under. It is released if the process dies."""
         return disk.lock(self.path(LOCK_NAME), wait=True)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +25,15 @@ def is_url(path: object) -> bool:
 def shown(path: str) -> str:
     """A URL without its login and its query. A path stays as it is."""
     return without_secrets(path) if is_url(path) else path
+
+
+def joined(path: Path, name: str) -> str:
+    """`name` inside a folder. A URL is joined with "/" on every system, and keeps its query at the end."""
+    folder = os.fspath(path)
+    if not is_url(folder):
+        return os.path.join(folder, name)
+    query = query_of(folder)
+    return posixpath.join(folder.removesuffix(query), name) + query
 
 
 def without_secrets(text: str) -> str:
@@ -84,7 +94,7 @@ class Location:
         return other
 
     def __truediv__(self, name: str) -> "Location":
-        return self.with_text(os.path.join(self._text, name))
+        return self.with_text(posixpath.join(self._text, name) if self.is_url else os.path.join(self._text, name))
 
     def __fspath__(self) -> str:
         return self._text

@@ -12,6 +12,7 @@ from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote import retry
 from shardfmt.storage.stage import Stage
 from shardfmt.write.labels import highest_label, label_fields, renumbered
+from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
 
 _TRIES = 50
 
@@ -22,7 +23,7 @@ def parse_mode(append: bool, overwrite: bool) -> str:
     return "append" if append else "overwrite" if overwrite else "create"
 
 
-def starting_point(folder: Folder, mode: str) -> bytes | None:
+def starting_point(folder: Folder, mode: str, single_writer: bool = False) -> bytes | None:
     """The index that a writer in `mode` builds on or replaces. Raises if it may not write here."""
     found = folder.read_index()
     if mode == "overwrite":
@@ -32,6 +33,11 @@ def starting_point(folder: Folder, mode: str) -> bytes | None:
     if mode == "create" and found is not None:
         raise ExistsError(
             f"{folder.name}: a data set is already there. Choose another folder, or ask to append or overwrite."
+        )
+    if found is not None and not single_writer and (reason := folder.why_writers_may_collide()):
+        raise UsageError(
+            f"{folder.name}: {reason}, so of two changes at the same time one could be lost. Nothing was written. "
+            f"If nobody else writes to this data set now, pass {option('single_writer', True)}."
         )
     return found
 
@@ -52,6 +58,7 @@ def commit(
     start: bytes | None,
     written: Index,
     announce: Callable[[Stage, Index, bytes], None] | None = None,
+    single_writer: bool = False,
 ) -> None:
     """Publish `written`, which lists only the staged shards. `start` is what `starting_point` gave the writer.
 
@@ -60,7 +67,7 @@ def commit(
     folder = stage.target
     for tries in range(1, _TRIES + 1):
         with folder.lock():
-            found, staged, new = starting_point(folder, mode), written, written
+            found, staged, new = starting_point(folder, mode, single_writer), written, written
             if mode == "append" and found is not None:
                 current = folder.parse_index(found)
                 _check_appendable(stage, start, current, written)
@@ -70,7 +77,7 @@ def commit(
                     layout=current.layout if current.layout.spans else staged.layout,
                     shards=current.shards + staged.shards,
                     classes=staged.classes,
-                    metadata=current.metadata | staged.metadata,
+                    metadata=joined_metadata([(current.metadata, current.records), (staged.metadata, staged.records)]),
                 )
             elif found != start:
                 raise ConflictError(f"{folder.name}: another writer has changed the data set. Nothing was written.")
@@ -97,6 +104,8 @@ def settle(folder: Folder) -> None:
 def _check_appendable(stage: Stage, start: bytes | None, current: Index, written: Index) -> None:
     folder = stage.target
     current.check_writable(folder.name)
+    if current.shards:
+        check_one_tokenizer({folder.name: current.metadata, "the new records": written.metadata})
     if written.layout.spans and current.layout.spans and written.layout != current.layout:
         raise ConflictError(f"{folder.name}: another writer changed the schema meanwhile. Nothing was written.")
     for name in label_fields(written):

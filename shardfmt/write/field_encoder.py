@@ -1,8 +1,7 @@
 """Checking the values of one field, and turning them into what a shard stores."""
 
 import json
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
@@ -32,7 +31,10 @@ class RowMisfit(Exception):
 class Classes:
     """The append-only class names of a label field."""
 
-    def __init__(self, names: Iterable[str], fixed: bool, unnamed: bool) -> None:
+    def __init__(
+        self, names: Iterable[str], fixed: bool, unnamed: bool, inherited: Callable[[], Iterable[str]] = tuple
+    ) -> None:
+        self._inherited = inherited  # The list to go on from, if a name comes before there is any.
         self.numbers = {name: number for number, name in enumerate(names)}
         self._fixed = fixed  # The caller listed the classes, so another name is a mistake.
         self.unnamed = unnamed  # Bare numbers were written, so a new name would get a number that is in use.
@@ -55,7 +57,9 @@ class Classes:
                 raise Misfit(f"{quote(label)} is not among the classes, which are {listing(self.numbers)}")
             if self.unnamed:
                 raise Misfit(f"{quote(label)} is a name, but earlier labels were bare numbers; list them in classes=")
-            self.numbers[str(label)] = len(self.numbers)
+            if not self.numbers:
+                self.numbers.update((name, number) for number, name in enumerate(self._inherited()))
+            self.numbers.setdefault(str(label), len(self.numbers))
         return self.numbers[label]
 
     def check(self, labels: NDArray[Any]) -> None:
@@ -73,8 +77,7 @@ class Encoder:
 
     def __init__(self, name: str, field: Field, declared: bool, classes: Classes | None = None) -> None:
         self.name, self.field, self.classes = name, field, classes
-        self._on_rounding = self._warn_of_rounding if declared else None
-        self._warned = field.meaning == "boxes"  # The user did not choose float32, and it is exact enough for pixels.
+        self._may_round = declared  # Whoever declares a narrow float asks for that.
         # What needs no check at all: most values of most data sets.
         plain = field.placement == "record" and not classes
         self._dtype = field.numpy_dtype if plain else None
@@ -167,7 +170,7 @@ class Encoder:
         return self._checked(array)
 
     def _checked(self, array: NDArray[Any]) -> NDArray[Any]:
-        check_cast(array, self.field.numpy_dtype, self._on_rounding)
+        check_cast(array, self.field.numpy_dtype, self._may_round)
         if self.classes:
             self.classes.check(array)
         if self.field.meaning == "boxes" and (problem := box_problem(array.reshape(-1, 4))):
@@ -195,16 +198,11 @@ class Encoder:
         kind = "an audio" if self.field.meaning == "audio" else "an image"
         raise Misfit(f"found {describe(value)}" + (f", not {kind} file's bytes" if self.field.meaning else ""))
 
-    def _warn_of_rounding(self) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(f"Field {quote(self.name)}: values are rounded to {self.field.dtype}.", stacklevel=2)
-
 
 def _mask(ids: NDArray[Any]) -> bytes:
     if ids.ndim != 2 or not ids.size:
         raise Misfit(f"its shape is {format_shape(ids.shape) or 'that of a scalar'}, not a height and a width")
-    check_cast(ids, np.dtype(np.uint16), None)
+    check_cast(ids, np.dtype(np.uint16))
     return encode_mask(ids.astype(np.uint16))
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardfmt.errors import UsageError
-from shardfmt.options import option
 from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import Dataset, open
 from shardfmt.read.verify import Fault, faults, merged, open_indexed
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Location, Path, StorageOptions
+from shardfmt.write.commit import parse_mode
 from shardfmt.write.gc import Garbage, collect
 from shardfmt.write.merge import merge as merge_into
 from shardfmt.write.repair import copy_intact, recover, repair_index
@@ -92,18 +92,18 @@ def merge(
     *,
     append: bool = False,
     overwrite: bool = False,
+    single_writer: bool = False,
     storage_options: StorageOptions | None = None,
 ) -> Dataset:
     """Join data sets end to end, without rewriting a record, and open the result. Shards are hard-linked or copied.
 
-    The schemas must be the same, and of two class lists one must begin with the other.
+    The schemas and the tokenizers must be the same, and of two class lists one must begin with the other.
+    `single_writer` is as for `Writer`.
     """
     if not isinstance(sources, list | tuple) or any(isinstance(source, Dataset) for source in sources):
         raise UsageError("merge takes a list of paths. To store a view, pack it.")
-    if append and overwrite:
-        raise UsageError(f"Choose one of {option('append', True)} and {option('overwrite', True)}.")
     *parts, target = (Location.of(path, storage_options) for path in (*sources, out))
-    merge_into(parts, target, mode="append" if append else "overwrite" if overwrite else "create")
+    merge_into(parts, target, mode=parse_mode(append, overwrite), single_writer=single_writer)
     return open(target)
 
 

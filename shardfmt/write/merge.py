@@ -15,11 +15,12 @@ from shardfmt.storage.location import Path
 from shardfmt.write.commit import commit, starting_point
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.labels import highest_label, label_fields
+from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
 
 _REPACK = "A merge rewrites no record: pack one of them again to match the other."
 
 
-def merge(sources: Sequence[Path], out: Path, *, mode: str = "create") -> int:
+def merge(sources: Sequence[Path], out: Path, *, mode: str = "create", single_writer: bool = False) -> int:
     """Commit the records of `sources`, in order, to `out`. Returns the bytes that were copied and not hard-linked.
 
     `mode` is as for `Writer`. Where metadata has one key twice, the later data set's value stays.
@@ -28,7 +29,7 @@ def merge(sources: Sequence[Path], out: Path, *, mode: str = "create") -> int:
         raise UsageError("A merge needs at least one data set.")
     parts = [Stored(folder, folder.require_index(), "pread") for folder in map(folder_at, sources)]
     target = folder_at(out)
-    start = starting_point(target, mode)
+    start = starting_point(target, mode, single_writer)
     if mode == "append" and start is not None:
         _joined([Stored(target, start, "pread"), *parts])
     joined, copied, staged = _joined(parts), 0, set[str]()
@@ -42,7 +43,7 @@ def merge(sources: Sequence[Path], out: Path, *, mode: str = "create") -> int:
                     if not entry.name.startswith(digest := content_hash(stage.files.open_shard(entry.name, "pread"))):
                         raise part.shards.damage(shard, f"the hash of its copy is {digest}, which is not its name")
                 staged.add(entry.name)
-        commit(stage, mode, start, joined)
+        commit(stage, mode, start, joined, single_writer=single_writer)
     return copied
 
 
@@ -51,6 +52,7 @@ def _joined(parts: Sequence[Stored]) -> Index:
     typed = [part for part in parts if part.index.layout.spans] or [parts[0]]
     for part in parts:
         part.index.check_writable(part.folder.where(index.NAME))
+    check_one_tokenizer({part.folder.name: part.index.metadata for part in parts if len(part)})
     for part in typed[1:]:
         if part.index.layout != typed[0].index.layout:
             raise SchemaError(f"Cannot merge: {_difference(typed[0], part)}. {_REPACK}")
@@ -58,7 +60,7 @@ def _joined(parts: Sequence[Stored]) -> Index:
         typed[0].index,
         shards=tuple(entry for part in parts for entry in part.index.shards),
         classes=typed[0].index.classes | {name: _classes(typed, name) for name in label_fields(typed[0].index)},
-        metadata={key: value for part in parts for key, value in part.index.metadata.items()},
+        metadata=joined_metadata([(part.index.metadata, len(part)) for part in parts]),
     )
 
 

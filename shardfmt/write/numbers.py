@@ -1,7 +1,6 @@
 """Numbers on their way into a field: what converts exactly, what is rounded, and what is refused."""
 
 import datetime
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,7 @@ def _from_objects(objects: NDArray[np.object_], wanted: np.dtype[Any] | None) ->
         except OverflowError:
             raise Misfit(f"no one unit holds every time of {describe(items)}") from None
         for time in times:  # The finest unit among them may not reach as far as another's.
-            check_cast(np.asarray(time), array.dtype, None)
+            check_cast(np.asarray(time), array.dtype)
         return array.reshape(objects.shape)
     if not all(isinstance(item, np.generic | int | float) for item in items):
         return objects
@@ -86,10 +85,10 @@ def _time(item: Any) -> np.datetime64:
     return time
 
 
-def check_cast(array: NDArray[Any], dtype: np.dtype[Any], on_rounding: Callable[[], None] | None) -> None:
+def check_cast(array: NDArray[Any], dtype: np.dtype[Any], may_round: bool = False) -> None:
     """Raise `Misfit` unless `array` converts to `dtype` with every value kept.
 
-    Given `on_rounding`, a float may go to the nearest narrower float, short of overflow, and that is called.
+    With `may_round`, a float may go to the nearest narrower float, short of overflow.
     """
     if array.dtype == dtype or not array.size:
         return
@@ -102,10 +101,8 @@ def check_cast(array: NDArray[Any], dtype: np.dtype[Any], on_rounding: Callable[
         before = np.asarray(piece).ravel()
         after = cast(before, dtype)
         changed = _changed(before, after)
-        if on_rounding and source == target == "f" and changed.any():
+        if may_round and source == target == "f" and changed.any():
             changed &= np.isinf(after)
-            if not changed.any():
-                on_rounding()
         if changed.any():
             raise Misfit(f"{before[changed][0]} would become {after[changed][0]}")
 

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardfmt.errors import (
     ConflictError,
@@ -19,14 +19,19 @@ from shardfmt.format import canonical
 from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
+from shardfmt.read.stored import Stored
 from shardfmt.storage.factory import folder_at, make_stage
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE, parse_size
+from shardfmt.storage.stage import Stage
 from shardfmt.write.builder import Builder
 from shardfmt.write.commit import check_mode, commit, settle, starting_point
 from shardfmt.write.field_encoder import Classes, Encoder, plain
 from shardfmt.write.journal import Journal, clear_abandoned
+from shardfmt.write.labels import renumbered
+from shardfmt.write.metadata import check_one_tokenizer
 from shardfmt.write.record_encoder import RecordEncoder, as_columns, infer_column
+from shardfmt.write.siblings import ClassLists, classes_beside
 
 Types = Mapping[str, str | Field]
 
@@ -36,8 +41,10 @@ class Writer:
 
     `schema` declares every field. Without it the fields are those of the first record or batch, with the types in
     `types` and otherwise inferred. `classes` lists the class names of label fields, which otherwise grow as names
-    are written. `mode` is `"create"`, `"append"` or `"overwrite"`. `compress` applies zstd to str, bytes and json.
-    `storage_options` goes to the driver of a URL.
+    are written: from the list of the split beside `path`, if that is a folder such as `data/test`. `mode` is
+    `"create"`, `"append"` or `"overwrite"`. `compress` applies zstd to str, bytes and json. `storage_options` goes to
+    the driver of a URL. `single_writer` promises that nobody else writes there, which a store needs to be told if it
+    cannot keep writers apart.
 
     `job` is any text that identifies the caller's input and options. With it, finished shards outlive a crash, an
     interrupt or a full disk, and a writer with the same `job` and `resume=True` takes them over: skip the first
@@ -61,6 +68,7 @@ class Writer:
         compress: bool = False,
         job: str | None = None,
         resume: bool = False,
+        single_writer: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> None:
         check_mode(mode)
@@ -72,6 +80,8 @@ class Writer:
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
         self._classes = parse_classes(classes)
+        self._settled_classes = {name for name, names in self._classes.items() if names}
+        self._single_writer = single_writer
         self._metadata = _checked_metadata(metadata or {})
         self._parts: tuple[RecordEncoder, Builder] | None = None
         self._inferred: Sequence[str] = ()
@@ -84,7 +94,7 @@ class Writer:
         with storage_errors(self._folder.name):
             stage = journal.take_over() if resume else None
             if stage is None:
-                journal.start = starting_point(self._folder, mode)
+                journal.start = self._starting_point()
                 clear_abandoned(self._folder, job)
             self._stage = stage or make_stage(self._folder)
         try:
@@ -92,12 +102,17 @@ class Writer:
         except BaseException as error:
             self._fail(error)
 
+    def _starting_point(self) -> bytes | None:
+        return starting_point(self._folder, self._mode, self._single_writer)
+
     def _prepare(self, whole: bool) -> None:
         journal = self._journal
         self._base = Index(Layout.plan({}))
         if self._mode == "append" and journal.start is not None:
             self._base = self._folder.parse_index(journal.start)
             self._base.check_writable(self._folder.name)
+            if self._base.shards:
+                check_one_tokenizer({self._folder.name: self._base.metadata, "the new records": self._metadata})
         self._layout = self._base.layout
         self._count = sum(entry.records for entry in journal.entries)
         if journal.layout:
@@ -164,15 +179,21 @@ class Writer:
             return
         self._check_open()
         try:
-            encoder, builder = self._parts or self._infer({})
-            builder.finish_shard()
-            written = Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
+            written = self._written()
             is_repeat = self._journal.repeats(self._base)
             if self._journal.committed or is_repeat:
                 with self._folder.lock():
                     settle(self._folder)
             else:
-                commit(self._stage, self._mode, self._journal.start, written, self._journal.note_commit)
+                written = self._numbered_as_siblings(written)
+                commit(
+                    self._stage,
+                    self._mode,
+                    self._journal.start,
+                    written,
+                    self._journal.note_commit,
+                    single_writer=self._single_writer,
+                )
         except BaseException as error:
             self._fail(error)
         self.abort()
@@ -182,6 +203,23 @@ class Writer:
         elif is_repeat:
             problem = "these records are in the data set already. To append them again, leave out resume."
             warnings.warn(printable(f"{self._folder.name}: {problem}"), stacklevel=2)
+
+    def _written(self) -> Index:
+        """Finish the open shard, and list all that is staged."""
+        encoder, builder = self._parts or self._infer({})
+        builder.finish_shard()
+        return Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
+
+    def _classes_beside(self) -> ClassLists:
+        return classes_beside(self._folder, self._base.classes)
+
+    def _numbered_as_siblings(self, written: Index) -> Index:
+        """Another split may have been committed since this writer chose its numbers."""
+        free = {name for name, names in written.classes.items() if names} - self._settled_classes
+        if not free:
+            return written
+        beside = {name: names for name, names in self._classes_beside().items() if name in free}
+        return renumbered(self._stage, written, beside)
 
     def abort(self) -> None:
         """Discard everything that was written, unless it has been committed."""
@@ -267,12 +305,42 @@ class Writer:
                 f"{listing(stored)}; found {listing(names)}."
             )
         names, unnamed = self._journal.classes.get(name, (names, not names and bool(self._base.shards)))
-        return Classes(names, bool(self._classes.get(name)), unnamed)
+        return Classes(names, bool(self._classes.get(name)), unnamed, lambda: self._classes_beside().get(name, ()))
 
 
-def internals_of(writer: Writer) -> tuple[Journal, dict[str, Any]]:
-    """For `pack`: the journal, and the metadata that `close` will store. It is no part of the public interface."""
-    return writer._journal, writer._metadata
+class ScratchWriter(Writer):
+    """Holds records in a stage, to be read again with `staged_records`. It ignores any data set in its folder.
+
+    It is never committed: leaving its `with` block discards the records, unless a later run can resume from them.
+    """
+
+    def __init__(self, path: Path, **options: Any) -> None:
+        super().__init__(path, mode="append", **options)  # In this mode, a resume allows others to have committed.
+
+    def _starting_point(self) -> None:
+        return None
+
+    def close(self) -> None:
+        self.abort()
+
+
+class WriterInternals(NamedTuple):
+    journal: Journal
+    stage: Stage
+    metadata: dict[str, Any]  # What `close` will store.
+    settled_classes: set[str]  # The label fields that do not follow the split beside the data set.
+
+
+def internals_of(writer: Writer) -> WriterInternals:
+    """For `pack`. It is no part of the public interface."""
+    return WriterInternals(writer._journal, writer._stage, writer._metadata, writer._settled_classes)
+
+
+def staged_records(writer: Writer) -> Stored:
+    """For `pack`: what an open writer has taken. It must be given no more."""
+    with storage_errors(writer._folder.name):
+        index = writer._written()
+        return Stored(writer._stage.files, index.encode(), "pread")
 
 
 def parse_types(types: Types) -> dict[str, Field]:

@@ -72,7 +72,7 @@ def test_a_cast_is_accepted_exactly_when_it_keeps_the_value():
     for source, target, number in itertools.product(dtypes, dtypes, [*edges, 0.5]):
         if holds(source, number):
             try:
-                check_cast(np.array([number if source.kind in "iu" else float(number)], source), target, None)
+                check_cast(np.array([number if source.kind in "iu" else float(number)], source), target)
                 accepted = True
             except Misfit:
                 accepted = False
@@ -86,10 +86,9 @@ def test_a_misfit_deep_in_a_batch_is_named_by_its_record(out):
         shardfmt.pack({"x": values}, out, types={"x": "uint8[100]"})
 
 
-def test_rounding_to_a_declared_float_is_said_once(out):
-    with pytest.warns(UserWarning, match='"x": values are rounded to float32') as warned:
-        write(out, {"x": "float32"}, [{"x": 0.5}, {"x": 0.1}, {"x": 0.2}])
-    assert len(warned) == 1
+@pytest.mark.filterwarnings("error")
+def test_a_float_is_rounded_to_its_declared_type(out):
+    write(out, {"x": "float32"}, [{"x": 0.5}, {"x": 0.1}, {"x": 0.2}])
     assert shardfmt.open(out)[1]["x"] == np.float32(0.1)
 
 

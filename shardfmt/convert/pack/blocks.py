@@ -37,7 +37,7 @@ def documents(batch: InputBatch, name: str, field: Field, options: PackSettings)
 
 def _narrow(tokens: NDArray[Any], dtype: np.dtype[Any], where: str) -> NDArray[Any]:
     try:
-        check_cast(tokens, dtype, None)
+        check_cast(tokens, dtype)
     except Misfit as misfit:
         raise InputError(f"{where}: as {dtype}, {misfit}. Pass a wider {option('dtype')}.") from None
     return tokens.astype(dtype, copy=False)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfmt.convert.pack.hints import suggest_types
 from shardfmt.convert.pack.labels import Numbering
 from shardfmt.convert.pack.media import MediaLoader
 from shardfmt.convert.pack.survey import OutputTypes, stored_field
@@ -51,15 +50,10 @@ class Converter:
         self._encoders: dict[str, Encoder] = {}
         self._media = MediaLoader(source, plan.types, options)
         self._files = self._media.names
-        self._has_suggested = False
         self._numberings = {
             name: Numbering(classes, source.classes.get(name, ()), options.missing)
             for name, classes in plan.classes.items()
         }
-
-    @property
-    def reads_files(self) -> bool:
-        return bool(self._files)
 
     def batches(self, chunk: Chunk) -> Iterator[InputBatch]:
         if not chunk.length:
@@ -81,11 +75,7 @@ class Converter:
             yield partial(lambda rows: self._started(whole().pick(rows), chunk.folder)(), slice(start, start + step))
 
     def _columns(self, chunk: Chunk) -> dict[str, Any]:
-        columns = {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
-        if not self._has_suggested:
-            self._has_suggested = True
-            suggest_types(columns, self._plan.types, self._options)
-        return columns
+        return {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
 
     def _has_work(self, batch: InputBatch) -> bool:
         """Whether there are files to read or to check. Pixels that come as one array need neither."""
@@ -160,6 +150,8 @@ class Converter:
                         encoder.one(value)
                     except Misfit as misfit:
                         faults.setdefault(place, _explain(name, field, value, misfit))
+                        if self._options.on_error == "raise":  # Only the first is reported.
+                            break
         return self._without(batch, faults, SchemaError)
 
 

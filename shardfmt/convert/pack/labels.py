@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from shardfmt.write.heap_column import Flat
 from shardfmt.write.labels import natural
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0+)?")
-_NUMERAL = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 _MANY, _LONGEST_NUMBER = 1000, 32
 
 
@@ -26,12 +26,11 @@ def is_number(name: str) -> bool:
     return bool(_WHOLE.fullmatch(name))
 
 
-def renumbered_name(classes: Sequence[str]) -> str | None:
-    """If nearly all the class names look like numbers: one that is stored as another number."""
-    some = classes[:_MANY]
-    numerals = {number: name for number, name in enumerate(some) if _NUMERAL.fullmatch(name)}
-    changed = (name for number, name in numerals.items() if float(name.replace(",", ".")) != number)
-    return next(changed, None) if 2 * len(numerals) > len(some) and len(numerals) >= len(some) - 2 else None
+def mark_among_numbers(names: Collection[str]) -> str | None:
+    """If all labels are whole numbers but one with no letter or digit, such as "?": that one."""
+    others = list(islice((name for name in names if not is_number(name)), 2))
+    is_mark = len(others) == 1 and len(names) > 1 and others[0].isascii() and not any(map(str.isalnum, others[0]))
+    return others[0] if is_mark else None
 
 
 def names_in(values: Any) -> tuple[Collection[str], bool]:

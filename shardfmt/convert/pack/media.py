@@ -13,7 +13,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import image_files
 from shardfmt.convert.sources.python_column import Unreadable
 from shardfmt.convert.sources.source import Source
-from shardfmt.errors import CorruptError, quote
+from shardfmt.errors import CorruptError, UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.media.audio import check_audio
 from shardfmt.media.boxes import box_problem
@@ -118,48 +118,54 @@ class MediaLoader:
                 return data
             shrunk = shrink_pixels(np.asarray(data, np.uint8), options.resize)
         elif field.is_file and options.pixels:
-            return self._examined(name, data, origin, decode_image(data, size=options.pixels))
+            return self._examined(name, data, decode_image(data, size=options.pixels))
         elif field.is_file and not (options.resize or options.decoded):
             self._measured(check_image(data, exif=self._has_targets), origin, learned)
-            return self._examined(name, data, origin, data)
+            return self._examined(name, data, data)
         else:
             shrunk = shrink_image(data, options.resize, options.decoded or not field.is_file)
             if field.shape and field.shape[2:] != (3,):
                 grey = with_channels(shrunk.image, 1)
                 shrunk = shrunk._replace(image=grey if field.shape[2:] else grey[..., 0])
-            self._examined(name, data, origin, None)
+            self._examined(name, data, None)
         self._measured(shrunk.before, origin, learned)
         if options.resize and not learned.image:
             learned.image = f"field {quote(name)}", shrunk
         return shrunk.image
 
     def _measured(self, size: Size, origin: object, learned: _Learned) -> None:
-        """Warn if the input states another size for this image, because its boxes are then for other pixels."""
+        """Refuse an image for which the input states another size, because its boxes are then for other pixels."""
         learned.size = learned.size or size
-        if (stated := self._source.sizes.get(str(origin), size)) != size:
-            advice = "Pack the images that were annotated."
-            if stated == size[::-1]:
-                advice = "If they ignore an EXIF rotation, pack the images unchanged, and load them with exif=False."
-            self._options.note(
-                f"{quote(origin)} is {size[1]:,} by {size[0]:,}, but its annotations say {stated[1]:,} by "
-                f"{stated[0]:,}, so its boxes may be misplaced, and those of other images too. {advice}",
-                about=advice,
-            )
+        stated = self._source.sizes.get(str(origin), size)
+        if stated == size:
+            return
+        problem = f"it is {size[1]:,} by {size[0]:,}, but its annotations say {stated[1]:,} by {stated[0]:,}"
+        if stated != size[::-1]:
+            raise CorruptError(f"{problem}, so its boxes would be misplaced. Pack the images that were annotated")
+        self._turned(origin, problem)
 
-    def _examined(self, name: str, data: bytes, origin: object, stored: Any) -> Any:
-        """Warn if the image file holds values that are not colours. Gives `stored`."""
+    def _turned(self, origin: object, problem: str) -> None:
+        """For targets that fit the image without its EXIF rotation. They stay right only beside the unchanged file."""
+        advice = "If they ignore an EXIF rotation, pack the images unchanged, and load them with exif=False"
+        if self._options.resize or self._options.decoded or self._options.pixels:
+            raise CorruptError(f"{problem}, so its targets would be misplaced. {advice}")
+        self._options.note(f"{quote(origin)}: {problem}, so its targets may be misplaced. {advice}.", about=advice)
+
+    def _examined(self, name: str, data: bytes, stored: Any) -> Any:
+        """Refuse an image file that holds values that are not colours. Gives `stored`."""
         if problem := image_files.out_of_range(data):
-            self._options.note(
-                f"{quote(origin)}: {problem}, and are clipped when the image is decoded. "
-                "To keep them, pack the images as arrays.",
-                about=f"range of {name}",
+            raise CorruptError(
+                f"{problem}, and decoding it as an image would clip them. "
+                f"Pack such images as arrays, or keep their files with {option('types', {name: 'bytes'})}"
             )
-        self._looks[name] -= 1
-        if self._looks[name] >= 0 and looks_like_mask(data, bool(_MASK_NAME.search(name))):
-            self._options.note(
-                f"field {quote(name)} has images with few distinct values. If they are class ids, pass "
-                f"{option('types', {name: 'mask'})}: as images, the ids become colours, and resizing blends them."
-            )
+        if self._looks[name] > 0 and _MASK_NAME.search(name) and not self._options.declared(name):
+            self._looks[name] -= 1
+            if not self._source.checked and looks_like_mask(data, True):
+                raise UsageError(
+                    f"Field {quote(name)} has images with few distinct values. If they are class ids, pass "
+                    f"{option('types', {name: 'mask'})}, or resizing would blend them. "
+                    f"If they are pictures, pass {option('types', {name: 'image'})}."
+                )
         return stored
 
     def _mask(self, name: str, data: Any, origin: object, learned: _Learned) -> Any:
@@ -169,16 +175,15 @@ class MediaLoader:
             except Misfit:
                 return data
         if data.startswith(b"\xff\xd8"):
-            self._options.note(
-                f"{quote(origin)}: this mask is a JPEG, which changes ids near every edge. Save masks as PNG.",
-                about=f"JPEG in {name}",
+            raise CorruptError(
+                "this mask is a JPEG, which changes ids near every edge. Save masks as PNG, or keep these as pictures "
+                f"with {option('types', {name: 'image'})}"
             )
         if learned.image:
             return shrink_mask(data, learned.image[1], learned.image[0])
-        if (size := decode_mask(data).shape) != (learned.size or size):
-            self._options.note(
-                f"{quote(origin)}: {size_mismatch(size, learned.size or size, 'its image')}. "
-                "A loader refuses such a pair, and there may be more.",
-                about=f"size of {name}",
-            )
+        size = decode_mask(data).shape
+        if learned.size and size == learned.size[::-1] != learned.size:
+            self._turned(origin, f"the mask is {size[1]:,} by {size[0]:,}, but its image is {size[0]:,} by {size[1]:,}")
+        elif learned.size and size != learned.size:
+            raise size_mismatch(size, learned.size, "its image")
         return data

@@ -1,167 +1,363 @@
-"""Writing one source as one data set.
+"""Writing each split of an input as one data set.
 
 A type must fit the whole input, but the first records usually decide it. So writing starts with the first chunk's
-types, and each later chunk is checked. If one needs wider types, the rest is surveyed and writing starts again.
+types, and each later chunk is checked. If one needs wider types, the rest is surveyed and writing starts again: from
+the input, or, because a transform must see no record twice, from what was written and what the transform gave since.
+
+To be shuffled, the records are first written to a stage on this machine, and then copied from there in a random order.
 """
 
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from xxhash import xxh3_128
+from xxhash import xxh3_128_hexdigest
 
-from shardfmt.convert.files import stamps
 from shardfmt.convert.pack.blocks import documents
 from shardfmt.convert.pack.converter import Converter, InputBatch
+from shardfmt.convert.pack.recording import Recording
 from shardfmt.convert.pack.survey import Outgrown, OutputTypes, Survey, stored_types, token_field
 from shardfmt.convert.pack.tokenize import tokenized
-from shardfmt.convert.pack.transform import transformed
+from shardfmt.convert.pack.transform import Transformer
+from shardfmt.convert.pack.versions import input_version
 from shardfmt.convert.pack.workers import WorkerDied
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source, between
 from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError
 from shardfmt.format.field import Field
+from shardfmt.options import option
+from shardfmt.order.keys import derive_key
+from shardfmt.order.permutation import Permutation
 from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import open, reader_of
+from shardfmt.read.stored import Stored
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Location
+from shardfmt.storage.machine import cores
 from shardfmt.write.commit import starting_point
+from shardfmt.write.copying import copy_records
 from shardfmt.write.journal import Journal
-from shardfmt.write.parts.commit import OWN_KEY
-from shardfmt.write.writer import Writer, internals_of
+from shardfmt.write.metadata import OWN_KEY, Lineage, check_one_tokenizer, joined_lineage, made_from
+from shardfmt.write.siblings import ClassLists, classes_beside
+from shardfmt.write.writer import ScratchWriter, Writer, internals_of, staged_records
+
+_SHUFFLE_KEY = derive_key("pack")
+
+
+def write_splits(packers: Sequence["Packer"], options: PackSettings) -> None:
+    """Write the splits of one input, with one class list for each label. None is committed until all are written."""
+    if options.transform and packers:  # The transform gets labels as numbers, so those must agree already.
+        _share_classes(packers, [packer.survey_input() for packer in packers])
+    with ExitStack() as stack:
+        waiting: dict[Packer, Survey] = {}
+        for packer in packers:
+            survey = packer.survey(stack)
+            # A transform's workers end with its last batch, so two splits never have theirs at once.
+            if len(packers) > 1 and (survey.collects_names() or not options.transform):
+                waiting[packer] = survey
+            else:
+                _share_classes(packers, [survey])
+                packer.write(survey, stack, is_alone=len(packers) == 1)
+        _share_classes(packers, list(waiting.values()))
+        for packer, survey in waiting.items():
+            packer.write(survey, stack, is_alone=False)
+
+
+def _share_classes(packers: Sequence["Packer"], surveys: Sequence[Survey]) -> None:
+    if any(survey.has_named_labels() for survey in surveys):
+        stored: ClassLists = {}
+        for packer in packers:
+            for name, names in packer.stored_classes.items():
+                stored[name] = max(stored.get(name, ()), names, key=len)
+        folders = [packer.folder for packer in packers]
+        Survey.share_classes(surveys, classes_beside(folders[0], stored, excluded=folders))
 
 
 class Packer:
-    """`as_part` makes the writer, if a part is to be written instead of `out`."""
+    """Packs one split. `as_part` makes the writer, if a part is to be written instead of `out`."""
 
     def __init__(
         self, source: Source, out: Location, options: PackSettings, as_part: Callable[..., Writer] | None = None
     ) -> None:
-        if options.resume and source.files is None:
-            raise UsageError("Only files can be resumed, because there is no way to tell if another input has changed.")
-        self._input, self._out, self._given, self._as_part = source, out, options, as_part
+        if options.resume and source.files is None and (options.transform or not source.datasets):
+            raise UsageError(
+                f"{option('resume', True)} needs files as the input, or a data set with no transform: there is no "
+                "way to tell if another input has changed. Pack again without it."
+            )
+        self._input = source
+        self._out = out
+        self._given = options
+        self._as_part = as_part
+        self.folder = folder_at(out)
         self._mode = "overwrite" if not options.append and (options.dry_run or as_part) else options.mode
-        exists = starting_point(folder_at(out), "overwrite" if options.resume else self._mode) is not None
-        self._base = open(out) if exists and options.append else None
+        changes_nothing_yet = bool(options.dry_run or as_part or (options.resume and self._mode == "create"))
+        found = starting_point(
+            self.folder, "overwrite" if options.resume else self._mode, options.single_writer or changes_nothing_yet
+        )
+        self._base = open(out) if found is not None and options.append else None
+        self.stored_classes: ClassLists = dict(reader_of(self._base).classes) if self._base is not None else {}
+        self._job = None if options.dry_run else self._identify_job()
+        self._transformer: Transformer | None = None
+        self._recording: Recording | None = None
+        self._had_input = False
 
-    @contextmanager
-    def _prepared(self) -> Iterator[Survey]:
-        """Put the transform and the tokenizer after the input. Their workers run until the block ends."""
-        source, options, self._uneven = _with_file_names(self._input, self._given), self._given, set[int]()
-        with ExitStack() as stack:
-            if options.transform:
-                source, options, self._uneven = stack.enter_context(transformed(source, options.transform, options))
-            if options.tokenizer:
-                source, options = stack.enter_context(tokenized(source, options))
-            self._source, self._options = source, options
-            yield Survey(source, options, self._base)
+    def survey_input(self) -> Survey:
+        """Of what the transform will get."""
+        return self._started_transformer().input_survey
 
     def schema(self) -> dict[str, Field]:
         """Read the input, and write nothing."""
-        with self._prepared() as survey:
-            survey.add(islice(self._source.chunks(), 1 if self._source.once else None))
-            survey.report()
+        with ExitStack() as stack:
+            survey = self._prepare(stack)
+            for chunk in islice(self._source.chunks(), 1 if self._input.once else None):
+                survey.add([chunk])
+                self._forget_before(chunk.step or 0)
             return stored_types(survey.plan(), self._options)
 
-    def write(self) -> Writer:
-        """Write every record, and return the writer for the caller to commit."""
-        with self._prepared() as survey:
-            source = self._source
-            rest = source.chunks()
-            survey.add(first := list(islice(rest, 1)))
+    def survey(self, stack: ExitStack) -> Survey:
+        """Read as much as must be known before writing starts. Any workers end with `stack`."""
+        survey = self._prepare(stack)
+        self._rest = self._source.chunks()
+        self._first = list(islice(self._rest, 1))
+        self._is_surveyed = False
+        survey.add(self._first)
+        if not self._source.once and survey.needs_all():
+            self._survey_rest(survey)
+        return survey
 
-            def attempt(is_surveyed: bool) -> Writer:
-                plan = survey.plan()
+    def write(self, survey: Survey, stack: ExitStack, is_alone: bool) -> None:
+        """Write every record. They are committed when `stack` ends."""
+        writer = stack.enter_context(self._write_in_order(survey))
+        if self._given.shuffle:
+            writer = self._write_shuffled(writer, survey, stack)
+        if not writer.records and (self._had_input or survey.records) and not self._as_part:
+            writer.abort()
+            raise self._nothing_left()
+        internals = internals_of(writer)
+        if is_alone or self._as_part:
+            internals.settled_classes.intersection_update(survey.given_classes)
+        if self._as_part:
+            internals.metadata["had_input"] = self._had_input or survey.records > 0
+        if lineage := self._lineage(writer):
+            metadata = internals.metadata["metadata"] if self._as_part else internals.metadata
+            metadata[OWN_KEY] = lineage
 
-                def chunks(step: int) -> Iterable[Chunk]:
-                    if step and source.from_step:
-                        return source.from_step(step) if is_surveyed else survey.watched(source.from_step(step), plan)
-                    return source.chunks() if is_surveyed else chain(first, survey.watched(rest, plan))
+    def _started_transformer(self) -> Transformer:
+        if self._transformer is None:
+            assert self._given.transform is not None
+            source = _with_file_names(self._input, self._given)
+            self._transformer = Transformer(source, self._given.transform, self._given)
+            self._had_input = self._transformer.input_survey.records > 0
+        return self._transformer
 
-                writer = self._write(plan, chunks)
-                survey.report()
-                return writer
+    def _prepare(self, stack: ExitStack) -> Survey:
+        """Put the transform and the tokenizer after the input."""
+        source = _with_file_names(self._input, self._given)
+        options = self._given
+        if options.transform:
+            started = self._started_transformer().started(self._temporary_file)
+            source, options, self._recording = stack.enter_context(started)
+        if options.tokenizer:
+            source, options = stack.enter_context(tokenized(source, options))
+        self._source = source
+        self._options = options
+        self._metadata = {key: value for key, value in source.metadata.items() if key != OWN_KEY}
+        self._metadata.update(options.metadata or {})
+        if self._base is not None and len(self._base):
+            check_one_tokenizer({str(self._out): self._base.metadata, "the new records": self._metadata})
+        return Survey(source, options, self._base)
 
-            if source.once or not survey.needs_all():
-                try:
-                    return attempt(is_surveyed=False)
-                except Outgrown:
-                    pass
-                except ConflictError:  # The run to be resumed may already have changed to wider types.
-                    if not self._options.resume:
-                        raise
-            survey.add(rest)
-            return attempt(is_surveyed=True)
+    def _temporary_file(self) -> IO[bytes]:
+        """On the disk that takes the shards, because the system's folder for such files may be small."""
+        folder = self.folder.workspace().root
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        return tempfile.TemporaryFile(dir=folder)
 
-    def _write(self, plan: OutputTypes, chunks: Callable[[int], Iterable[Chunk]]) -> Writer:
-        """`chunks` gives those from a step on."""
-        source, options = self._source, self._options
-        types = stored_types(plan, options)
-        if not types and source.files and not self._as_part:
-            problem = "the transform gave no record" if options.transform else "the input holds no record"
-            raise InputError(f"{next(iter(source.files()))}: {problem}.")
-        renamed = {name: options.rename.get(name, name) for name in plan.types}
-        classes = {renamed[name]: names for name, names in plan.classes.items() if names and renamed[name] in types}
-        make = self._as_part or partial(Writer, self._out, mode=self._mode)
-        writer = make(
-            types=types,
-            classes=classes,
-            job=self._fingerprint(),
-            metadata={key: value for key, value in source.metadata.items() if key != OWN_KEY}
-            | dict(options.metadata or {}),
-            **{name: getattr(options, name) for name in ("shard_size", "compress", "resume")},
-        )
-        journal, metadata = internals_of(writer)
-        workers = options.workers or min(8, os.cpu_count() or 1)
-        bar = progress_bar(options.progress, unit=" records", total=None if options.blocks else source.count)
-        if writer.records:
-            options.note(f"{self._out}: resuming after {writer.records:,} records", logging.INFO)
-            bar.update(writer.records)
+    def _survey_rest(self, survey: Survey) -> None:
+        if self._recording:
+            self._recording.keep_all()
+        survey.add(self._rest)
+        self._is_surveyed = True
+
+    def _forget_before(self, step: int) -> None:
+        if self._recording:
+            self._recording.forget_before(step)
+
+    def _write_in_order(self, survey: Survey) -> Writer:
+        if self._is_surveyed:
+            return self._write_surveyed(survey)
         try:
-            with bar, ThreadPoolExecutor(workers) as pool:
-                converter = Converter(source, plan, options, pool, workers)
-                self._note_unused(converter, types)
-                for batch in self._batches(converter, plan, chunks, writer.records, journal):
-                    try:
-                        writer.write_batch({renamed[name]: values for name, values in batch.columns.items()})
-                    except SchemaError:
-                        converter.sift(batch)
-                        raise
-                    bar.update(len(batch.rows))
-        except BaseException as error:
-            # After a bad input no later run could use these shards, because the input must change.
-            if isinstance(error, Outgrown | InputError) and not isinstance(error, WorkerDied):
-                writer.abort()
-            writer.__exit__(type(error), error, None)
-            raise
-        if made_from := self._made_from(writer):
-            (metadata["metadata"] if self._as_part else metadata)[OWN_KEY] = {"made_from": made_from}
+            narrow = self._open_writer(survey.plan())
+        except ConflictError:  # The run to be resumed may already have changed to wider types.
+            if not self._options.resume:
+                raise
+            self._survey_rest(survey)
+            return self._write_surveyed(survey)
+        with ExitStack() as on_failure:
+            on_failure.push(partial(_stop, narrow))
+            try:
+                self._fill(narrow, survey.plan(), survey)
+            except Outgrown:
+                if not self._recording:
+                    narrow.abort()
+                self._survey_rest(survey)
+                wide = self._write_surveyed(survey, narrow if self._recording else None)
+                narrow.abort()
+                return wide
+            on_failure.pop_all()
+        return narrow
+
+    def _write_surveyed(self, survey: Survey, narrow: Writer | None = None) -> Writer:
+        """`narrow` has the first records, under types that turned out too narrow."""
+        plan = survey.plan()
+        writer = self._open_writer(plan)
+        with ExitStack() as on_failure:
+            on_failure.push(partial(_stop, writer))
+            if narrow:
+                internals_of(writer).stage.new_folders += internals_of(narrow).stage.new_folders
+                if writer.records <= narrow.records:
+                    kept = [name for name in narrow.schema if name in stored_types(plan, self._options)]
+                    copy_records(staged_records(narrow), writer, kept)
+                    internals_of(writer).journal.mark = internals_of(narrow).journal.mark
+                narrow.abort()
+            self._fill(writer, plan, survey)
+            on_failure.pop_all()
         return writer
 
-    def _note_unused(self, converter: Converter, types: dict[str, Field]) -> None:
+    def _open_writer(self, plan: OutputTypes, is_shuffled: bool = False, job: str | None = None) -> Writer:
         options = self._options
-        if not converter.reads_files or set(self._source.listed) & set(self._source.types):
-            options.note_unused(["root"], "no field is read from files that a table lists")
-        if not (converter.reads_files or options.transform or options.tokenizer):
-            options.note_unused(["workers"], "there is no transform, and no image to read")
-        if types and not any(field.compressible for field in types.values()):
-            options.note_unused(["compress"], "no field is str, bytes or json")
+        types = stored_types(plan, options)
+        if not types and not self._as_part and (self._had_input or self._source.files):
+            raise self._nothing_left()
+        self._check_root(plan)
+        classes = {options.rename.get(name, name): names for name, names in plan.classes.items()}
+        settings: dict[str, Any] = {
+            "types": types,
+            "classes": {name: names for name, names in classes.items() if names and name in types},
+            "job": job or self._job,
+            "metadata": self._metadata,
+            "shard_size": options.shard_size,
+            "resume": options.resume,
+        }
+        if self._given.shuffle and not is_shuffled:
+            writer: Writer = ScratchWriter(self.folder.workspace().root, **settings)
+        elif self._as_part:
+            writer = self._as_part(compress=options.compress, **settings)
+        else:
+            writer = Writer(
+                self._out, mode=self._mode, compress=options.compress, single_writer=options.single_writer, **settings
+            )
+        if writer.records:
+            options.note(f"{self._out}: resuming after {writer.records:,} records", logging.INFO)
+        return writer
 
-    def _made_from(self, writer: Writer) -> dict[str, Any] | None:
-        """Which data set these records belong beside, if they were made from it row for row."""
-        dataset, options = self._input.dataset, self._given
-        if dataset is None or not (options.transform or options.tokenizer) or options.blocks or options.append:
+    def _fill(self, writer: Writer, plan: OutputTypes, survey: Survey) -> None:
+        """Write the records that the writer lacks. Raises `Outgrown` if one does not fit `plan`."""
+        source = self._source
+        options = self._options
+
+        def chunks(step: int) -> Iterable[Chunk]:
+            if step and source.from_step:
+                self._rest = source.from_step(step)
+                return self._rest if self._is_surveyed else survey.watched(self._rest, plan)
+            return source.chunks() if self._is_surveyed else chain(self._first, survey.watched(self._rest, plan))
+
+        workers = options.workers or min(8, cores())
+        bar = progress_bar(options.progress, unit=" records", total=None if options.blocks else source.count)
+        with bar, ThreadPoolExecutor(workers) as pool:
+            bar.update(writer.records)
+            converter = Converter(source, plan, options, pool, workers)
+            for batch in self._batches(converter, plan, chunks, writer.records, internals_of(writer).journal):
+                try:
+                    writer.write_batch({options.rename.get(name, name): v for name, v in batch.columns.items()})
+                except SchemaError:
+                    converter.sift(batch)
+                    raise
+                bar.update(len(batch.rows))
+
+    def _write_shuffled(self, scratch: Writer, survey: Survey, stack: ExitStack) -> Writer:
+        """The order depends on the number of records alone."""
+        in_order = staged_records(scratch)
+        stack.callback(in_order.close)
+        internals_of(scratch).stage.anchor()  # It may have made the data set's folder.
+        job = self._job and f"{self._job} shuffled {in_order.fingerprint}"
+        writer = stack.enter_context(self._open_writer(survey.plan(), is_shuffled=True, job=job))
+        permutation = Permutation(len(in_order), _SHUFFLE_KEY)
+        with progress_bar(self._options.progress, unit=" records", total=len(in_order) - writer.records) as bar:
+
+            def record_at(positions: Any) -> Any:
+                bar.update(len(positions))
+                return permutation(positions)
+
+            copy_records(in_order, writer, list(scratch.schema), record_at)
+        return writer
+
+    def _check_root(self, plan: OutputTypes) -> None:
+        """A root that no field reads from means that the names of files would be stored in place of the files."""
+        options = self._given
+        if options.root is None or options.transform or not plan.types or self._input.listed:
+            return
+        fields = [*plan.types.values(), *self._input.types.values(), *options.types.values()]
+        if not any(field.dtype == "bytes" or field.meaning == "image" for field in fields):
+            raise UsageError(
+                f"{option('root', str(options.root))} says where the files that a table lists are, but no field is "
+                f"declared to name files. Declare it, as in {option('types', {'NAME': 'image'})}."
+            )
+
+    def _nothing_left(self) -> InputError:
+        files = self._input.files
+        where = next(iter(files()), self._out) if files else self._out
+        if self._given.transform and self._had_input and not self._first:
+            problem = "the transform gave no record"
+        elif self._given.blocks and self._first:
+            problem = f"the input has too few tokens for one block. Pass a smaller {option('blocks').rstrip('=')}"
+        elif any(chunk.length for chunk in self._first):
+            problem = "every record was skipped"
+        else:
+            problem = "the input holds no record"
+        return InputError(f"{where}: {problem}. Nothing was written.")
+
+    def _lineage(self, writer: Writer) -> Lineage | None:
+        """Which records these belong beside, for `with_columns`. `None` if nothing is known about that."""
+        options = self._given
+        datasets = self._input.datasets
+        is_whole = bool(datasets) and not options.blocks and writer.records == self._input.count
+        if not writer.records or not (is_whole or options.shuffle):
             return None
-        if self._uneven or writer.records != self._input.count:
+        if not is_whole or (self._transformer and not self._transformer.is_row_for_row):
+            # No other records have this order, so these stand for themselves.
+            return made_from(staged_records(writer).fingerprint, writer.records)
+        readers = [reader_of(dataset) for dataset in datasets]
+        if options.shuffle:
+            origin = "+".join(reader.rows_fingerprint for reader in readers)
+            return made_from(xxh3_128_hexdigest(f"{origin} shuffled".encode()), writer.records)
+        is_copy = not (options.transform or options.tokenizer)
+        if is_copy and len(datasets) == 1 and isinstance(readers[0].view, Stored):
+            lineage = datasets[0].metadata.get(OWN_KEY)  # It goes wherever its original goes.
+            return joined_lineage([(lineage, len(datasets[0]))])
+        pieces = [(made_from(reader.rows_fingerprint, len(reader.view)), len(reader.view)) for reader in readers]
+        return joined_lineage(pieces)
+
+    def _identify_job(self) -> str | None:
+        """Changes if the options do, a value that the transform uses, or the input. `None` if that cannot be told."""
+        options = self._given
+        if self._input.files is not None:
+            version = input_version(self._input, options)
+        elif self._input.datasets and not options.transform:
+            version = ascii([(reader_of(each).view.fingerprint, list(each.schema)) for each in self._input.datasets])
+        else:
             return None
-        return {"fingerprint": reader_of(dataset).rows_fingerprint, "records": len(dataset)}
+        state = options.transform.first_state if options.transform else ""
+        return xxh3_128_hexdigest(f"{options.identity} {state} {version}".encode())
 
     def _batches(
         self,
@@ -188,6 +384,7 @@ class Packer:
             while len(marks) > 1 and marks[1][1] <= position - len(rest):
                 del marks[0]
             journal.mark = marks[0]
+            self._forget_before(marks[0][0])
             for batch in converter.batches(chunk):
                 if not options.blocks:
                     yield batch.pick(slice(max(0, done - position), None))
@@ -201,14 +398,13 @@ class Packer:
         if len(rest):
             options.note(f"left out the last {len(rest):,} tokens, which do not fill a block of {size:,}")
 
-    def _fingerprint(self) -> str | None:
-        """Changes if the options do, or the name, size or time of an input file."""
-        if self._source.files is None:
-            return None
-        hasher = xxh3_128(self._given.identity.encode())
-        for stamp in stamps(self._source.files()):
-            hasher.update(ascii(stamp).encode())
-        return hasher.hexdigest()
+
+def _stop(writer: Writer, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+    """After a bad input no later run could use the writer's shards, because the input must change."""
+    if error is None or (isinstance(error, InputError) and not isinstance(error, WorkerDied)):
+        writer.abort()
+    else:
+        writer.__exit__(kind, error, None)
 
 
 def _with_file_names(source: Source, options: PackSettings) -> Source:

@@ -1,11 +1,13 @@
 """Packing one part of a job: all of an input, or one of N shares. In order, the shares are the whole input."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from shardfmt.convert.pack.packer import Packer
+from shardfmt.convert.pack.packer import Packer, write_splits
+from shardfmt.convert.pack.versions import shared_version
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.detect import sources
 from shardfmt.convert.sources.source import Source, between
@@ -16,26 +18,32 @@ from shardfmt.write.parts.receipt import Receipt
 from shardfmt.write.parts.writer import Attempt
 
 
-def write_part(source: Source, out: Location, part: int, of: int | None, options: PackSettings) -> Receipt:
-    """`of` is the number of shares, if the source is to be shared."""
+def write_parts(
+    splits: dict[str, Source], folders: dict[str, Location], part: int, of: int | None, options: PackSettings
+) -> dict[str, Receipt]:
+    """The same part of each split. `of` is the number of shares, if the input is to be shared."""
     name = options.job or ""
     if of is None and not name:
         raise UsageError("A part with an input of its own needs job, a name that all the parts share.")
-    parts, terms = Parts(out, name), _terms(source, of, options)
-    attempts: list[Attempt] = []
+    attempts: dict[str, Attempt] = {}
 
-    def attempt(job: str | None, **settings: Any) -> Attempt:
-        attempts.append(Attempt(parts, part, terms=terms, resume_as=job and f"{job} {part}/{of}", **settings))
-        return attempts[-1]
+    def attempt(split: str, terms: dict[str, Any], job: str | None = None, **settings: Any) -> Attempt:
+        resume_as = job and f"{job} {part}/{of}"
+        attempts[split] = Attempt(Parts(folders[split], name), part, terms=terms, resume_as=resume_as, **settings)
+        return attempts[split]
 
-    if of is not None:
-        parts.announce(terms)
-        source = _share(source, part, of, options)
-    if source.count == 0:
-        attempt(None, metadata=options.metadata).close()
-    else:
-        Packer(source, out, options, attempt).write().close()
-    return attempts[-1].receipt
+    packers = []
+    for split, source in splits.items():
+        terms = _terms(source, of, options)
+        if of is not None:
+            Parts(folders[split], name).announce(terms)
+            source = _share(source, part, of, options)
+        if source.count == 0:
+            attempt(split, terms, metadata=options.metadata).close()
+        else:
+            packers.append(Packer(source, folders[split], options, partial(attempt, split, terms)))
+    write_splits(packers, options)
+    return {split: attempts[split].receipt for split in splits}
 
 
 def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
@@ -56,8 +64,8 @@ def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
 
 
 def _terms(source: Source, of: int | None, options: PackSettings) -> dict[str, Any]:
-    """What all parts of a job have in common. The files' content is left out, so that a bad file can be fixed."""
+    """What all parts of a job have in common."""
     if of is None:
         return {}
     described = f"({options.identity}, {source.count}, {list(source.files()) if source.files else None!a})"
-    return {"of": of, "input": xxh3_128_hexdigest(described.encode())}
+    return {"of": of, "input": xxh3_128_hexdigest((described + shared_version(source)).encode())}

@@ -1,7 +1,6 @@
 """The public function `pack`."""
 
 import inspect
-from contextlib import ExitStack
 from typing import Any, Literal, overload
 
 from typing_extensions import Unpack
@@ -36,20 +35,21 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
 
     `source` is one or more paths or patterns, a dict of arrays or lists, an iterable of records, a pandas frame, an
     Arrow table, or a shardfmt, PyTorch, tf.data or Hugging Face data set. `source` and `out` may be URLs. If the source
-    has splits, each is written to its own folder under `out`, and the result is a dict by split.
+    has splits, each is written to its own folder under `out`, and the result is a dict by split. Splits share one
+    class list, also if each is packed alone into a folder such as `data/test`.
 
     `transform` gets batches as `Dataset.take` gives them, and returns a dict of columns with any number of rows. It
-    runs in this process, or in `workers` others.
+    gets each record once, in this process or in `workers` others.
 
     With `dry_run`, the result is the schema. With `part`, it is a receipt for `shardfmt.commit`: `"K/N"` or `(K, N)`
     packs share K of N of `source`, and a bare K packs all of it as part K of `job`. See docs/many-writers.md.
 
-    What was skipped or assumed goes to the logger "shardfmt". docs/packing.md has the details of each option.
+    What was skipped goes to the logger "shardfmt". docs/packing.md has the details of each option.
     """
     require_pyarrow()
     # Not at the top, because these load Arrow.
-    from shardfmt.convert.pack.packer import Packer
-    from shardfmt.convert.pack.part import write_part
+    from shardfmt.convert.pack.packer import Packer, write_splits
+    from shardfmt.convert.pack.part import write_parts
     from shardfmt.convert.sources.detect import sources
     from shardfmt.convert.sources.splits import split_folder
 
@@ -58,15 +58,11 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     folders = {"": root} if list(found) == [""] else {split: split_folder(root, split) for split in found}
     results: dict[str, Any]
     if settings.part is not None:
-        results = {split: write_part(found[split], folders[split], *settings.part, settings) for split in found}
-        return results.get("", results)
-    packers = {split: Packer(found[split], folders[split], settings) for split in found}
-    if settings.dry_run:
-        results = {split: packer.schema() for split, packer in packers.items()}
+        results = write_parts(found, folders, *settings.part, settings)
+    elif settings.dry_run:
+        results = {split: Packer(found[split], folders[split], settings).schema() for split in found}
     else:
-        with ExitStack() as writers:  # No split is committed until all are written.
-            for packer in packers.values():
-                writers.enter_context(packer.write())
+        write_splits([Packer(found[split], folders[split], settings) for split in found], settings)
         results = {split: open(folder) for split, folder in folders.items()}
     return results.get("", results)
 

@@ -6,15 +6,15 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from shardfmt.convert.limits import MAX_FIELDS
-from shardfmt.convert.pack.labels import in_natural_order, is_number, names_in, renumbered_name
+from shardfmt.convert.pack.labels import in_natural_order, is_number, mark_among_numbers, names_in
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
 from shardfmt.format.field import Field
 from shardfmt.media.shrink import shrunk_size
-from shardfmt.options import option
+from shardfmt.options import is_in_command, option
 from shardfmt.read.dataset import Dataset
-from shardfmt.write.infer import MIXED, Guess
+from shardfmt.write.infer import Guess
 
 
 class OutputTypes(NamedTuple):
@@ -52,7 +52,7 @@ class Survey:
         self._sorted: dict[str, tuple[int, list[str]]] = {}  # Class lists, with the number of names found by then.
         self._names: dict[str, set[str]] = {}
         self._numbered: set[str] = set()
-        self._mixed: dict[str, str] = {}
+        self._shared: dict[str, Sequence[str]] = {}  # The classes of the other splits, which come first.
         self.records = 0
 
     def _meet(self, names: Mapping[str, Any]) -> None:
@@ -77,9 +77,7 @@ class Survey:
             before = self._guesses.setdefault(name, Guess(nullable=self.records > 0))
             column, field = chunk.columns.get(name), self._known.get(name)
             if field is None:
-                after = self._guesses[name] = before.merge(column.guess() if column else Guess(nullable=True))
-                if after.dtype == MIXED:
-                    self._mixed.setdefault(name, chunk.where(0))
+                self._guesses[name] = before.merge(column.guess() if column else Guess(nullable=True))
             if column and self._collects(name):
                 self._collect(name, column.values(field or Field("str")), chunk)
         self.records += chunk.length
@@ -130,12 +128,19 @@ class Survey:
 
     def knows_all(self) -> bool:
         """Whether the input declares all its types and classes, so that no record can change the plan."""
-        return self._source.dataset is not None and not any(map(self._collects, self._options.types))
+        return bool(self._source.datasets) and not any(map(self._collects, self._options.types))
 
     def needs_all(self) -> bool:
         """Whether the rest of the input is so likely to change the plan that writing should wait for it."""
         files = any(field.is_file for field in self._options.types.values()) and not self._source.from_step
-        return bool(self._absent()) or files or any(self._names.values())
+        return bool(self._absent()) or files or self.collects_names()
+
+    def collects_names(self) -> bool:
+        """Whether a class list depends on all the records."""
+        return any(names or name not in self._numbered for name, names in self._names.items())
+
+    def has_named_labels(self) -> bool:
+        return bool(self._source.classes) or self.collects_names()
 
     def plan(self) -> OutputTypes:
         options = self._options
@@ -156,6 +161,7 @@ class Survey:
             ):
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
             types[name] = field
+            self._check_not_boxes(name, field)
         if options.classes_from and not options.classes_from.keys() & types.keys():
             raise UsageError(
                 f"{option('classes_from')} has classes for {listing(options.classes_from)}, but the fields here are "
@@ -165,6 +171,17 @@ class Survey:
             types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"}
         )
 
+    def _check_not_boxes(self, name: str, field: Field) -> None:
+        options = self._options
+        if not (options.resize or options.pixels) or field.meaning or options.declared(name):
+            return
+        if field.shape[-1:] == (4,) and (field.shape[:-1] == (None,) or "box" in name.lower()):
+            raise UsageError(
+                f"Field {quote(name)} may hold boxes, which would no longer match the shrunk images. If its rows are "
+                f"x1, y1, x2, y2 in pixels, pass {option('types', {name: 'boxes'})}, with {option('resize')}. "
+                f"To store its numbers as they are, pass {option('types', {name: field})}."
+            )
+
     def _is_marked(self, name: str) -> bool:
         """Whether the input's lists of labels have -1 in them. An item cannot be missing, so they stay numbers."""
         guess = self._guesses.get(name, Guess())
@@ -173,37 +190,54 @@ class Survey:
     def _classes(self, name: str) -> list[str]:
         found = self._names.get(name, set())
         if name not in self._sorted or self._sorted[name][0] != len(found):
-            stored, own = self._stored.get(name, ()), self._source.classes.get(name)
-            if given := self._given.get(name):
-                classes = list(given)
-            elif not own and all(map(is_number, found)) and not any(map(is_number, stored)):
-                classes = list(stored)
-            else:
-                new = own or in_natural_order(found)
-                classes = list(dict.fromkeys([*stored, *new])) if stored or own else list(new)
-            self._sorted[name] = len(found), classes
+            self._sorted[name] = len(found), self._class_list(name, found)
         return self._sorted[name][1]
 
-    def report(self) -> None:
-        """Warn about fields that are stored in a way that the user may not expect."""
-        for name in filter(self._is_marked, self._guesses.keys() - self._known.keys()):
-            self._options.note(
-                f"field {quote(name)} has -1 in its lists of labels, so it is stored as {self._guesses[name].field()} "
-                f"with the same numbers, and without the class names {listing(self._source.classes[name], 3)}."
+    def _class_list(self, name: str, found: set[str]) -> list[str]:
+        if given := self._given.get(name):
+            return list(given)
+        stored = self._stored.get(name, ())
+        own = self._source.classes.get(name, ())
+        first = list(stored)
+        if own or name not in self._numbered:
+            first += self._shared.get(name, ())
+        if not own and found and all(map(is_number, found)) and not any(map(is_number, first)):
+            return list(stored)
+        mark = mark_among_numbers(found)
+        if mark is not None and mark not in stored:
+            raise InputError(
+                f"Field {quote(name)} has whole numbers as labels, and also {quote(mark)}. If that marks a missing "
+                f"label, pass {option('missing', mark)} and {option('types', {name: 'label?'})}. "
+                f"If it is a class, give the list with {option('classes_from' if is_in_command() else 'classes')}."
             )
-        for name in self._names:
-            if not self._stored.get(name) and (changed := renumbered_name(classes := self._classes(name))):
-                self._options.note(
-                    f"field {quote(name)}: its labels are taken as names, so {quote(changed)} is stored as "
-                    f"{classes.index(changed)}. To keep numbers, give it a number's type with {option('types')}, "
-                    f"and name any mark for missing values with {option('missing')}."
+        new = own or in_natural_order(found)
+        return list(dict.fromkeys([*first, *new])) if first or own else list(new)
+
+    @staticmethod
+    def share_classes(surveys: Sequence["Survey"], beside: Mapping[str, Sequence[str]]) -> None:
+        """Give the splits of one input one class list for each label. It begins with any list `beside` them."""
+        for name in dict.fromkeys(name for survey in surveys for name in (*survey._names, *survey._source.classes)):
+            first = beside.get(surveys[0]._options.rename.get(name, name), ())
+            if len(surveys) == 1 and not first:
+                continue
+            own = [label for survey in surveys for label in survey._source.classes.get(name, ())]
+            found = {label for survey in surveys for label in survey._names.get(name, ())}
+            are_numbers = not own and all(map(is_number, found))
+            if not (own or are_numbers) and any(name in survey._numbered for survey in surveys):
+                raise InputError(
+                    f"Field {quote(name)} has numbers as labels in one split, and names in another. "
+                    f"Say which name each number stands for, with {option('classes_from')}."
                 )
-        for name, where in self._mixed.items():
-            self._options.note(
-                f"field {quote(name)} is stored as {self._guesses[name].field()}: no other type holds all its values "
-                f"exactly (from {where} on). Pass {option('types')} to choose a type, "
-                f"or {option('missing')} to name a text that marks missing values."
-            )
+            names = [] if are_numbers else in_natural_order(found)
+            shared = list(dict.fromkeys([*first, *own, *names]))
+            for survey in surveys:
+                survey._shared[name] = shared
+                survey._sorted.pop(name, None)
+
+    @property
+    def given_classes(self) -> list[str]:
+        """The stored names of the fields whose class lists the user gave."""
+        return [self._options.rename.get(name, name) for name, names in self._given.items() if names]
 
 
 def stored_field(field: Field, options: PackSettings) -> Field:

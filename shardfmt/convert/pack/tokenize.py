@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -12,26 +13,34 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from shardfmt.convert.pack.workers import running
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import FlatColumn
 from shardfmt.convert.sources.source import Chunk, Source, ahead
-from shardfmt.errors import InputError, NotFoundError, UsageError, listing, needs_extra, quote
+from shardfmt.errors import InputError, NotFoundError, UsageError, needs_extra, quote
 from shardfmt.format.field import Field
 from shardfmt.options import option
+from shardfmt.storage.location import is_url, shown
 from shardfmt.write.heap_column import Flat
 
 OUTPUT = "input_ids"
 
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
+_IDENTIFIER = re.compile(r"(^|[_.])(u?u?id|key|url|path|file_?name)_*$", re.IGNORECASE)
 
 
 class Tokenizer:
     """It pickles as the text of its `tokenizer.json`. It neither pads nor truncates, whatever that file says."""
 
     def __init__(self, name: str) -> None:
+        if is_url(name):
+            raise UsageError(
+                f"{option('tokenizer', shown(name))}: a tokenizer is a local file or folder, or a name on the "
+                "Hugging Face Hub, and not a URL. Download its tokenizer.json."
+            )
         self._name = name
         self._commit: str | None = None
         try:
@@ -93,7 +102,10 @@ class Tokenizer:
     def facts(self, eos: int | None) -> dict[str, Any]:
         """For the metadata. The hash also keeps a run from being resumed with a changed tokenizer."""
         digest = xxh3_128_hexdigest(self._text.encode())
-        return {"tokenizer": self._name, "eos": eos, "vocab_size": self.size, "tokenizer_hash": digest}
+        name = self._name
+        if os.path.isabs(name) or name.startswith(("~", "..")):  # The index travels, and must not show these folders.
+            name = os.path.basename(os.path.normpath(name))
+        return {"tokenizer": name, "eos": eos, "vocab_size": self.size, "tokenizer_hash": digest}
 
     def __call__(self, texts: list[str | None]) -> Flat | tuple[int, str]:
         """The tokens, or the row of a text that the tokenizer refuses, and why."""
@@ -107,14 +119,37 @@ class Tokenizer:
             faults = ((row, found[1]) for row, text in enumerate(texts) if isinstance(found := self([text]), tuple))
             return next(faults, (0, str(error)))
         present = np.array([text is not None for text in texts], bool)
-        lists = [
-            np.from_dlpack(each.ids_dlpack) if hasattr(each, "ids_dlpack") else np.array(each.ids, np.int64)
-            for each in encodings
-        ]
-        lists = [ids if is_there else ids[:0] for ids, is_there in zip(lists, present, strict=True)]
+        lists = [ids if is_there else ids[:0] for ids, is_there in zip(map(_ids, encodings), present, strict=True)]
+        before, after = self._added_around(texts, lists)
+        if before or after:
+            lists = [_without_repeats(ids, before, after) for ids in lists]
         offsets = np.cumsum([0, *map(len, lists)])
         tokens = np.concatenate([np.empty(0, np.int64), *lists]).astype(self.dtype)
         return Flat("array", tokens, offsets, None if present.all() else present)
+
+    def _added_around(self, texts: list[str | None], lists: list[NDArray[Any]]) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer puts before every text, and those that it puts after."""
+        added = _ids(self._compiled.encode_batch([""])[0]).tolist()
+        example = next((row for row, ids in enumerate(lists) if len(ids) > len(added)), None)
+        if added and example is not None:
+            (bare,) = self._compiled.encode_batch([texts[example]], add_special_tokens=False)
+            for count in reversed(range(len(added) + 1)):
+                if lists[example].tolist() == added[:count] + _ids(bare).tolist() + added[count:]:
+                    return added[:count], added[count:]
+        return [], []
+
+
+def _ids(encoding: Any) -> NDArray[Any]:
+    return np.from_dlpack(encoding.ids_dlpack) if hasattr(encoding, "ids_dlpack") else np.array(encoding.ids, np.int64)
+
+
+def _without_repeats(ids: NDArray[Any], before: list[int], after: list[int]) -> NDArray[Any]:
+    """A text that begins or ends with the special tokens, as a rendered chat does, does not get them again."""
+    if before and len(ids) >= 2 * len(before) + len(after) and ids[len(before) : 2 * len(before)].tolist() == before:
+        ids = ids[len(before) :]
+    if after and len(ids) >= len(before) + 2 * len(after) and ids[-2 * len(after) : -len(after)].tolist() == after:
+        ids = ids[: -len(after)]
+    return ids
 
 
 @contextmanager
@@ -122,8 +157,11 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
     """The source, and the options that are left for it."""
     tokenizer = Tokenizer(str(options.tokenizer))
     eos = tokenizer.end_token() if options.eos is None else options.eos
-    if eos is None:
-        options.note(f"{options.tokenizer}: its end token is unknown. Pass it with {option('eos')}.")
+    if eos is None and options.blocks:
+        raise UsageError(
+            f"{options.tokenizer}: its end token is unknown, and {option('blocks')} needs one between texts. "
+            f"Pass its id with {option('eos')}."
+        )
     rest = source.chunks()
     first = list(islice(rest, 1))
     text = _text_field(source, first, options) if first else "text"
@@ -164,25 +202,33 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
             from_step=lambda start: ahead(chunks(start), pool),
             types={name: source.types[name] for name in kept},
             names=[],
-            dataset=None,
+            datasets=(),
             metadata={**source.metadata, **tokenizer.facts(eos)},
         )
-        if source.dataset is not None and not options.blocks:
+        if source.datasets and not options.blocks:
             made.names = [OUTPUT if name == text else name for name in source.types]
         yield made, after
 
 
 def _text_field(source: Source, first: list[Chunk], options: PackSettings) -> str:
-    """The field named `text`, or else the only one of text."""
+    """The field named `text`, or else the only one that could be meant."""
     columns = first[0].columns
     if OUTPUT in columns and options.wants(OUTPUT) and not options.fields:
         raise UsageError(f"The input has a field {quote(OUTPUT)} already. Leave it out with {option('fields')}.")
-    named = [name for name in columns if options.rename.get(name, name) == "text"]
+    for name in columns:
+        if options.rename.get(name, name) == "text":
+            return name
     types = {name: options.declared(name) or source.types.get(name) or c.guess().field() for name, c in columns.items()}
-    texts = [name for name, field in types.items() if (field.dtype, field.shape) == ("str", ())]
-    if len(found := named or [name for name in texts if options.wants(name)] or texts) != 1:
-        raise UsageError(
-            f"{option('tokenizer')} needs one field of text, found {listing(found)}. "
-            f"Name the field with {option('rename', {'NAME': 'text'})}."
-        )
-    return found[0]
+    # Text may also lie in a list, in bytes, or in objects such as the turns of a chat.
+    possible = [name for name, field in types.items() if not (field.is_array or field.meaning)]
+    possible = [name for name in possible if options.wants(name)] or possible
+    if len(possible) == 1:
+        (name,) = possible
+        is_chosen = name in (options.fields or ())
+        if (types[name].dtype, types[name].shape) == ("str", ()) and (is_chosen or not _IDENTIFIER.search(name)):
+            return name
+    found = ", ".join(f"{quote(name)} is {types[name]}" for name in possible[:12]) or "no field holds text"
+    raise UsageError(
+        f'{first[0].where(0)}: {option("tokenizer")} needs a field "text" of plain text, but {found}. Name the field '
+        f"with {option('rename', {'NAME': 'text'})}, or make it with {option('transform')}."
+    )

@@ -1,22 +1,22 @@
 """A source whose records are what the user's `transform` makes of another's.
 
-The transform sees what `pack` would have stored without it, in batches that depend on the input alone.
+The transform sees what `pack` would have stored without it, in batches that depend on the input alone. It gets
+each record once, unless it raises.
 """
 
 import copy
-import dataclasses
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from contextlib import closing, contextmanager
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from shardfmt.convert.function import Function
 from shardfmt.convert.pack.converter import Converter, InputBatch
-from shardfmt.convert.pack.survey import Survey, stored_types
-from shardfmt.convert.pack.transform_batch import Outcome, as_taken, attempt, fits
+from shardfmt.convert.pack.recording import Recording
+from shardfmt.convert.pack.row_order import OrderEvidence
+from shardfmt.convert.pack.survey import OutputTypes, Survey, stored_types
+from shardfmt.convert.pack.transform_batch import Outcome, TakenBatch, TransformCall, as_taken, fits
 from shardfmt.convert.pack.workers import running
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
@@ -24,6 +24,7 @@ from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError
 from shardfmt.format.field import Field
 from shardfmt.options import option
+from shardfmt.storage.machine import cores
 
 _BATCH_RECORDS = 1000
 
@@ -38,83 +39,120 @@ class _Step(NamedTuple):
         return self.batch.where(self.batch.rows[row])
 
 
-class Transformed(NamedTuple):
-    source: Source
-    options: PackSettings  # Those that are left for the output.
-    uneven: set[int]  # The steps so far that gave more or fewer rows than they got.
+class Transformer:
+    """Making one reads the input as far as its types need, because the function must get one type in every batch."""
 
+    def __init__(self, source: Source, function: Function, options: PackSettings) -> None:
+        self._source = source
+        self._function = function
+        self._options = options
+        self._rest = source.chunks()
+        self._first = list(islice(self._rest, 1))
+        self._input_options = _input_options(source, self._first, options)
+        self.input_survey = Survey(source, self._input_options, None)
+        self.input_survey.add(self._first)
+        if not (source.once or self.input_survey.knows_all()):
+            self.input_survey.add(self._rest)
+        self._first_wanted_step = 0
+        self._is_uneven = False
+        self._order: OrderEvidence | None = None
 
-@contextmanager
-def transformed(source: Source, function: Function, options: PackSettings) -> Iterator[Transformed]:
-    """The workers live until the block ends."""
-    rest = source.chunks()
-    first = list(islice(rest, 1))
-    before = _input_options(source, first, options)
-    survey = Survey(source, before, None)
-    survey.add(first)
-    if not (source.once or survey.knows_all()):  # The transform must get one type in every batch.
-        survey.add(rest)
-    plan = survey.plan()
-    survey.report()
-    types = stored_types(plan, before)
-    names = {name: before.rename.get(name, name) for name in plan.types}
-    uneven: set[int] = set()
-    threads = min(8, options.workers or os.cpu_count() or 1)
-    call = partial(attempt, function, types, options.on_error == "skip")
-    with ThreadPoolExecutor(threads) as pool, running(call, options.workers) as run:
-        converter = Converter(source, plan, before, pool, threads)
+    @property
+    def is_row_for_row(self) -> bool:
+        """Whether each row so far was made from the input's row at the same place, as far as the results show."""
+        return not self._is_uneven and not (self._order and self._order.is_reordered)
 
-        def steps(start: int) -> Iterator[tuple[_Step, Any]]:
-            chunks = chain(first, survey.watched(rest, plan)) if source.once else source.chunks()
-            pieces = (piece for chunk in chunks for piece in converter.pieces(chunk, _BATCH_RECORDS))
-            for number, piece in islice(enumerate(pieces), start, None):
-                if (batch := converter.sift(piece())).rows:
-                    columns = {names[name]: values for name, values in batch.columns.items()}
-                    yield _Step(number, batch._replace(columns={})), as_taken(columns, types)
+    @contextmanager
+    def started(self, make_file: Callable[[], IO[bytes]]) -> Iterator[tuple[Source, PackSettings, Recording]]:
+        """The output, the options that are left for it, and the record that lets it be read more than once."""
+        plan = self.input_survey.plan()
+        with closing(self._outcomes(plan)) as outcomes:
+            head = list(islice(outcomes, 1))
+            live = (_chunk(step, outcome) for step, outcome in chain(head, outcomes))
+            with closing(Recording(live, make_file)) as recording:
+                first = head[0][1] if head else Outcome(range(0), {})
+                options = _output_options(self._options, self._input_options, first.columns)
+                yield self._output(plan, first, recording), options, recording
 
-        def outcomes(start: int) -> Iterator[tuple[_Step, Outcome]]:
-            for step, results in run(steps(start)):
-                for outcome in results:
+    def _output(self, plan: OutputTypes, first: Outcome, recording: Recording) -> Source:
+        input_types = stored_types(plan, self._input_options)
+        rename = self._input_options.rename
+        input_classes = {rename.get(name, name): names for name, names in plan.classes.items() if names}
+        types, classes = {}, {}
+        for name, values in first.columns.items():
+            origin = first.origins.get(name, name)
+            if origin in input_types and fits(values, input_types[origin]):
+                types[name] = input_types[origin]
+                if origin in input_classes:
+                    classes[name] = input_classes[origin]
+
+        def from_step(step: int) -> Iterator[Chunk]:
+            if step and self._options.resume:
+                self._skip_to(step, recording)
+            return recording.chunks(step)
+
+        return Source(
+            recording.chunks,
+            types,
+            classes,
+            self._source.metadata,
+            None if self._is_uneven else self._source.count,
+            self._source.files,
+            names=list(first.columns),
+            from_step=from_step,
+            checked=all(name in first.origins for name, field in types.items() if field.meaning),
+        )
+
+    def _skip_to(self, step: int, recording: Recording) -> None:
+        """A resumed run leaves out the batches that are done, unless the function's state depends on them.
+
+        The first batch may have loaded a model, so a change counts only if the second makes one too.
+        """
+        state = self._function.state()
+        is_constant = state == self._function.first_state
+        if not is_constant:
+            next(islice(recording.chunks(), 1, None), None)
+            is_constant = self._function.state() == state
+        if is_constant:
+            self._first_wanted_step = step
+        else:
+            self._options.note("the transform remembers what it has seen, so it is given the earlier records again")
+
+    def _outcomes(self, plan: OutputTypes) -> Generator[tuple[_Step, Outcome], None, None]:
+        """Those that have rows. The workers live until the last."""
+        options = self._options
+        types = stored_types(plan, self._input_options)
+        threads = min(8, options.workers or cores())
+        call = TransformCall(self._function, types, options.on_error == "skip", bool(self._source.datasets))
+        with ThreadPoolExecutor(threads) as pool, running(call, options.workers) as run:
+            converter = Converter(self._source, plan, self._input_options, pool, threads)
+            for step, outcomes in run(self._steps(converter, plan, types)):
+                for outcome in outcomes:
                     if outcome.problem:
                         _refuse(step, outcome, options)
                     if outcome.length != len(outcome.rows):
-                        uneven.add(step.number)
-                    if outcome.warning:
-                        options.note(outcome.warning)
+                        self._is_uneven = True
+                    if outcome.order:
+                        self._order = self._order.merge(outcome.order) if self._order else outcome.order
                     if outcome.length:
                         yield step, outcome
 
-        stream = outcomes(0)
-        if (head := next(stream, None)) is None:
-            yield Transformed(
-                dataclasses.replace(source, chunks=lambda: iter(()), types={}, count=0),
-                _output_options(options, before, {}),
-                uneven,
-            )
-            return
-        unused = [chain([head], stream)]
-
-        def chunks(start: int = 0) -> Iterator[Chunk]:
-            for step, outcome in unused.pop() if unused and not start else outcomes(start):
-                yield _chunk(step, outcome)
-
-        columns = head[1].columns
-        origins = {name: head[1].origins.get(name, name) for name in columns}
-        kept = {name: types[old] for name, old in origins.items() if old in types and fits(columns[name], types[old])}
-        classes = {names[name]: found for name, found in plan.classes.items() if found}
-        made = Source(
-            chunks,
-            kept,
-            {name: classes[origins[name]] for name in kept if origins[name] in classes},
-            source.metadata,
-            None if uneven else source.count,
-            source.files,
-            names=list(columns),
-            from_step=chunks,
-            checked=all(name in head[1].origins for name, field in kept.items() if field.meaning),
-            once=source.once,
-        )
-        yield Transformed(made, _output_options(options, before, columns), uneven)
+    def _steps(
+        self, converter: Converter, plan: OutputTypes, types: Mapping[str, Field]
+    ) -> Iterator[tuple[_Step, TakenBatch]]:
+        rename = self._input_options.rename
+        if self._source.once:
+            chunks: Iterator[Chunk] = chain(self._first, self.input_survey.watched(self._rest, plan))
+        else:
+            chunks = self._source.chunks()
+        pieces = (piece for chunk in chunks for piece in converter.pieces(chunk, _BATCH_RECORDS))
+        for number, piece in enumerate(pieces):
+            if number < self._first_wanted_step:
+                continue
+            batch = converter.sift(piece())
+            if batch.rows:
+                columns = {rename.get(name, name): values for name, values in batch.columns.items()}
+                yield _Step(number, batch._replace(columns={})), as_taken(columns, types)
 
 
 def _input_options(source: Source, first: list[Chunk], options: PackSettings) -> PackSettings:
@@ -184,4 +222,4 @@ def _refuse(step: _Step, outcome: Outcome, options: PackSettings) -> None:
     if more or options.on_error == "raise":
         advice = "" if more else f" To leave such records out, pass {option('on_error', 'skip')}."
         raise InputError(message + advice) from outcome.cause
-    options.refuse(message)
+    options.refuse(message + " The rest of its batch was given to the transform again." * outcome.is_repeat)

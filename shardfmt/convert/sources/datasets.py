@@ -38,7 +38,8 @@ def read(parts: list[Dataset], options: PackSettings) -> Source:
                 yield record | {name: table[record[name]] for name, table in tables.items() if record[name] is not None}
 
     source = Source(lambda: record_chunks(records()), whole.schema, classes, whole.metadata, sum(map(len, parts)))
-    source.checked, source.dataset = True, parts[0] if len(parts) == 1 else None
+    source.checked = True
+    source.datasets = parts
     return source
 
 

@@ -46,7 +46,7 @@ class Source:
     listed: Collection[str] = ()  # Fields whose text names a file to read, relative to the chunk's folder.
     seconds: str | None = None  # A listed field that stores the length of the sound file that it names.
     sizes: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)  # Stated for listed images.
-    dataset: Dataset | None = None  # The data set that it reads, if it is one.
+    datasets: Sequence[Dataset] = ()  # The data sets that it reads, one after another, if it is made of those.
     from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.
     once: bool = False  # It cannot be read a second time.

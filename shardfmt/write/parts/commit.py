@@ -10,7 +10,16 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from shardfmt.errors import ConflictError, Error, NotFoundError, SchemaError, UsageError, quote, storage_errors
+from shardfmt.errors import (
+    ConflictError,
+    Error,
+    InputError,
+    NotFoundError,
+    SchemaError,
+    UsageError,
+    quote,
+    storage_errors,
+)
 from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
@@ -23,12 +32,12 @@ from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.stage import Stage
 from shardfmt.write.commit import check_mode, settle, starting_point
 from shardfmt.write.commit import commit as publish
-from shardfmt.write.labels import renumbered
+from shardfmt.write.labels import label_fields, renumbered
+from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
 from shardfmt.write.parts import schemas
 from shardfmt.write.parts.folder import Parts
 from shardfmt.write.parts.receipt import Receipt, index_of, terms_of
-
-OWN_KEY = "shardfmt"  # In the metadata.
+from shardfmt.write.siblings import classes_beside
 
 _STAMP = "job"
 
@@ -38,13 +47,18 @@ class _Overtaken(Exception):
 
 
 def commit(
-    path: Path, receipts: Iterable[Receipt], *, mode: str = "create", storage_options: StorageOptions | None = None
+    path: Path,
+    receipts: Iterable[Receipt],
+    *,
+    mode: str = "create",
+    single_writer: bool = False,
+    storage_options: StorageOptions | None = None,
 ) -> Dataset:
     """Put the parts of one job into the data set at `path`, in the order of their numbers, and return it.
 
-    Every part from 0 up needs a receipt, and counts once however many it has. `mode` is as for `Writer`. Parts whose
-    types or classes differ are rewritten to agree. Calling this again adds nothing; if it raises, the parts still wait.
-    A finished part beyond the last receipt is kept, with a warning.
+    Every part from 0 up needs a receipt, and counts once however many it has. `mode` and `single_writer` are as for
+    `Writer`. Parts whose types or classes differ are rewritten to agree. Calling this again adds nothing; if it raises,
+    the parts still wait. A finished part beyond the last receipt is kept, with a warning.
     """
     check_mode(mode)
     chosen = _in_order(receipts)
@@ -55,7 +69,7 @@ def commit(
         try:
             while mode == "overwrite" or not _is_committed(parts.target, stamp, mode):
                 with suppress(_Overtaken):
-                    _assemble(parts, chosen, stamp, mode)
+                    _assemble(parts, chosen, stamp, mode, single_writer)
                     break
         except (Error, OSError):  # The same commit, made earlier or concurrently, may have removed the parts.
             if not _is_committed(parts.target, stamp, mode):
@@ -151,23 +165,31 @@ def _is_committed(target: Folder, stamp: list[str], mode: str) -> bool:
     return stamp in stamps
 
 
-def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode: str) -> None:
+def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode: str, single_writer: bool) -> None:
     target = parts.target
-    start = starting_point(target, mode)
+    start = starting_point(target, mode, single_writer)
     base = target.parse_index(start) if start and mode == "append" else Index(Layout.plan({}))
     every = {receipt.part: Stored(parts.folder(receipt.part), index_of(receipt), "pread") for receipt in receipts}
     for number, part in every.items():
         if not all(part.folder.has(entry.name) for entry in part.index.shards):
             raise NotFoundError(f"{target.name}: the files of part {number} are not there. Write that part again.")
     filled = {number: part for number, part in every.items() if len(part)}
+    if not filled and any(part.index.metadata.get("had_input") for part in every.values()):
+        raise InputError(
+            f"{target.name}: the input had records, but no part kept any. Nothing was committed. "
+            "Check the transform, and the records that were skipped."
+        )
+    noted = {number: part.index.metadata for number, part in every.items()}
+    check_one_tokenizer({f"part {number}": noted[number]["metadata"] for number in filled})
     schema = base.layout.schema(target.name) or schemas.common_schema(filled or every)
     layout = base.layout if base.layout.spans else Layout.plan(schema)
     filled = {n: p if p.index.layout == layout else _rewritten(parts, n, p, schema) for n, p in filled.items()}
-    classes = schemas.common_classes(filled or every, base.classes, sort=terms_of(receipts[0]) is not None)
+    settled = {name for note in noted.values() for name in note.get("settled_classes", ())}
+    beside = classes_beside(target, base.classes) if label_fields(Index(layout)) else {}
+    first_classes = base.classes | {name: names for name, names in beside.items() if name not in settled}
+    classes = schemas.common_classes(filled or every, first_classes, sort=terms_of(receipts[0]) is not None)
     classes = {name: classes.get(name, ()) for name, field in schema.items() if field.meaning == "label"}
-    metadata = {key: value for part in every.values() for key, value in part.index.metadata["metadata"].items()}
-    if not all(OWN_KEY in every[number].index.metadata["metadata"] for number in filled):
-        metadata.pop(OWN_KEY, None)  # It says what holds for every record.
+    metadata = joined_metadata([(noted[number]["metadata"], len(part)) for number, part in every.items()])
 
     def check(_: Stage, new: Index, __: bytes) -> None:
         # Under the lock. The stamp is there twice if the job is in, and is lost if labels had to be renumbered.
@@ -184,7 +206,7 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
             part.close()
             shards += renumbered(stage, part.index, classes).shards
         shards[:1] = [entry._replace(stored={_STAMP: stamp}) for entry in shards[:1]]
-        publish(stage, mode, start, Index(layout, tuple(shards), classes, metadata), check)
+        publish(stage, mode, start, Index(layout, tuple(shards), classes, metadata), check, single_writer)
 
 
 def _rewritten(parts: Parts, number: int, part: Stored, schema: dict[str, Field]) -> Stored:
@@ -193,7 +215,7 @@ def _rewritten(parts: Parts, number: int, part: Stored, schema: dict[str, Field]
     size = max(2**20, *(entry.size for entry in part.index.shards))
     try:
         with parts.writer(place, schema, classes=classes, shard_size=size) as writer:
-            schemas.copy_records(part, writer)
+            schemas.copy_part(part, writer)
     except ConflictError:
         raise _Overtaken from None
     except SchemaError as error:

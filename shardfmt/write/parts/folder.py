@@ -53,8 +53,8 @@ class Parts:
         return folder_at(self.path(name))
 
     def writer(self, name: str, schema: Types | None = None, **options: Any) -> Writer:
-        """A writer for a data set that the job keeps beside its parts."""
-        return Writer(self.path(name), schema, mode="overwrite", **options)
+        """A writer for a data set that the job keeps beside its parts. Of two at once, either may win."""
+        return Writer(self.path(name), schema, mode="overwrite", single_writer=True, **options)
 
     def receipt(self, part: int) -> Receipt | None:
         """The receipt of the last attempt that finished."""

@@ -1,21 +1,18 @@
 """One schema and one list of classes for parts that each inferred their own, and rewriting a part to match."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from shardfmt.errors import SchemaError, quote
 from shardfmt.format.field import Field
 from shardfmt.options import is_in_command, option
-from shardfmt.read.columns import Column
 from shardfmt.read.stored import Stored
+from shardfmt.write.copying import copy_records, stored_batches
 from shardfmt.write.infer import MIXED, Guess, merged, of_column
 from shardfmt.write.labels import highest_label, label_fields, natural
 from shardfmt.write.writer import Writer
-
-_MOST_RECORDS, _BATCH_SIZE = 2**14, 2**22
 
 Numbered = Mapping[int, Stored]
 
@@ -54,9 +51,11 @@ def _widest(name: str, fields: Mapping[int, Field], parts: Numbered) -> Field:
 def _seen(part: Stored, name: str, field: Field) -> Guess:
     """What the values need. Where all are nulls or empty lists, the part's type was only a default."""
     guesses = []
-    for columns in _batches(part, [name]):
+    for columns in stored_batches(part, [name]):
         values = columns[name]
-        if isinstance(values, list):
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.compressed() if values.count() else []
+        elif isinstance(values, list):
             values = [
                 [] if field.shape[:1] == (None,) and not len(value) else value for value in values if value is not None
             ]
@@ -87,27 +86,10 @@ def common_classes(parts: Numbered, stored: Mapping[str, Sequence[str]], sort: b
     return common
 
 
-def copy_records(part: Stored, writer: Writer) -> None:
-    """Write the records of a part under the writer's schema. Labels keep their numbers."""
-    own, wanted = part.index.layout.schema("A part"), writer.schema
+def copy_part(part: Stored, writer: Writer) -> None:
+    """Write the records of a part under the writer's schema."""
+    wanted = writer.schema
     for name, names in part.index.classes.items():
         if names and name in wanted and wanted[name].meaning != "label":
             raise SchemaError(f"field {quote(name)} has class names, which {wanted[name]} would lose.")
-    for columns in _batches(part, list(own)):
-        for name, values in columns.items():
-            if name in wanted and own[name].shape[:1] == (None,) and own[name].dtype != wanted[name].dtype:
-                columns[name] = [value if value is None or len(value) else [] for value in values]
-        writer.write_batch(columns)
-
-
-def _batches(part: Stored, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Columns as a writer takes them."""
-    step = max(1, min(_MOST_RECORDS, _BATCH_SIZE * len(part) // max(1, part.index.size)))
-    for start in range(0, len(part), step):
-        found = part.read(np.arange(start, min(start + step, len(part))), names, True)
-        yield {
-            name: values
-            if present is None or present.all()
-            else [value if is_there else None for value, is_there in zip(values, present, strict=True)]
-            for name, (values, present) in zip(found, map(Column.unpacked, found.values()), strict=True)
-        }
+    copy_records(part, writer, list(part.index.layout.schema("A part")))

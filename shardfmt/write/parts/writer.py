@@ -29,6 +29,7 @@ class Attempt(Writer):
         self._place, self._terms = (parts, part), terms
         self._receipt: Receipt | None = None
         noted = {"terms": terms, "metadata": metadata or {}}
+        options["single_writer"] = True  # Of two attempts at once, either may win.
         super().__init__(parts.path(part), schema, mode="overwrite", metadata=noted, job=resume_as, **options)
 
     @property
@@ -42,6 +43,7 @@ class Attempt(Writer):
         """Finish the part. Closing again does nothing."""
         if self._receipt is None:
             parts, part = self._place
+            self._metadata["settled_classes"] = sorted(self._settled_classes)
             with suppress(ConflictError):  # Another attempt finished meanwhile, and is as good as this one.
                 super().close()
             receipt = parts.receipt(part)

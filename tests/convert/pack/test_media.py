@@ -45,11 +45,15 @@ def test_resize_takes_arrays_as_it_takes_files():
     assert grey == {"x": ("image[4,3,1]", np.full((2, 4, 3, 1), 9).tolist())}
 
 
-def test_targets_that_cannot_follow_their_image_are_refused_or_named(caplog):
+def test_targets_that_cannot_follow_their_image_are_refused():
     record = {"image": image_file(), "mask": palette(IDS), "boxes": [[0, 0, 4, 4]]}
     with pytest.raises(shardfmt.InputError, match='the mask is 4 by 3, but field "image" is 40 by 30'):
-        packed([record], types={"image": "image", "mask": "mask"}, resize=8)
-    assert '"boxes" may hold boxes' in warned(caplog)
+        packed([record], types={"image": "image", "mask": "mask", "boxes": "boxes"}, resize=8)
+    options = {"fields": ["image", "boxes"], "resize": 15}
+    with pytest.raises(shardfmt.UsageError, match='"boxes" may hold boxes'):
+        packed([record], types={"image": "image"}, **options)
+    assert packed([record], types={"image": "image", "boxes": "boxes"}, **options)["boxes"][1] == [[[0, 0, 2, 2]]]
+    assert packed([record], types={"image": "image", "boxes": "int64[1,4]"}, **options)["boxes"][1] == [[[0, 0, 4, 4]]]
     with pytest.raises(shardfmt.UsageError, match='"boxes" would no longer match'):
         packed([record], types={"image": "image", "boxes": "boxes"}, pixels="8x8")
 
@@ -58,23 +62,28 @@ def test_targets_that_cannot_follow_their_image_are_refused_or_named(caplog):
 def test_every_media_type_survives_export_and_packing_again(to):
     ids, boxes = scene(3)
     types = SCHEMA | {"audio": "audio?", "pixels": "image[*,*,3]", "small": "image[2,3]"}
-    record = {"image": image_file(), "mask": ids, "boxes": boxes, "label": ["a", "b", "c"], "audio": tone(0.1)}
+    record = {
+        "image": image_file(size=ids.shape[::-1]),
+        "mask": ids,
+        "boxes": boxes,
+        "label": ["a", "b", "c"],
+        "audio": tone(0.1),
+    }
     record |= {"pixels": COLOURS[ids], "small": np.arange(6, dtype=np.uint8).reshape(2, 3)}
     data = shardfmt.pack([record, record | {"boxes": [], "label": [], "audio": None}], "data", types=types)
     shardfmt.export(data, "exported", to=to)
     assert packed("exported") == packed("data") == contents(data)
 
 
-def test_a_table_lists_masks_and_says_when_they_are_taken_for_images(caplog):
+def test_a_table_lists_masks_and_a_declared_type_is_not_doubted(caplog):
     save("a.png", saved(COLOURS[IDS % 4]))
     save("m.png", palette(IDS))
     save("t.csv", 'image,seg,boxes\na.png,m.png,"[[0, 1, 2, 3]]"\na,m,[]\n')
     found = packed("t.csv", types={"image": "image[3,4,3]", "seg": "mask", "boxes": "boxes"})
     assert [decode_mask(data)[0].tolist() for data in found["seg"][1]] == [[0, 1, 2, 255]] * 2
     assert (found["image"][1], found["boxes"][1]) == ([COLOURS[IDS % 4].tolist()] * 2, [[[0, 1, 2, 3]], []])
+    assert packed("t.csv", types={"image": "image", "seg": "image"})["seg"] == ("image", [palette(IDS)] * 2)
     assert not warned(caplog)
-    packed("t.csv", types={"image": "image", "seg": "image"})
-    assert warned(caplog).count("few distinct values") == warned(caplog).count('field "seg"') == 1
     with pytest.raises(shardfmt.InputError, match=r'line 2, field "image": "a.png": the mask has colours'):
         packed("t.csv", types={"image": "mask"})
 
@@ -88,14 +97,14 @@ def test_decoded_images_can_be_appended_to():
 
 def test_folders_are_paired_by_name_and_a_lone_file_is_named(caplog):
     for number, name in enumerate(["10", "2", "x/2", "3"]):
-        save(f"images/{name}.jpg", image_file(number))
+        save(f"images/{name}.jpg", image_file(number, size=(4, 3)))
         save(f"masks/{name if number < 3 else '.hidden'}.png", palette(IDS + number))
     given, types = ["image=images/", "mask=masks"], {"mask": "mask"}
     with pytest.raises(shardfmt.InputError, match=r'images/3.jpg: it has no partner, because "mask" has no file'):
         packed(given, types=types)
     found = packed(given, types=types, on_error="skip")
     assert found["path"] == ("str", ["2.jpg", "10.jpg", "x/2.jpg"])
-    assert found["image"] == ("image", [image_file(n) for n in (1, 0, 2)])
+    assert found["image"] == ("image", [image_file(n, size=(4, 3)) for n in (1, 0, 2)])
     assert found["mask"] == ("mask", [palette(IDS + n) for n in (1, 0, 2)])
     assert "skipped images/3.jpg" in warned(caplog)
     assert packed(["image=images/**/*.jpg", "mask=masks/**/*.png"], types=types, on_error="skip") == found
@@ -160,16 +169,18 @@ def set_all(key, **members):
 
 
 @pytest.mark.parametrize("options", [{}, {"resize": 15}, {"decoded": True}])
-def test_a_coco_image_of_another_size_than_was_annotated_gets_a_warning(options, caplog):
+def test_a_coco_image_of_another_size_than_was_annotated_is_refused(options, caplog):
     path = changed_coco(set_all("images", width=40, height=30))
     packed(path, root="d/train2017", **options)
     assert not warned(caplog)
     save("d/train2017/b.jpg", image_file(size=(20, 15)))
+    with pytest.raises(shardfmt.InputError, match=r'"b.jpg".* is 20 by 15, but its annotations say 40 by 30'):
+        packed(path, root="d/train2017", **options)
     (exif := Image.Exif())[0x0112] = 6
     Image.new("RGB", (40, 30)).save("d/train2017/c.jpg", exif=exif)
-    packed(path, root="d/train2017", **options)
-    assert '"b.jpg" is 20 by 15, but its annotations say 40 by 30' in warned(caplog)
-    assert re.search(r'"c.jpg" is 30 by 40, .* exif=False', warned(caplog))
+    kept = packed(path, root="d/train2017", on_error="skip", **options)["path"][1]
+    assert kept == (["a.jpg"] if options else ["a.jpg", "c.jpg"])  # Unchanged, it can be loaded with exif=False.
+    assert re.search(r'"c.jpg".* is 30 by 40, .* exif=False', warned(caplog))
 
 
 @pytest.mark.parametrize(
@@ -201,20 +212,20 @@ def test_coco_written_by_other_programs_keeps_its_meaning():
         packed(changed_coco(set_all("categories", name=None)), root="d/train2017")
 
 
-def test_masks_that_would_spoil_training_get_a_warning_when_they_are_packed(caplog):
+def test_masks_that_would_spoil_training_are_refused_when_they_are_packed(caplog):
     for split in ("train", "val"):
         save(f"d/images/{split}/a.jpg", image_file())
         save(f"d/masks/{split}/a.png", saved(IDS.astype(np.uint8)))
-    packed(["image=d/images", "seg=d/masks"])
-    assert 'field "seg" has images with few distinct values' in warned(caplog)
+    with pytest.raises(shardfmt.UsageError, match='Field "seg" has images with few distinct values'):
+        packed(["image=d/images", "seg=d/masks"])
     assert "look like different splits" in warned(caplog)
-    packed(["image=d/images", "seg=d/masks"], types={"seg": "mask"})
-    assert "the mask is 4 by 3, but its image is 40 by 30" in warned(caplog)
+    with pytest.raises(shardfmt.InputError, match="the mask is 4 by 3, but its image is 40 by 30"):
+        packed(["image=d/images", "seg=d/masks"], types={"seg": "mask"})
     packed("d")
     assert 'pack "image=d/images" and "mask=d/masks"' in warned(caplog)
     Image.new("L", (4, 4)).save(jpeg := io.BytesIO(), "JPEG")
-    packed([{"seg": jpeg.getvalue()}], types={"seg": "mask"})
-    assert "this mask is a JPEG" in warned(caplog)
+    with pytest.raises(shardfmt.InputError, match="this mask is a JPEG"):
+        packed([{"seg": jpeg.getvalue()}], types={"seg": "mask"})
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -264,7 +275,7 @@ def test_sounds_in_other_inputs_keep_their_type_until_audio_is_declared(make, ca
     caplog.set_level(logging.INFO, "shardfmt")
     path, types = make(tone(0.1))
     assert {name: kind for name, (kind, _) in packed(path).items()} == types
-    assert "types={'wav': 'audio'}" in caplog.text.replace('"', "'")
+    assert not caplog.text
     assert packed(path, types={"wav": "audio"})["wav"] == ("audio", [tone(0.1)])
     with pytest.raises(shardfmt.InputError, match="cut short"):
         packed(make(tone(0.1)[:999])[0], types={"wav": "audio"})

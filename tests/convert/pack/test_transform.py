@@ -75,11 +75,10 @@ def test_a_result_that_is_no_batch_is_refused(result):
 
 @pytest.mark.parametrize("blocks", [None, 7])
 def test_a_resumed_run_skips_the_batches_that_are_done(blocks):
-    calls, stop = [], [7000]
-
     def transform(batch):
-        calls.append(batch["n"][0])
-        if batch["n"][0] > stop[0]:
+        with open("calls", "a") as file:
+            print(batch["n"][0], file=file)
+        if batch["n"][0] > 7000 and not os.path.exists("go on"):
             raise KeyboardInterrupt
         return {"t": [np.full(n % 5, n) for n in batch["n"] if n % 4]}
 
@@ -88,10 +87,13 @@ def test_a_resumed_run_skips_the_batches_that_are_done(blocks):
         shardfmt.pack(lines(9000), "out", **options)
     with pytest.raises(shardfmt.ConflictError):
         shardfmt.pack("t.jsonl", "out", resume=True, **options | {"transform": lambda b: {"t": [[1], [1, 2]]}})
-    calls.clear()
-    stop[0] = 10**6
+    save("calls", "")
+    save("go on", "")
     shardfmt.pack("t.jsonl", "out", resume=True, **options)
-    assert 1000 not in calls
+    calls = np.loadtxt("calls", int).tolist()
+    assert calls[0] == 0  # It shows the types.
+    assert calls[1] > 4000
+    assert len(set(calls)) == len(calls)
     shardfmt.pack("t.jsonl", "whole", **options)
     assert files("out") == files("whole")
 
@@ -109,7 +111,8 @@ def test_only_a_data_set_made_row_for_row_remembers_its_source():
     made_from = {"shardfmt": {"made_from": {"fingerprint": reader_of(source).rows_fingerprint, "records": 2500}}}
     made = shardfmt.pack(source, "made", transform=lambda batch: {"m": batch["n"] + 1})
     assert made.metadata == made_from
-    assert shardfmt.pack(made, "copy").metadata == {}
+    assert shardfmt.pack(made, "copy").metadata == made_from
+    assert shardfmt.pack(source, "plain copy").metadata == {}
     assert shardfmt.pack(made, "fewer", transform=lambda batch: {"m": batch["m"][batch["m"] < 2500]}).metadata == {}
     receipts = [shardfmt.pack(source, "parts", part=(k, 2), transform=lambda b: {"m": b["n"] + 1}) for k in range(2)]
     joined = shardfmt.commit("parts", receipts)

@@ -136,11 +136,14 @@ def test_images_are_detected_by_content():
     assert packed("in")["image"][1] == list(images.values())
 
 
-def test_float_images_out_of_range_get_a_warning(caplog):
+def test_float_images_that_decoding_would_clip_are_refused():
     for value, name in ((0.5, "fine"), (80, "wide")):
         Image.fromarray(np.full((2, 2), value, np.float32)).save(save(f"{name}/a.tif", ""))
-        packed(name)
-        assert ("out of the range" in warned(caplog)) == (value > 1)
+    assert packed("fine")["image"][0] == "image"
+    with pytest.raises(shardfmt.InputError, match=r'out of the range 0 to 1.*types=\{"image": "bytes"\}'):
+        packed("wide")
+    with open("wide/a.tif", "rb") as file:
+        assert packed("wide", types={"image": "bytes"})["image"] == ("bytes", [file.read()])
 
 
 def test_text_in_class_folders_gets_a_warning(caplog):

@@ -28,9 +28,8 @@ from tests.support import files
         ("t.csv", "a.jpg,cat\nb.jpg,dog\n", {}, "header=0"),
         ("t.data", "5.0,3.1,a\n6.1,2.9,b\n", {}, "looks like a table"),
         ("t.txt", "Yes, she said.\nNo, he said.\n", {}, ""),
-        ("t.csv", "y,z\n01,1\n02,1\n", {"types": {"y": "label"}}, '"01" is stored as 0'),
+        ("t.csv", "y,z\n01,1\n02,1\n", {"types": {"y": "label"}}, ""),
         ("t.csv", "f,z\na.wav,1\n", {"types": {"f": "bytes"}}, "root="),
-        ("t.csv", "x\n1\n", {"root": "."}, "root has no effect"),
         ("t.bin", "abcd", {"header": 1024, "blocks": 2, "dtype": "uint16"}, "header has no effect"),
         ("t.jsonl", '{"x": 1}', {"quotes": False}, "quotes has no effect"),
         ("t.json", '{"v": "1", "data": [{"q": 1}, {"q": 2}]}', {}, "one JSON document"),
@@ -180,4 +179,4 @@ def test_hugging_face_media_by_path_streams_and_marked_lists(caplog):
             "image": ("image", [image_file()]),
             "tags": ("int64[3]", [[0, -1, 1]]),
         }
-    assert "has -1 in its lists" in warned(caplog)
+    assert not warned(caplog)
