@@ -8,7 +8,7 @@ from tests.support import ROOT
 
 LAYERS = [
     "errors",
-    "options progress kernel",
+    "options progress callers kernel",
     "order",
     "format",
     "media",

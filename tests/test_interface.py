@@ -15,6 +15,7 @@ from shardfmt.cli import command
 from shardfmt.load.options import LoaderOptions, RecordOptions
 from shardfmt.options import options_of
 
+MODULES = ["shardfmt", "adapters.torch", "adapters.tf", "adapters.keras", "adapters.ray"]
 PROTOCOLS = ("__len__", "__getitem__", "__getitems__", "__iter__", "__enter__")
 MADE_BY_US = (shardfmt.Dataset, shardfmt.Receipt)  # How these are constructed is private.
 
@@ -54,7 +55,7 @@ def flags(name, each):
 
 
 def interface():
-    for module in map(importlib.import_module, ["shardfmt", "adapters.torch", "adapters.tf", "adapters.ray"]):
+    for module in map(importlib.import_module, MODULES):
         for key in module.__all__:
             value = getattr(module, key)
             yield from (members if isinstance(value, type) else call)(f"{module.__name__}.{key}", value)

@@ -59,8 +59,9 @@ def test_every_loader_gives_the_same_batches_across_a_resume(ids, job, rank, thr
     reading = options | {"fields": "id", "threads": threads}
     for kind, given_options in ((shardfmt.Loader, reading), (ShardLoader, reading), (ShardSampler, options)):
         first, second = kind(view, **given_options), kind(view, **given_options)
-        before = listed(itertools.islice(first, min(stop, len(expected))))
+        before = listed(itertools.islice(running := iter(first), min(stop, len(expected))))
         second.load_state_dict(first.state_dict())
+        running.close()
         second.set_epoch(options["epoch"])
         assert before + listed(second) == expected
     first, second = (iter(adapters.tf.dataset(view, **reading)) for _ in range(2))
@@ -131,8 +132,9 @@ def test_every_loader_gives_the_same_mixture_across_a_resume(ids, job, rank, thr
             kind(data, **given_options),
             (lambda b, k=kind: [column[i] for i in b] if k is ShardSampler else b),
         )
-        before = listed(map(values, itertools.islice(first, stop)))
+        before = listed(map(values, itertools.islice(running := iter(first), stop)))
         states.append(json.loads(json.dumps(first.state_dict())))
+        running.close()
         second = kind(data, state=states[-1], **given_options)
         second.set_epoch(0)
         assert before + listed(map(values, second)) == expected

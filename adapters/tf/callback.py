@@ -1,6 +1,5 @@
 """Tying a data set's epoch to Keras's."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,15 +11,12 @@ from shardfmt.errors import UsageError
 class EpochCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
     """Makes `dataset` read the epoch that `fit` is at, so that `initial_epoch` and `BackupAndRestore` keep the order.
 
-    `dataset` is what `adapters.tf.dataset` gave, or a pipeline built on it. It warns if an epoch ends in mid-pass.
+    `dataset` is what `adapters.tf.dataset` gave, or a pipeline built on it.
     """
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
         super().__init__()
-        chain = list(_chain(dataset))
-        self._sources = [each for each in chain if hasattr(each, "epoch")]
-        kinds = " ".join(type(each).__name__ for each in chain)
-        self._must_finish = "Take" in kinds or "Batch" not in kinds  # `batch` may drop the last few records.
+        self._sources = [each for each in _chain(dataset) if hasattr(each, "epoch")]
         if not self._sources:
             raise UsageError("EpochCallback takes what adapters.tf.dataset gave, or a pipeline built on it.")
         endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
@@ -36,15 +32,7 @@ class EpochCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         for source in self._sources:
             source.epoch.assign(epoch)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self._must_finish and not self.model.stop_training and all(each.epoch == epoch for each in self._sources):
-            self._must_finish = False
-            warnings.warn(
-                f"Keras ended epoch {epoch + 1} before the data set's pass was over, as take() makes it do, so some "
-                "records may never be trained on. For shorter epochs, give the data set an epoch_size.",
-                stacklevel=2,
-            )
+            source.pass_history.choose(epoch)
 
 
 def _chain(dataset: Any) -> Iterator[Any]:

@@ -7,7 +7,6 @@ else gets a plain list of real samples. A list that fills itself on first use wo
 code read a list's items without asking it.
 """
 
-import sys
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,9 +14,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
-from torch.utils.data._utils.collate import default_collate, default_collate_fn_map
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
+from torch.utils.data import default_collate, get_worker_info
+
+from . import internals
+from .tensors import Pieces
 
 RAGGED = "_shardfmt_ragged"  # Set on a tensor whose shape differs from record to record.
 PADDING = "_shardfmt_padding"  # Set on a tensor that `pad` names: the value to pad it with.
@@ -43,14 +43,42 @@ class Sample(dict[str, Any]):
         return twin
 
 
-def default_collate_is_next() -> bool:
-    """Whether the calling function's result goes to `default_collate`, with no code of the user's in between."""
-    frame = sys._getframe(1).f_back
-    while frame and frame.f_code is Subset.__getitems__.__code__:
-        frame = frame.f_back
-    if not frame or frame.f_code is not _MapDatasetFetcher.fetch.__code__:
-        return False
-    return frame.f_locals["self"].collate_fn is default_collate
+class TensorList(list[torch.Tensor]):
+    """A list of tensors that leaves a worker as one. PyTorch spends a file descriptor on each tensor that it sends."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not _are_alike(self):
+            return list, (list(self),)
+        elements = torch.cat([tensor.reshape(-1) for tensor in self])
+        shapes = [list(tensor.shape) for tensor in self]
+        return Pieces.tolist, (Pieces(elements, [tensor.numel() for tensor in self], shapes),)
+
+
+@dataclass
+class SentAsList:
+    """Becomes a list of tensors when it has left a worker. Until then, no tensor is made for each record."""
+
+    pieces: Pieces
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pieces.tolist, (self.pieces,)
+
+
+def _are_alike(values: Sequence[Any]) -> bool:
+    is_plain = all(type(value) is torch.Tensor and not value.requires_grad for value in values)
+    return is_plain and len({(value.dtype, value.device) for value in values}) == 1
+
+
+def as_column(values: Sequence[Any]) -> list[Any]:
+    """The list that a batch has for values whose sizes vary."""
+    return list(values) if get_worker_info() is None else TensorList(values)
+
+
+def whole_column(values: Any) -> Any:
+    """An entry of `to_tensors`, for a batch that goes to the trainer with no code of the user's in between."""
+    if isinstance(values, Pieces):
+        return SentAsList(values)
+    return as_column(values) if isinstance(values, list) else values
 
 
 def collate(values: Sequence[Any], objects: Any) -> Any:
@@ -67,7 +95,7 @@ def collate(values: Sequence[Any], objects: Any) -> Any:
         return dense
     if isinstance(first, torch.Tensor | np.ndarray):
         if any(hasattr(value, RAGGED) or getattr(value, "shape", None) != first.shape for value in values):
-            return list(values)
+            return as_column(values)
     elif objects is True and not isinstance(first, Sample):
         return list(values)
     elif isinstance(first, Sample) or (isinstance(objects, Mapping) and type(first) is dict):
@@ -75,8 +103,11 @@ def collate(values: Sequence[Any], objects: Any) -> Any:
         return {name: collate([value[name] for value in values], known.get(name)) for name in first}
     elif isinstance(objects, tuple) and type(first) is tuple and len(first) == len(objects):
         return [collate(part, kinds) for part, kinds in zip(zip(*values, strict=True), objects, strict=True)]
-    return default_collate(list(values))  # type: ignore[no-untyped-call]
+    return default_collate(list(values))
 
 
-default_collate_fn_map[Collated] = lambda wrapped, **_: wrapped[0].batch
-default_collate_fn_map[Sample] = lambda samples, **_: collate(samples, None)
+_TYPES = internals.collate_types()
+CAN_COLLATE = _TYPES is not None  # Whether `default_collate` knows the types above.
+if _TYPES is not None:
+    _TYPES[Collated] = lambda wrapped, **_: wrapped[0].batch
+    _TYPES[Sample] = lambda samples, **_: collate(samples, None)

@@ -9,13 +9,13 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate, get_worker_info
 from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
 from shardfmt.format.foreign import to_numpy
 from shardfmt.load.form import Form
-from shardfmt.load.options import DatasetOptions, RecordSettings
+from shardfmt.load.options import DatasetOptions, RecordSettings, as_list
 from shardfmt.load.records import INDEX, Records
 from shardfmt.load.sizing import Sizing
 from shardfmt.load.stages.axes import Axes, is_numeric
@@ -25,7 +25,9 @@ from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.ragged import listed
 
-from .collate import PADDING, RAGGED, Collated, Sample, collate, default_collate_is_next
+from . import internals
+from .collate import CAN_COLLATE, PADDING, RAGGED, Collated, Sample, collate, whole_column
+from .packed import are_packed_rows, guard_collator, with_boundaries
 from .tensors import to_tensor, to_tensors
 
 
@@ -56,7 +58,10 @@ class ShardDataset(Dataset[Any]):
                 f'transform is a function f(record), or a dict such as {{"image": f}}; found {self._transform!r}.'
             )
         self._objects = frozenset(name for name, field in self._records.types.items() if not field.is_array)
-        self._kinds = self._form({name: name in self._objects for name in self._records.types})
+        self._targets = as_list(given.target)
+        names = [*self._records.types, *self._targets]
+        self._kinds = self._form({name: name in self._objects for name in names})
+        self._are_packed_rows = are_packed_rows(self._records.reader)
         self._may_vary = {name for name, field in types.items() if None in field.shape} | self._sizing.truncates.keys()
 
     def __len__(self) -> int:
@@ -66,40 +71,51 @@ class ShardDataset(Dataset[Any]):
         return f"{type(self).__name__}({self.dataset!r})"
 
     def __getitem__(self, index: SupportsIndex) -> Any:
+        if self._are_packed_rows:
+            guard_collator()
         return next(self._samples([index]))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        stock = default_collate_is_next()
-        if type(self).__getitem__ is not ShardDataset.__getitem__:  # A subclass's must not be skipped.
-            samples = [self[index] for index in indices]
-        elif self._transform or not stock:
-            samples = list(self._samples(indices, stock))
-        else:
-            batch = self._form(self._read(indices))
+        is_stock = CAN_COLLATE and internals.next_collate_function() is default_collate
+        is_overridden = type(self).__getitem__ is not ShardDataset.__getitem__  # A subclass's must not be skipped.
+        if is_stock and not is_overridden and not self._transform:
+            tensors = self._tensors(indices, in_one_buffer=get_worker_info() is not None)
+            tensors = with_boundaries(tensors) if self._are_packed_rows else tensors
+            batch = self._form({name: whole_column(values) for name, values in tensors.items()})
             return [Collated(list(batch) if isinstance(batch, tuple) else batch)]  # Torch collates pairs as lists.
-        return [Collated(collate(samples, self._kinds))] if stock else samples
+        if self._are_packed_rows:
+            guard_collator()
+            is_stock = False  # The guard must see the rows.
+        samples = [self[index] for index in indices] if is_overridden else list(self._samples(indices, is_stock))
+        return [Collated(collate(samples, self._kinds))] if is_stock else samples
 
-    def _read(self, indices: Sequence[Any]) -> Batch:
+    def _tensors(self, indices: Sequence[Any], in_one_buffer: bool = False) -> Batch:
+        """Unless `in_one_buffer`, each tensor of a list has a storage of its own size, as saving it needs."""
         records, sizing = self._records, self._sizing
         key = int if records.is_plain else functools.cache(lambda row: int(torch.randint(2**62, ())))
         batch = records.read(work := Work(records.reader.numbers(indices), key))
         if not self._transform:
             batch = sizing.pad(sizing.truncate(batch, work), work)
-        # As lists first: each tensor then has a storage of its own size, to cross from a worker or go into a file.
-        return to_tensors({name: listed(values) for name, values in batch.items()}, records.decoded)
+        if not in_one_buffer:
+            batch = {name: listed(values) for name, values in batch.items()}
+        return to_tensors(batch, records.decoded)
+
+    def _records_at(self, indices: Sequence[Any]) -> list[dict[str, Any]]:
+        batch = self._tensors(indices)
+        return [{name: _value(values, row) for name, values in batch.items()} for row in range(len(indices))]
 
     def _samples(self, indices: Sequence[Any], is_batch: bool = False) -> Iterator[Any]:
-        batch = self._read(indices)
-        records = [{name: _value(values, row) for name, values in batch.items()} for row in range(len(indices))]
+        records = self._records_at(indices)
         if self._transform and records:
             records = self._sized(list(map(self._transformed, records, indices)))
             for name in self._may_vary - self._sizing.pads.keys() if is_batch else ():
                 value = records[0].get(name)
                 if isinstance(value, torch.Tensor) and not hasattr(value, RAGGED) and self._axes.is_ragged(name):
                     setattr(value, RAGGED, True)
+        pad_values = self._sizing.pad_values()
         for record in records:
-            for name in self._sizing.pads.keys() & record.keys():
-                setattr(record[name], PADDING, to_tensor(np.array(self._sizing.pads[name].value)).item())
+            for name in pad_values.keys() & record.keys():
+                setattr(record[name], PADDING, to_tensor(np.array(pad_values[name])).item())
             yield self._form(record, self._sample)
 
     def _sized(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -121,8 +137,7 @@ class ShardDataset(Dataset[Any]):
         with torch.random.fork_rng(devices=[]):
             for number in self._records.sample().tolist():
                 with suppress(Exception):  # A record that fails is reported when it is asked for.
-                    record = {name: _value(values, 0) for name, values in self._read([number]).items()}
-                    examples.append(self._transformed(record, number))
+                    examples.append(self._transformed(self._records_at([number])[0], number))
         random.setstate(states[0])
         np.random.set_state(states[1])
         return examples
@@ -144,6 +159,11 @@ class ShardDataset(Dataset[Any]):
         sample = Sample(*values)
         sample.objects = self._objects
         return sample
+
+
+def targets_of(dataset: object) -> list[str]:
+    """For the sampler. It is no part of the public interface."""
+    return dataset._targets if isinstance(dataset, ShardDataset) else []
 
 
 def _value(values: Any, row: int) -> Any:

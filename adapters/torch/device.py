@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from shardfmt.load.stages.stage import Batch
@@ -13,7 +14,14 @@ from .tensors import map_tensors
 def pinned(batch: Batch, device: torch.device) -> Batch:
     """PyTorch's allocator of pinned memory reuses a buffer only once the copies from it have finished."""
     with torch.cuda.device(device):  # A new thread would otherwise open a context on GPU 0.
-        return map_tensors(torch.Tensor.pin_memory, batch)
+        return map_tensors(lambda tensor: copy_into(torch.empty_like(tensor, pin_memory=True), tensor), batch)
+
+
+def copy_into(destination: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """On this thread alone. PyTorch's own copy would start a full team of threads on each of the loader's."""
+    dtype = torch.int16 if source.dtype == torch.bfloat16 else source.dtype  # NumPy has no bfloat16.
+    np.copyto(destination.view(dtype).numpy(), source.view(dtype).numpy())
+    return destination
 
 
 @functools.cache

@@ -1,33 +1,39 @@
 """The loader of tensors that needs no worker processes."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 from typing_extensions import Unpack
 
-from shardfmt.errors import UsageError
+from shardfmt.errors import UsageError, listing
+from shardfmt.load.cursor import Pass
 from shardfmt.load.loader import Loader
 from shardfmt.load.options import LoaderOptions
 from shardfmt.load.order_options import OrderSettings
+from shardfmt.load.plan import FilledPlan, Plan
 from shardfmt.load.stages.stage import Batch
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset
 
+from . import internals
+from .accelerated import ScheduleLength, SkippedSteps
 from .device import copied_ahead, pinned
-from .ranks import Ranks
+from .packed import are_packed_rows, with_boundaries
+from .ranks import Ranks, ranks_sharing_cores, with_ranks
 from .tensors import map_tensors, to_tensors, with_lists
 
 
 @documents(LoaderOptions)
-class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, and shard it again.
+class ShardLoader(Loader):
     """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with images as CHW.
 
     `rank` and `world_size` default to those of `torch.distributed` at the time of each pass. With tensor or
     pipeline parallelism, pass the data-parallel process `group`. A `transform` gets NumPy arrays, with images as HWC.
+    Lightning and Accelerate take it wherever they take a `DataLoader`.
     """
-
-    batch_sampler = None  # Lightning looks for this, and for `sampler.set_epoch`.
 
     def __init__(
         self,
@@ -40,32 +46,159 @@ class ShardLoader(Loader):  # Not a DataLoader: Accelerate would rebuild that, a
     ) -> None:
         self._ranks = Ranks(options, group)
         super().__init__(path, batch_size=batch_size, **self._ranks.options)
-        self._device = self._target = torch.device("cpu" if device is None else device)
-        self._on_cpu = self._device.type == "cpu"
-        if self._device.type == "cuda" and not torch.cuda.is_available():
-            raise UsageError(f"device is {device!r}, but PyTorch finds no CUDA device here.")
+        self._are_packed_rows = are_packed_rows(self._batcher.records.reader)
+        self._accelerator: Any = None  # The one that has prepared this loader.
+        self._schedule_length = ScheduleLength()
+        self._is_device_given = device is not None
+        self._use_device(torch.device("cpu" if device is None else device))
 
-    @property
-    def sampler(self) -> "ShardLoader":
-        return self
+    def _use_device(self, device: torch.device) -> None:
+        if device.type == "cuda" and not torch.cuda.is_available():
+            raise UsageError(f"device is {str(device)!r}, but PyTorch finds no CUDA device here.")
+        if device.type == "mps" and not self._options.has_transform:
+            _refuse_doubles([name for name, field in self._batcher.records.types.items() if field.dtype == "float64"])
+        self._device = device
+        self._target = device
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are the same number on every rank."""
+        if self._accelerator is None and self._schedule_length.counts_all_ranks():
+            options = with_ranks(self._options, 0, 1)
+        else:
+            options = self._placed()
+        return self._plan_type()(self._cursor.order(options, self._cursor.epoch)).steps
 
     def __iter__(self) -> Iterator[Any]:
+        return self._batches_from(0)
+
+    def _batches_from(self, first_step: int) -> Iterator[Any]:
+        """A pass that skips the epoch's first steps. A loaded position has skipped them already, and more exactly."""
+        self._ranks.check_meshes()
+        self._schedule_length.check(is_prepared=self._accelerator is not None)
         if self._device.type == "cuda" and self._device.index is None:  # The current device differs between threads.
             self._target = torch.device("cuda", torch.cuda.current_device())
-        return super().__iter__()
+        if self._accelerator is not None:  # Its programs go on with the next epoch, and call no `set_epoch`.
+            self._cursor.leave_finished_epoch()
+        current = self._cursor.begin(self._placed())
+        plan = self._plan_type()(current.order, current.start)
+        if current.start:
+            first_step = 0
+            steps_in_epoch = self._plan_type()(self._cursor.order(self._placed(), plan.epoch)).steps
+            internals.set_lightning_step(steps_in_epoch - plan.steps, steps_in_epoch)
+        if self._accelerator is None:
+            yield from self._steps(current, plan, first_step)
+            self._schedule_length.note_unprepared_pass()
+        else:
+            yield from self._prepared_steps(current, plan, first_step)
 
-    def _order(self) -> OrderSettings:
-        return self._ranks.placed(self._options)
+    def _placed(self) -> OrderSettings:
+        if self._accelerator is None or self._ranks.are_given:
+            return self._ranks.placed(self._options)
+        return with_ranks(self._options, self._accelerator.process_index, self._accelerator.num_processes)
+
+    def _plan_type(self) -> type[Plan]:
+        return FilledPlan if self._accelerator is not None and self._accelerator.even_batches else Plan
+
+    def _ranks_here(self) -> int:
+        return ranks_sharing_cores()
 
     def _prepare(self, batch: Batch) -> Batch:
         batch = to_tensors(batch, self._batcher.records.decoded)
-        if self._on_cpu:
+        if self._are_packed_rows:
+            batch = with_boundaries(batch)
+        if self._target.type == "cpu":
             return with_lists(batch)
         return pinned(batch, self._target) if self._target.type == "cuda" else batch
 
     def _deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        if self._on_cpu:
+        if self._target.type == "cpu":
             return batches
         if self._target.type == "cuda":
             return map(with_lists, copied_ahead(batches, self._target))
-        return (with_lists(map_tensors(lambda tensor: tensor.to(self._target), batch)) for batch in batches)
+        return map(self._moved, batches)
+
+    def _moved(self, batch: Batch) -> Batch:
+        if self._target.type == "mps":  # Only a batch shows what a transform makes.
+            _refuse_doubles([name for name, values in batch.items() if getattr(values, "dtype", None) is torch.float64])
+        return with_lists(map_tensors(lambda tensor: tensor.to(self._target), batch))
+
+    # What trainers look for in a DataLoader.
+
+    use_stateful_dataloader = True  # Accelerate's `save_state` and `load_state` then include the loader.
+    collate_fn = staticmethod(SkippedSteps.collate)
+    prefetch_factor = None
+
+    @property
+    def sampler(self) -> "ShardLoader":
+        """Lightning calls `sampler.set_epoch`."""
+        return self
+
+    @property
+    def batch_size(self) -> int:
+        return self._options.batch_size
+
+    @property
+    def batch_sampler(self) -> Any:
+        return SkippedSteps(self, self._batches_from) if internals.is_asked_by_accelerate() else None
+
+    @property
+    def dataset(self) -> Any:
+        """The `shardfmt.Dataset` that is read."""
+        if internals.is_asked_by_accelerate():
+            return SkippedSteps(self, self._batches_from)
+        return self._batcher.records.dataset
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Accelerate prepares only a DataLoader. Lightning must not see one, because it would build it anew."""
+        return DataLoader if internals.is_asked_by_accelerate() else type(self)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`prepare` asks this, and if it is true, keeps the loader as it is. So the loader prepares itself here."""
+        accelerator = internals.preparing_accelerator()
+        if accelerator is not None and internals.is_asked_by_accelerate():
+            self._prepare_for(accelerator)
+        return self._accelerator is not None
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        pass
+
+    def _prepare_for(self, accelerator: Any) -> None:
+        if accelerator.split_batches and accelerator.num_processes > 1:
+            raise UsageError(
+                "A ShardLoader's batch_size is that of one rank. Leave out Accelerate's split_batches, and divide "
+                "batch_size by accelerator.num_processes."
+            )
+        if accelerator.device_placement and not self._is_device_given:
+            self._use_device(accelerator.device)
+        self._accelerator = accelerator
+
+    def _prepared_steps(self, current: Pass, plan: Plan, first_step: int) -> Generator[Any, None, None]:
+        """Tells Accelerate which step is the last, and how many of that step's records are no repeats."""
+        progress = _Progress(plan.remainder if isinstance(plan, FilledPlan) else 0)
+        internals.set_active_loader(self._accelerator, progress, True)
+        try:
+            with closing(self._steps(current, plan, first_step)) as batches:
+                for step, batch in enumerate(batches, first_step):
+                    progress.end_of_dataloader = step == plan.steps - 1
+                    yield batch
+        finally:
+            internals.set_active_loader(self._accelerator, progress, False)
+
+
+class _Progress:
+    """One pass, as Accelerate sees an active DataLoader."""
+
+    def __init__(self, remainder: int) -> None:
+        self.remainder = remainder
+        self.end_of_dataloader = False
+
+
+def _refuse_doubles(names: list[str]) -> None:
+    if names:
+        raise UsageError(
+            f'The device "mps" has no float64, which is the type of {listing(names)}. '
+            f'Pass cast={{"{names[0]}": "float32"}}, or have the transform give float32.'
+        )

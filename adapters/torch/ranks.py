@@ -1,17 +1,19 @@
 """This process's place among the ranks."""
 
 import copy
-import gc
 import math
-import sys
-import warnings
+import os
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import distributed
 
 from shardfmt.errors import UsageError
 from shardfmt.load.order_options import OrderSettings
+from shardfmt.storage.machine import ranks_here
+
+from . import internals
 
 _MODEL_AXES = {"tp", "cp", "sp", "pp", "mp", "tensor_parallel", "context_parallel", "pipeline_parallel", "model"}
 
@@ -31,31 +33,46 @@ class Ranks:
                     f'group is a process group with this rank in it, as mesh["dp"].get_group(); found {group!r}.'
                 )
             kept |= {"rank": distributed.get_rank(group), "world_size": distributed.get_world_size(group)}
-        self.options, self._is_checked = kept, False
+        self.options = kept
+        self.are_given = "world_size" in kept
+        self._has_checked_meshes = False
 
     def placed(self, options: OrderSettings) -> OrderSettings:
         """`options` with the ranks of torch.distributed, unless they were given. It may start after a loader."""
-        if "world_size" in self.options or not (distributed.is_available() and distributed.is_initialized()):
+        if self.are_given or _world_size() == 1:
             return options
-        options = copy.copy(options)
-        options.rank, options.world_size = distributed.get_rank(), distributed.get_world_size()
-        if not self._is_checked:
-            self._is_checked = True
-            _warn_of_meshes()
-        return options
+        return with_ranks(options, distributed.get_rank(), _world_size())
 
-
-def _warn_of_meshes() -> None:
-    """PyTorch keeps no list of device meshes, so they are looked for among all objects, if there is a second group."""
-    module = sys.modules.get("torch.distributed.device_mesh")
-    if module is None or distributed.get_pg_count() < 2:
-        return
-    for mesh in (each for each in gc.get_objects() if type(each) is module.DeviceMesh):
-        names = getattr(mesh, "mesh_dim_names", None) or ()
-        if math.prod(mesh.size(axis) for axis, name in enumerate(names) if name.lower() in _MODEL_AXES) > 1:
-            warnings.warn(
-                f"This job has a device mesh with the axes {names}, but every rank gets different records. Ranks "
-                'that share one copy of the model need the same batch: pass group=mesh["dp"].get_group().',
-                stacklevel=2,
-            )
+    def check_meshes(self) -> None:
+        """Refuse to give different records to ranks that hold one copy of the model together."""
+        if self.are_given or self._has_checked_meshes or _world_size() == 1:
             return
+        for mesh in internals.device_meshes():
+            names = getattr(mesh, "mesh_dim_names", None) or ()
+            if math.prod(mesh.size(axis) for axis, name in enumerate(names) if name.lower() in _MODEL_AXES) > 1:
+                raise UsageError(
+                    f"This job has a device mesh with the axes {names}. Ranks that share one copy of the model need "
+                    'the same batch: pass the data-parallel axis, as in group=mesh["dp"].get_group(), or if there '
+                    "is none, rank=0 and world_size=1."
+                )
+        self._has_checked_meshes = True
+
+
+def with_ranks(options: OrderSettings, rank: int, world_size: int) -> OrderSettings:
+    placed = copy.copy(options)
+    placed.rank = rank
+    placed.world_size = world_size
+    return placed
+
+
+def ranks_sharing_cores() -> int:
+    """Lightning's launcher and `torch.multiprocessing.spawn` do not say how many ranks they start on a machine."""
+    if ranks_here() or _world_size() == 1:
+        return ranks_here()
+    if os.environ.get("SLURM_NTASKS") == str(_world_size()):  # Slurm gives each task cores of its own.
+        return 1
+    return min(_world_size(), torch.cuda.device_count() or _world_size())
+
+
+def _world_size() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1

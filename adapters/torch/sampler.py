@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from torch.distributed import ProcessGroup
@@ -9,15 +10,18 @@ from torch.utils.data import DistributedSampler
 from typing_extensions import Unpack
 
 from shardfmt.errors import UsageError
-from shardfmt.load.cursor import Cursor
+from shardfmt.load.clustering import refuse_clustered_labels
+from shardfmt.load.cursor import Cursor, Pass
 from shardfmt.load.epoch import Epoch
 from shardfmt.load.order_options import OrderOptions, OrderSettings
 from shardfmt.load.plan import Plan, Share
 from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset, open, reader_of
 
-from .dataset import ShardDataset
-from .ranks import Ranks
+from . import internals
+from .accelerated import ScheduleLength
+from .dataset import ShardDataset, targets_of
+from .ranks import Ranks, with_ranks
 
 _RUN = 1024
 
@@ -32,12 +36,37 @@ class _Computed:
         return self if sampler is None else self._compute(sampler)
 
 
+@dataclass(eq=False)
+class _OpenPass:
+    """A pass whose *items*, which are indices or batches, may not all have reached the trainer yet."""
+
+    current: Pass
+    share: Share
+    consumer: internals.Consumer
+    items: int  # In the whole pass.
+    taken: int = 0
+
+    def position_after(self, items: int) -> int:
+        if items == self.items:
+            return self.share.size
+        if isinstance(self.share, Plan):
+            return self.share.position_after(items - 1)
+        return self.share.start + items * self.share.options.world_size
+
+    @property
+    def delivered(self) -> int:
+        batches = self.consumer.delivered
+        if batches is None or self.consumer.is_asking:
+            return self.taken
+        return min(self.taken, (self.consumer.skipped + batches) * self.consumer.items_per_batch)
+
+
 @documents(OrderOptions)
 class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind of sampler again.
     """The order of `shardfmt.Loader`, shared out among the ranks with no repeats, and resumable.
 
-    It yields indices. With `batch_size` it yields the loader's batches instead, as a DataLoader's `batch_sampler`. A
-    DataLoader with workers reads ahead, so save the state through torchdata's `StatefulDataLoader`, which knows that.
+    It yields indices. With `batch_size` it yields the loader's batches instead, as a DataLoader's `batch_sampler`. Its
+    state counts the batches that the DataLoader has delivered, and not those that workers have read ahead.
     `group` is the process group whose ranks get different records.
     """
 
@@ -54,63 +83,148 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         if self._options.bucket_by is not None and batch_size is None:
             raise UsageError("bucket_by needs batch_size. Give the sampler to the DataLoader as its batch_sampler.")
         self.dataset: Any = dataset
-        reader = reader_of(open(dataset.dataset if isinstance(dataset, ShardDataset) else dataset, fields=[]))
-        self._cursor, self._chosen_epoch = Cursor(reader, self._options), -1
+        reader = reader_of(dataset.dataset if isinstance(dataset, ShardDataset) else open(dataset))
+        self._cursor = Cursor(reader, self._options)
+        refuse_clustered_labels(reader, self._options, targets_of(dataset))
+        self._open: list[_OpenPass] = []
+        self._schedule_length = ScheduleLength()
         self.shuffle, self.seed = bool(self._options.shuffle), self._options.seed
         self.drop_last = self._options.drop_last
 
     # The attributes of a DistributedSampler. The ranks are looked up late, because a group may start after the sampler.
     rank: Any = _Computed(lambda self: self._ranks.placed(self._options).rank)
     num_replicas: Any = _Computed(lambda self: self._ranks.placed(self._options).world_size)
-    epoch: Any = _Computed(lambda self: self._cursor.epoch)
+    epoch: Any = _Computed(lambda self: self._settled().epoch)
     num_samples: Any = _Computed(lambda self: self._sizes()[0])
     total_size: Any = _Computed(lambda self: self._sizes()[1])
 
-    def _order(self) -> Epoch:
-        return self._cursor.order(self._ranks.placed(self._options), self._cursor.epoch)
+    @property
+    def sampler(self) -> "ShardSampler":
+        """Lightning and Accelerate call `batch_sampler.sampler.set_epoch`."""
+        return self
 
-    def _sizes(self) -> tuple[int, int]:
+    def __getattr__(self, name: str) -> Any:
+        # Accelerate needs the size to gather each record once. Lightning, if it saw one, would build a sampler anew.
+        if name == "batch_size" and internals.is_asked_by_accelerate() and self._batched:
+            return self._options.batch_size
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settled()
+        return vars(self) | {"_open": []}
+
+    def _order(self, options: OrderSettings | None = None) -> Epoch:
+        return self._cursor.order(options or self._ranks.placed(self._options), self._cursor.epoch)
+
+    def _sizes(self, options: OrderSettings | None = None) -> tuple[int, int]:
         """The records in an epoch of this rank, and of all ranks."""
-        share = Share(self._order())
+        share = Share(self._order(options))
         if not self.drop_last:
             return share.count, share.size
         total = share.size - share.size % (share.options.batch_size * share.options.world_size)
         return total // share.options.world_size, total
 
     def __len__(self) -> int:
-        return Plan(self._order()).steps if self._batched else self._sizes()[0]
+        is_undivided = internals.is_divided_by_accelerate() or self._schedule_length.counts_all_ranks()
+        options = with_ranks(self._options, 0, 1) if is_undivided else None
+        return Plan(self._order(options)).steps if self._batched else self._sizes(options)[0]
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because a DataLoader makes iterators that it never uses.
-        cursor, options = self._cursor, self._ranks.placed(self._options)
-        if cursor.loaded and cursor.at_end and self._chosen_epoch != cursor.epoch:
-            cursor.set_epoch(cursor.epoch + 1)  # A sampler is not told whether its loader saw the end of the pass.
+        run = self._begin(None if self._batched else sys._getframe(1).f_locals.get("self"))
+        try:
+            for item in self._items(run.share, run.items):
+                run.taken += 1
+                yield item
+        except GeneratorExit:
+            run.consumer.close()
+            raise
+        if not run.consumer.is_data_loader:
+            run.consumer.close()
+
+    def _begin(self, batcher: object) -> _OpenPass:
+        """`batcher` is what cuts single indices into batches."""
+        is_divided = internals.is_divided_by_accelerate()
+        self._schedule_length.check(is_prepared=is_divided)
+        if not is_divided:
+            self._ranks.check_meshes()
+        for earlier in self._open:
+            if earlier.consumer.is_asking:
+                earlier.consumer.close(is_counted=False)
+        cursor = self._settled()
+        cursor.leave_finished_epoch()  # A sampler is not told whether its loader saw the end of the pass.
+        options = with_ranks(self._options, 0, 1) if is_divided else self._ranks.placed(self._options)
+        current = cursor.begin(options)
         if self._batched:
-            plan = Plan(*cursor.begin(options))
-            for step in range(plan.steps):
-                cursor.reach(plan.order, plan.position_after(step))
-                yield plan.records(step).tolist()
+            share: Share = (plan := Plan(current.order, current.start))
+            items = plan.steps
+        else:
+            share = Share(current.order, current.start)
+            fewest, spare = divmod(share.size - share.start, options.world_size)
+            items = fewest if options.drop_last else share.count
+            if spare and not options.drop_last:
+                _check_even(fewest, batcher)
+        consumer = internals.Consumer(batcher)
+        if consumer.skipped and current.start:
+            raise UsageError(
+                "The sampler's loaded state has skipped the batches that were done, and skip_first_batches would skip "
+                "as many again. Use only one of the two."
+            )
+        self._open.append(_OpenPass(current, share, consumer, items))
+        return self._open[-1]
+
+    def _items(self, share: Share, count: int) -> Iterator[Any]:
+        if isinstance(share, Plan):
+            for step in range(count):
+                yield share.records(step).tolist()
             return
-        share, ranks = Share(*cursor.begin(options)), options.world_size
-        fewest, spare = divmod(share.size - share.start, ranks)
-        count = fewest if options.drop_last else share.count
-        if spare and not options.drop_last:
-            _check_even(fewest, sys._getframe(1).f_locals.get("self"))
         for begin in range(0, count, _RUN):
-            for turn, number in enumerate(share.between(begin, min(count, begin + _RUN))[0].tolist(), begin + 1):
-                cursor.reach(share.order, share.size if turn == count else share.start + turn * ranks)
-                yield number
+            yield from share.between(begin, min(count, begin + _RUN))[0].tolist()
+
+    def _settled(self) -> Cursor:
+        """The cursor, brought up to date with what the trainer has got. No call tells a sampler of that."""
+        cursor = self._cursor
+        for run in list(self._open):
+            delivered = run.delivered
+            if delivered and run.position_after(delivered) != run.current.position:
+                cursor.reach(run.current, run.position_after(delivered))
+            batches = run.consumer.delivered
+            is_more_than_a_peek = delivered > run.consumer.items_per_batch if batches is None else batches > 1
+            if is_more_than_a_peek or (delivered == run.items and batches != 0):
+                cursor.confirm(run.current)
+            if run.consumer.is_over:
+                cursor.end(run.current)
+                self._open.remove(run)
+        return cursor
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. Without this, a complete pass moves on to the next epoch."""
-        self._cursor.set_epoch(epoch)
-        self._chosen_epoch = epoch
+        """Choose the epoch of the next pass. Without this, each pass takes the next epoch."""
+        cursor = self._settled()
+        # A loader that Accelerate has prepared calls this before each pass, with a count of its complete passes.
+        if internals.is_beginning_prepared_pass() and epoch <= cursor.next_start.epoch:
+            return
+        cursor.set_epoch(epoch)
+        self._restart_waiting_workers()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._cursor.state_dict()
+        return self._settled().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._cursor.load_state_dict(state)
+        self._settled().load_state_dict(state)
+        self._restart_waiting_workers()
+
+    def _restart_waiting_workers(self) -> None:
+        """Workers start to read when an iterator is made, and Lightning makes one before it says which epoch it is."""
+        start = self._cursor.next_start
+        for run in list(self._open):
+            is_waiting = run.taken and run.consumer.delivered == 0 and not run.consumer.is_asking
+            if is_waiting and (run.share.epoch, run.share.start) != (start.epoch, start.position):
+                run.consumer.close()
+                if not run.consumer.restart():
+                    raise UsageError(
+                        f"The DataLoader's workers have begun to read epoch {run.share.epoch}. Choose the epoch "
+                        "before its iterator is made, pass num_workers=0, or use a ShardLoader."
+                    )
 
 
 def _check_even(fewest: int, batcher: Any) -> None:

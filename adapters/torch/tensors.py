@@ -18,6 +18,10 @@ class Pieces(NamedTuple):
     sizes: list[int]
     shapes: list[list[int]] | None  # If the tensors have more than one axis.
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.elements.dtype
+
     def tolist(self) -> list[torch.Tensor]:
         flat = self.elements.split_with_sizes(self.sizes)
         return list(flat if self.shapes is None else map(torch.Tensor.view, flat, self.shapes))

@@ -11,11 +11,10 @@ from shardfmt.load.plan import Job
 from shardfmt.load.records import Records
 from shardfmt.load.replace import StandIns
 from shardfmt.load.schedule import Schedule
-from shardfmt.load.sizing import Sizing
+from shardfmt.load.sizing import Sizing, followers
 from shardfmt.load.stages.axes import Axes
 from shardfmt.load.stages.stage import Batch, Spread, Work, in_turn, run
 from shardfmt.load.stages.transform import BatchTransform, Transform
-from shardfmt.load.stages.vision import VISIBLE
 from shardfmt.read.dataset import PathOrDataset
 
 
@@ -29,11 +28,14 @@ class Batcher:
         self._transforms, self.axes = [], Axes(records.types)
         if options.transform is not None:
             padded = set(options.pad or ())
-            padded.update(name for name, owner in records.owners.items() if owner in padded and name.endswith(VISIBLE))
-            self._transforms = [transform := Transform(options.transform, records, padded, options.truncate or ())]
+            truncated = set(options.truncate or ())
+            for name, leader in followers(records, options).items():
+                padded |= {name} if leader in padded else set()
+                truncated |= {name} if leader in truncated else set()
+            self._transforms = [transform := Transform(options.transform, records, padded, truncated)]
             self.axes = transform.axes
         self.sizing = Sizing(records, options, self.axes)
-        self.dense = set(self.sizing.pads)  # The entries that are one array, even if their type has a * axis.
+        self.dense = set(self.sizing.pad_values())  # The entries that are one array, even if their type has a * axis.
         function = options.batch_transform
         self.batch_transform = None if function is None else BatchTransform(function, records.stats)
         self.form = Form(records, options, self.sizing.owners)

@@ -18,15 +18,16 @@ class Form:
     def __init__(self, records: Records, options: RecordSettings, owners: Mapping[str, str]) -> None:
         self._fields, self._target, self._owners = options.fields, options.target, owners
         self._targets = as_list(options.target)
-        for name in self._targets:
-            records.reader.field(name)
-        is_changed = bool(options.transform) or getattr(options, "batch_transform", None) is not None
+        if not options.has_transform:
+            for name in self._targets:
+                records.reader.field(name)
         if options.index and isinstance(options.fields, str):
             raise UsageError(f"A bare array leaves no room for index=True. Pass fields=[{quote(options.fields)}].")
-        if self._targets and not records.dataset.schema.keys() - self._targets and not is_changed:
+        if self._targets and not records.dataset.schema.keys() - self._targets and not options.has_transform:
             raise UsageError("target takes every field that is selected, which leaves no features.")
         for option in ("fields", "target"):
-            if isinstance(name := getattr(options, option), str) and name + PRESENT in owners:
+            name = getattr(options, option)
+            if isinstance(name, str) and name + PRESENT in owners and name not in records.evident_when_missing:
                 raise UsageError(
                     f"Field {quote(name)} can be missing, and a bare array cannot show where. Give it a value with "
                     f"fill=, or pass {option}=[{quote(name)}] to get {quote(name + PRESENT)} beside it."

@@ -1,13 +1,12 @@
 """The groups of a mixture: which records each one has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from shardfmt.errors import UsageError, listing, quote
-from shardfmt.load.order_options import OrderSettings
 from shardfmt.read.reader import Reader
 from shardfmt.read.views.source import SOURCE, SourceColumn
 from shardfmt.read.views.view import whole_column
@@ -70,12 +69,16 @@ class Groups:
     @cached_property
     def blocks(self) -> list[Numbers]:
         """For each group, the lengths of its runs of records that lie in one block."""
-        if self._parts:
-            found = [part.blocks() for part in self._parts]
-        else:
-            ends = self._view.blocks().cumsum()
-            found = [np.diff(self._of(group).searchsorted(ends), prepend=0) for group in range(len(self.names))]
-        return [sizes[sizes > 0] for sizes in found]
+        if self._members is None:
+            all_sizes = [part.blocks() for part in self._parts]
+            return [sizes[sizes > 0] for sizes in all_sizes]
+        # The members lie group by group, so a run begins wherever the block or the group changes.
+        block_numbers = self._view.blocks().cumsum().searchsorted(self._members, "right")
+        begins_run = np.diff(block_numbers, prepend=-1) != 0
+        begins_run[self._starts[self.sizes > 0]] = True
+        run_starts = np.flatnonzero(begins_run)
+        run_lengths = np.diff(run_starts, append=len(self._members))
+        return np.split(run_lengths, run_starts.searchsorted(self._starts[1:]))
 
     @cached_property
     def fingerprints(self) -> list[str]:
@@ -87,14 +90,18 @@ class Groups:
         members = (view.resolve(self._of(group)).astype("<i8") for group in range(len(self.names)))
         return [xxh3_64_hexdigest(stores + each.tobytes()) for each in members]
 
-    def weights(self, options: OrderSettings) -> dict[str, float]:
-        """The positive weights, by name. Without the option, each group that has records gets the same."""
-        if options.weights is None:
-            weights = {name: 1.0 for name, size in zip(self.names, self.sizes, strict=True) if size}
-        else:
-            if unknown := [name for name in options.weights if name not in self.numbers]:
-                raise UsageError(f"weights names {listing(unknown)}, but the groups are {listing(self.names)}.")
-            weights = {name: weight for name, weight in options.weights.items() if weight}
+    def weights(self, given: Mapping[str, float] | None) -> dict[str, float]:
+        """The positive weights, by name. If none are given, each group that has records gets the same."""
+        with_records = [name for name, size in zip(self.names, self.sizes, strict=True) if size]
+        if given is None:
+            given = dict.fromkeys(with_records, 1.0)
+        if unknown := [name for name in given if name not in self.numbers]:
+            raise UsageError(f"weights names {listing(unknown)}, but the groups are {listing(self.names)}.")
+        if unnamed := [name for name in with_records if name not in given]:
+            raise UsageError(
+                f"weights has no share for {listing(unnamed)}. Give every group a weight; 0 leaves one out."
+            )
+        weights = {name: weight for name, weight in given.items() if weight}
         if empty := [name for name in weights if not self.sizes[self.numbers[name]]]:
             raise UsageError(f"weights gives a share to {listing(empty)}, which has no records. Give it weight 0.")
         if not weights:

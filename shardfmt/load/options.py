@@ -24,7 +24,9 @@ class RecordOptions(TypedDict, total=False):
     """What is read of each record, and the form that it takes."""
 
     fields: Annotated[Names, Option(None, "The fields to read. One name as a string gives its bare array.")]
-    target: Annotated[Names, Option(None, "Deliver (features, target), with these fields as the target.")]
+    target: Annotated[
+        Names, Option(None, "Deliver (features, target), with these as the target. A transform may make them.")
+    ]
     cast: Annotated[Mapping[str, Any] | None, Option(None, 'New dtypes, such as {"tokens": "int64"}.')]
     fill: Annotated[Any, Option(None, "The value that replaces missing values, or a dict of them by field.")]
     decode: Annotated[bool, Option(True, "Decode images, masks, boxes and audio. False gives what is stored.")]
@@ -79,6 +81,11 @@ class RecordSettings(Settings):
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._take(DatasetOptions, given)
         self._check_records()
+
+    @property
+    def has_transform(self) -> bool:
+        """Whether a function of the user's may add and remove fields."""
+        return bool(self.transform) or getattr(self, "batch_transform", None) is not None
 
     @property
     def levels(self) -> Any:

@@ -102,6 +102,43 @@ class Plan(Share):
         return Job(self, step, count, *self.between(self._begin(step), self._begin(step + count)), upcoming)
 
 
+class FilledPlan(Plan):
+    """For a trainer that gathers tensors from all ranks: in each step, every rank has the same number of records.
+
+    The last step is filled up with repeats, which come last when the ranks' batches are joined in the order of the
+    ranks. Without a shuffle, all the batches joined in that way are in the epoch's order.
+    """
+
+    def __init__(self, order: Epoch, start: int = 0) -> None:
+        Share.__init__(self, order, start)
+        self._batch_size = self.options.batch_size
+        full_steps, left = divmod(self.size - start, self._batch_size * self._ranks)
+        self.remainder: int = 0 if self.options.drop_last else left  # The records of the last step that are no repeats.
+        self.steps = full_steps + bool(self.remainder)
+        self.count = full_steps * self._batch_size
+        self._last = (self.steps - 1) * self._batch_size
+
+    def _positions(self, turns: Numbers) -> Numbers:
+        if self.options.shuffle:
+            return super()._positions(turns)
+        steps, rows = np.divmod(turns, self._batch_size)
+        positions: Numbers = self.start + (steps * self._ranks + self.options.rank) * self._batch_size + rows
+        return positions
+
+    def between(self, begin: int, end: int) -> tuple[Numbers, Numbers]:
+        if end <= self.count or not self.remainder:
+            return super().between(begin, end)
+        last_step = np.empty((2, self.remainder), np.int64)
+        for lanes in range(min(self.sets, self.remainder)):  # An order takes the positions of one set at a time.
+            positions = np.arange(self.size - self.remainder + lanes, self.size, self.sets)
+            last_step[:, lanes :: self.sets] = self.order.at(positions)
+        rows = -(-self.remainder // self._ranks)
+        ours = last_step.take(self.options.rank * rows + np.arange(rows), axis=1, mode="wrap")
+        if begin < self.count:
+            ours = np.concatenate([super().between(begin, self.count), ours], axis=1)
+        return ours[0], ours[1]
+
+
 class Job(NamedTuple):
     """One step, or several full ones in a row."""
 

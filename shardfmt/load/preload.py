@@ -47,7 +47,8 @@ class Preload:
             return
         self._is_due, arguments = False, (self._reader, plan, self._is_auto, weakref.ref(self))
         if not self._waits:
-            threading.Thread(target=_preload, args=arguments, name="shardfmt-preload", daemon=True).start()
+            with suppress(RuntimeError):  # If the system has no thread to give, reads are only slower.
+                threading.Thread(target=_preload, args=arguments, name="shardfmt-preload", daemon=True).start()
         elif _preload(*arguments):
             self._ahead.assume_warm()
 

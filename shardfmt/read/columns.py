@@ -11,7 +11,8 @@ from shardfmt.format.field import Field
 from shardfmt.read.ragged import Ragged, listed
 
 PRESENT = "__present"
-BLANK = object()  # As a filler: what `blank` gives.
+MISSING_LABEL = -1
+BLANK: Any = ...  # As a filler: what `blank` gives. Unlike a new object, it is the same after pickling.
 
 
 class LengthOf(str):
@@ -42,10 +43,11 @@ Columns = dict[str, Column]
 
 
 def blank(field: Field) -> Any:
-    """The default for a missing value: NaN, NaT, zero or empty."""
+    """The default for a missing value: NaN, NaT, -1 for a label, zero or empty."""
     if not field.is_array:
         return [] if field.shape else {"str": "", "bytes": b"", "json": None}[field.dtype]
     filler = "NaT" if field.dtype.startswith("datetime") else np.nan if "float" in field.dtype else 0
+    filler = MISSING_LABEL if field.meaning == "label" else filler
     return np.full([n or 0 for n in field.shape], filler, field.numpy_dtype)
 
 

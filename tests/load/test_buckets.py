@@ -73,7 +73,7 @@ def test_new_weights_apply_from_the_next_pool_even_after_a_second_resume(documen
     each = loader(data, weights={"a": 3, "b": 1})
     records = np.concatenate(together([each], 10)).tolist()
     for count in (10, 492, 200):
-        each = loader(data, weights={"b": 1}, state=json.loads(json.dumps(each.state_dict())))
+        each = loader(data, weights={"a": 0, "b": 1}, state=json.loads(json.dumps(each.state_dict())))
         records += np.concatenate(together([each], count)).tolist()
     assert len(set(records)) == 2848
     assert [Counter(i // 3000 for i in some) for some in (records[:2048], records[2048:])] == [
@@ -84,7 +84,7 @@ def test_new_weights_apply_from_the_next_pool_even_after_a_second_resume(documen
 
 def test_a_group_of_the_open_pool_cannot_leave_the_data(documents):
     each = loader(shardfmt.concat({"a": documents[:9], "b": documents[9:]}), mix_by="__source__")
-    next(iter(each))
+    together([each], 2)
     with pytest.raises(shardfmt.UsageError, match=r'records of "a"\. To remove a group, keep it'):
         loader(shardfmt.concat({"b": documents[9:]}), mix_by="__source__", state=each.state_dict())
 
@@ -113,3 +113,17 @@ def test_audio_is_sorted_by_duration_whatever_its_rate_and_encoding(out, stored_
     data = shardfmt.open(out, types={"audio": "audio"})
     batches = loader(data, batch_size=2, bucket_by="audio")
     assert sorted(sorted(batch.tolist()) for batch in batches) == [[0, 1], [2, 3], [4, 5], [6, 7]]
+
+
+def test_a_pool_of_audio_that_release_0_2_opened_is_finished_in_its_order_by_size(out):
+    files = [tone(0.01 * (9 + n % 7), (8000, 48_000)[n % 2]) for n in range(40)]
+    write(out, {"id": "int64", "audio": "audio"}, [{"id": n, "audio": data} for n, data in enumerate(files)])
+    plain = write(out.with_name("plain"), {"id": "int64", "audio": "bytes"}, shardfmt.open(out))
+    for sorted_as in (out, plain):
+        expected = [batch.tolist() for batch in loader(sorted_as, bucket_by="audio")]
+        first = loader(out, bucket_by="audio")
+        together([first], 3)
+        state = json.loads(json.dumps(first.state_dict()))
+        if sorted_as == plain:
+            del state["pool"]["by_duration"]
+        assert [batch.tolist() for batch in loader(out, bucket_by="audio", state=state)] == expected[3:]

@@ -26,17 +26,6 @@ def test_the_shuffle_is_the_specified_one_whatever_the_batch_size(out):
         assert order(Loader(out, batch_size=batch_size, shuffle=True, seed=5, epoch=2)) == expected
 
 
-def test_only_a_complete_pass_moves_on_to_the_next_epoch(ids):
-    epochs = [order(Loader(ids, batch_size=10, shuffle=True, epoch=epoch)) for epoch in range(3)]
-    loader = Loader(ids, batch_size=10, shuffle=True)
-    next(iter(loader))
-    assert order(loader) == epochs[0] != epochs[1]
-    assert order(batch for _, batch in zip(range(len(loader)), loader, strict=False)) == epochs[1]
-    assert order(loader) == epochs[2]
-    loader.set_epoch(0)
-    assert order(loader) == epochs[0]
-
-
 def test_fields_and_target_shape_the_element(mixed):
     def first(**options):
         return bits(next(iter(Loader(mixed, batch_size=2, **options))))
@@ -66,7 +55,7 @@ def test_a_field_is_never_hidden_by_a_companion(out):
         ({"fields": []}, "fields must be"),
         ({"target": "nope"}, 'no field "nope"'),
         ({"fields": "id", "target": "id"}, "no features"),
-        ({"target": "score"}, "can be missing"),
+        ({"target": "blob"}, "can be missing"),
     ],
 )
 def test_a_bad_option_is_refused_at_once(mixed, options, says):

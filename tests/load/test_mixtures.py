@@ -9,6 +9,8 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
+from shardfmt.load.groups import Groups
+from shardfmt.read.dataset import reader_of
 from tests.support import flip, shard_paths, write_ids
 
 WEIGHTS = {"web": 0.7, "code": 0.2, "books": 0.1}
@@ -58,7 +60,7 @@ def test_shares_are_exact_in_any_stretch_and_each_group_is_read_in_passes(parts,
 
 
 def test_every_rank_gets_its_share_of_each_group(parts):
-    for weights in ({"web": 1, "code": 1}, {"web": 7, "code": 1}):
+    for weights in ({"web": 1, "code": 1, "books": 0}, {"web": 7, "code": 1, "books": 0}):
         records = np.array(order(loader(three(parts), weights=weights, epoch_size=2**18, batch_size=4096)))
         assert np.allclose((records.reshape(-1, 8) >= 1000).mean(axis=0), 1 / sum(weights.values()), atol=0.015)
 
@@ -81,7 +83,26 @@ def test_mix_by_alone_balances_the_classes_that_have_records(out):
     assert Counter(labels[i] for i in order(each)) == {"a": 1024, "b": 1024, "d": 1024}
     assert each.stats()["groups"]["b"] == {"records": 1024, "passes": 1024 / 9}
     with pytest.raises(shardfmt.UsageError, match='"c", which has no records'):
-        loader(data, mix_by="y", weights={"a": 1, "c": 1})
+        loader(data, mix_by="y", weights={"a": 1, "b": 1, "c": 1, "d": 1})
+
+
+def test_weights_must_name_every_group_that_has_records(out):
+    labels = ["a"] * 90 + ["b"] * 9 + ["d"]
+    shardfmt.pack({"id": np.arange(100), "y": labels}, out, types={"y": "label"}, classes={"y": list("abcd")})
+    with pytest.raises(shardfmt.UsageError, match=r'no share for "a", "b".*0 leaves one out'):
+        loader(out, mix_by="y", weights={"d": 5})
+    each = loader(out, mix_by="y", weights={"a": 0, "b": 1, "d": 3}, epoch_size=1024)
+    assert Counter(labels[i] for i in order(each)) == {"b": 256, "d": 768}
+
+
+def test_a_groups_blocks_are_its_records_in_each_shard(out):
+    labels = np.random.default_rng(0).choice([0, 1, 2, 4], 300, p=[0.6, 0.3, 0.09, 0.01])
+    data = shardfmt.pack({"y": labels}, out, types={"y": "label"}, classes={"y": list("abcde")}, shard_size=400)
+    reader = reader_of(data)
+    shards = np.split(labels, reader.view.blocks().cumsum()[:-1])
+    expected = [[count for shard in shards if (count := (shard == group).sum())] for group in range(5)]
+    assert len(shards) > 9
+    assert [sizes.tolist() for sizes in Groups(reader, "y").blocks] == expected
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
@@ -137,7 +158,7 @@ def test_set_epoch_keeps_a_change_of_weights(parts):
 def test_a_group_whose_data_changed_is_refused_and_leaves_the_loader_as_it_was(parts):
     first = loader(three(parts), weights=WEIGHTS)
     order(itertools.islice(first, 5))
-    other = loader(shardfmt.concat(parts | {"code": parts["code"][1:]}), weights=WEIGHTS)
+    other = loader(shardfmt.concat(parts | {"code": parts["code"][1:]}), weights=WEIGHTS | {"new": 0})
     before = saved(other)
     with pytest.raises(shardfmt.UsageError, match=r'"code" has other data .*332 records now, 333 then'):
         other.load_state_dict(saved(first))
@@ -186,7 +207,8 @@ def test_weights_without_named_parts_say_how_to_name_them(ids):
 def test_a_repeated_record_gets_new_randomness_that_other_groups_do_not_change(parts):
     def draws(data):
         transform = lambda record, rng: {"id": record["id"], "u": rng.random()}  # noqa: E731
-        (batch,) = Loader(data, batch_size=500, epoch_size=500, weights={"books": 1}, transform=transform)
+        weights = {name: int(name == "books") for name in data.classes("__source__")}
+        (batch,) = Loader(data, batch_size=500, epoch_size=500, weights=weights, transform=transform)
         return batch["u"].tolist()
 
     assert len(set(found := draws(three(parts)))) == 500
@@ -205,7 +227,8 @@ def test_a_stand_in_comes_from_the_damaged_records_own_group(tmp_path):
 
 
 def test_by_blocks_a_rank_keeps_its_shards_over_passes_and_epochs(parts):
-    data, options = three(parts), {"shuffle": "blocks", "lanes": 3, "world_size": 3, "weights": {"web": 1}}
+    weights = {"web": 1, "code": 0, "books": 0}
+    data, options = three(parts), {"shuffle": "blocks", "lanes": 3, "world_size": 3, "weights": weights}
     ranks = [loader(data, epoch_size=1001, rank=rank, **options) for rank in range(3)]
     seen = [{i for _ in range(5) for i in order(rank)} for rank in ranks]
     assert list(map(len, seen)) == [300] * 3

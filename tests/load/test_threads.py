@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -65,6 +67,26 @@ except KeyboardInterrupt:
     print("interrupted")
 """
     assert python(code, ids) == "interrupted\n"
+
+
+def test_an_iterator_that_is_alive_at_exit_ends_quietly(ids):
+    code = """
+import os, sys, shardfmt
+os.batches = iter(shardfmt.Loader(sys.argv[1], batch_size=2, threads=2))
+print(next(os.batches)["id"], next(os.batches)["id"])
+"""
+    done = subprocess.run([sys.executable, "-c", code, ids], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("[0 1] [2 3]\n", "")
+
+
+def test_a_thread_that_cannot_start_is_an_error_that_names_the_option(ids, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(shardfmt.UsageError, match="threads=0"):
+        list(Loader(ids, batch_size=2, threads=2))
+    assert len(list(Loader(ids, batch_size=2, threads=0, preload=True))) == 52
 
 
 def test_both_sides_of_a_fork_finish_the_pass(out):

@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,7 +78,9 @@ def large(tmp_path_factory):
 
 
 def overwrite_all_idle_memory():
-    for block in buffers._idle.copy().values():
+    blocks = [claim.block for queue in buffers._idle.copy().values() for claim in queue.copy()]
+    assert blocks
+    for block in blocks:
         block[:] = 255
 
 
@@ -114,7 +117,6 @@ def test_no_row_that_the_caller_keeps_is_overwritten_by_later_batches(large, loa
 
     kept = [*kept_rows(), *kept_rows()]
     assert len(kept) == 8
-    assert buffers._idle
     overwrite_all_idle_memory()
     for number, rows in kept:
         assert np.array(list(map(np.asarray, rows))).tolist() == [[number] * 100] * 3
@@ -128,6 +130,15 @@ def test_threads_never_get_the_same_memory():
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(is_left_alone, range(2000)))
+
+
+def test_no_python_code_runs_when_a_batch_is_freed_for_it_would_swallow_ctrl_c():
+    buffer, calls = buffers.empty(SIZE), []
+    address = buffer.ctypes.data
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    del buffer
+    sys.setprofile(None)
+    assert (calls, buffers.empty(SIZE).ctypes.data) == ([], address)
 
 
 def test_at_most_64_mib_wait_to_be_used_again():

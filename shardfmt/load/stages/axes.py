@@ -14,11 +14,11 @@ Shape = Sequence[int]
 class Axes:
     """`types` are those before any transform. `examples` gives what the transform makes of a sample of the records.
 
-    It is called at most once, and only if the types do not settle a question.
+    It is called only if the types do not settle a question.
     """
 
     def __init__(self, types: Schema, examples: Callable[[], Iterable[Mapping[str, Any]]] = tuple) -> None:
-        self.types, self._examples = types, examples
+        self.types, self.examples = types, examples
         self._seen: dict[str, set[Shape]] | None = None
 
     def is_ragged(self, name: str) -> bool:
@@ -39,7 +39,7 @@ class Axes:
     def _shapes(self, name: str) -> set[Shape]:
         if self._seen is None:
             seen: dict[str, set[Shape]] = {}
-            for record in self._examples():
+            for record in self.examples():
                 for key, value in record.items():
                     if is_numeric(value):
                         seen.setdefault(key, set()).add(to_numpy(value).shape)

@@ -9,20 +9,35 @@ from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.stages.cast import cast
 from shardfmt.load.stages.stage import Batch, Work
-from shardfmt.read.columns import PRESENT, Column, companion, filled
+from shardfmt.read.columns import BLANK, MISSING_LABEL, PRESENT, Column, companion, filled
 
 
 class Fill:
-    """For one nullable field. Unless `fills` has a value for it, `flags` names its `__present` array."""
+    """For one nullable field. Unless `fills` has a value for it, `flags` names its `__present` array.
 
-    def __init__(self, name: str, field: Field, fills: dict[str, Any], taken: Collection[str]) -> None:
-        self._name, self._field = name, field
-        self._filler = (filler(name, field, fills[name], "fill"),) if name in fills else ()
+    `is_evident` says whether a missing value can be told from any other without that array, as NaN and -1 can.
+    """
+
+    def __init__(self, name: str, field: Field, is_label: bool, fills: dict[str, Any], taken: Collection[str]) -> None:
+        self._name = name
+        self._field = field
+        self._filler = BLANK
         self.flags = None if name in fills else companion(name, PRESENT, taken)
+        self.is_evident = field.placement == "record" and "float" in field.dtype
+        if name in fills:
+            self._filler = filler(name, field, fills[name], "fill")
+        elif is_label and not field.shape:
+            if field.numpy_dtype.kind in "ub":
+                raise UsageError(
+                    f"Field {quote(name)} can be missing, which is delivered as {MISSING_LABEL}, and {field.dtype} "
+                    "cannot hold that. Cast it to a signed type, or give it a value with fill=."
+                )
+            self._filler = MISSING_LABEL
+            self.is_evident = True
 
     def __call__(self, batch: Batch, work: Work) -> Batch:
         present = work.present[self._name]
-        batch[self._name] = filled(Column(batch[self._name], present), self._field, *self._filler)
+        batch[self._name] = filled(Column(batch[self._name], present), self._field, self._filler)
         if self.flags:
             batch[self.flags] = present
         return batch

@@ -41,13 +41,21 @@ def test_single_records_are_dense_and_batch_as_usual(mixed):
 
 
 @pytest.mark.parametrize("batch_size", [None, 10, 200])
-def test_only_a_complete_pass_moves_on_to_the_next_epoch(ids, batch_size):
-    dataset = adapters.tf.dataset(ids, batch_size=batch_size, shuffle=True, epoch=4)
+def test_each_pass_takes_the_next_epoch_but_a_peek_does_not(ids, batch_size):
+    dataset = adapters.tf.dataset(ids, batch_size=batch_size, shuffle=True, epoch=3)
     iter(dataset)
-    if batch_size != 200:
-        list(dataset.take(len(dataset) - 1))
+    list(dataset.take(2))
+    if batch_size != 200:  # With one step, a peek is the whole pass.
+        next(iter(dataset))
     assert order(dataset) == epoch_order(ids, 4)
     assert order(dataset.repeat(2)) == epoch_order(ids, 5) + epoch_order(ids, 6)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_peeks_in_a_row_give_new_batches_only_in_a_job_of_one_rank(ids, ranks):
+    dataset = adapters.tf.dataset(ids, batch_size=10, shuffle=True, world_size=ranks)
+    assert len({tuple(order(dataset.take(1))) for _ in range(5)}) == (4 if ranks == 1 else 1)
+    assert dataset.epoch == 0
 
 
 class Recorder(keras.Model):
@@ -68,6 +76,15 @@ def test_fit_sees_a_new_order_each_epoch(ids):
     model.compile(jit_compile=False)
     model.fit(adapters.tf.dataset(ids, batch_size=10, shuffle=True), epochs=3, shuffle=False, verbose=0)
     assert model.seen == [i for epoch in range(3) for i in epoch_order(ids, epoch)]
+
+
+@pytest.mark.parametrize("with_callback", [False, True])
+def test_fit_on_a_few_steps_sees_new_records_each_epoch(ids, with_callback):
+    model = Recorder()
+    model.compile(jit_compile=False)
+    short = adapters.tf.dataset(ids, batch_size=4, shuffle=True).take(5)
+    model.fit(short, epochs=6, shuffle=False, verbose=0, callbacks=[adapters.tf.EpochCallback(short)] * with_callback)
+    assert model.seen == [i for epoch in range(6) for i in epoch_order(ids, epoch)[:20]]
 
 
 def test_fit_takes_class_weights(out):

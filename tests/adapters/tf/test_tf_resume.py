@@ -1,4 +1,5 @@
 import keras
+import numpy as np
 import pytest
 
 import adapters.tf
@@ -40,12 +41,36 @@ def test_a_state_resumes_on_other_ranks(data):
     assert sorted(found) == sorted(epochs(shardfmt.Loader(data, **OPTIONS), 1)[20:])
 
 
-def test_the_callback_catches_a_pass_that_is_cut_short_but_not_early_stopping(ids):
-    short = adapters.tf.dataset(ids, batch_size=10).take(3)
-    with pytest.warns(UserWarning, match="epoch_size"):
-        fit(short, epochs=2, callbacks=[adapters.tf.EpochCallback(short)])
-    whole = adapters.tf.dataset(ids, batch_size=10)
-    stop = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_, **__: setattr(stop.model, "stop_training", True)
-    )
-    assert len(fit(whole, callbacks=[stop, adapters.tf.EpochCallback(whole)])) == 10
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+@pytest.mark.parametrize("built_on", [lambda dataset: dataset, lambda dataset: dataset.map(lambda *pair: pair)])
+def test_after_a_resume_later_epochs_are_whole_in_a_pipeline_built_on_the_data_set(out, built_on):
+    shardfmt.pack({"x": np.eye(2, dtype=np.float32)[[0, 1] * 32], "y": np.array([0, 1] * 32)}, out)
+    options = {"batch_size": 4, "shuffle": True, "fields": "x", "target": "y"}
+    resumed = adapters.tf.dataset(out, state=adapters.tf.dataset(out, **options).state_after(13), **options)
+    model = keras.Sequential([keras.layers.Dense(2, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    totals = []
+    count = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: totals.append(int(model.optimizer.iterations)))
+    model.fit(built_on(resumed), epochs=4, class_weight={0: 1, 1: 2}, shuffle=False, verbose=0, callbacks=[count])
+    assert np.diff(totals, prepend=0).tolist() == [3, 16, 16, 16]
+
+
+def test_a_peek_through_a_prefetch_does_not_use_up_a_resumed_epoch(ids):
+    options = {"batch_size": 4, "shuffle": True}
+    resumed = adapters.tf.dataset(ids, state=adapters.tf.dataset(ids, **options).state_after(2), **options)
+    list(resumed.take(3))
+    assert epochs(resumed.as_numpy_iterator(), 1) == epochs(shardfmt.Loader(ids, **options), 1)[8:]
+
+
+def test_state_after_follows_a_look_at_some_batches_and_refuses_steps_of_short_passes(ids):
+    dataset = adapters.tf.dataset(ids, batch_size=1, shuffle=True)
+    list(dataset.take(3))
+    running = iter(dataset)
+    for _ in range(5):
+        next(running)
+    state = dataset.state_after(5)
+    assert (state["epoch"], state["position"]) == (1, 5)
+    for _ in range(3):
+        list(dataset.take(40))
+    with pytest.raises(shardfmt.UsageError, match="epoch_size"):
+        dataset.state_after(120)

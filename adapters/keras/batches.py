@@ -1,0 +1,183 @@
+"""The `PyDataset` around the core's batches."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from typing_extensions import Unpack
+
+import keras  # type: ignore[import-untyped]
+from shardfmt.errors import RangeError, UsageError, quote
+from shardfmt.load.history import PassHistory
+from shardfmt.load.loader import Loader
+from shardfmt.load.options import LoaderOptions
+from shardfmt.load.plan import Plan
+from shardfmt.load.stages.stage import Batch
+from shardfmt.options import documents
+from shardfmt.read.dataset import PathOrDataset
+
+from . import internals
+
+
+@documents(LoaderOptions)
+def dataset(path: PathOrDataset, *, batch_size: int, **options: Unpack[LoaderOptions]) -> "ShardPyDataset":
+    """The batches of `shardfmt.Loader`, with the same options and in the same order, as a `keras.utils.PyDataset`.
+
+    Each epoch of `fit` takes the next epoch. Under a `keras.distribution` of several processes, each is one rank.
+    `state_after(steps)` gives the state for `state=` after that many steps, and `stats()` what has been read.
+    """
+    return ShardPyDataset(_DenseLoader(path, batch_size=batch_size, **options))
+
+
+class _DenseLoader(Loader):
+    """Makes the batches of any plan, from any step. Keras runs the passes."""
+
+    def history(self, rank: int, world_size: int) -> PassHistory:
+        """With the ranks that Keras divides the batches among, if there are several."""
+        options = self._options
+        if world_size > 1:
+            if options.world_size > 1:
+                raise UsageError(
+                    "keras.distribution divides the batches among the processes, and rank and world_size would divide "
+                    "them again. Leave those out, or pass the distribution auto_shard_dataset=False."
+                )
+            options = copy.copy(options)
+            options.rank = rank
+            options.world_size = world_size
+        return PassHistory(self._cursor, options)
+
+    def steps_from(self, plan: Plan, first_step: int) -> Iterator[Any]:
+        for batch in self._batches(plan, first_step):
+            totals = self._batcher.records.stats.mine()
+            totals["batches"] += 1
+            totals["records"] += len(next(iter(batch.values()), ()))
+            yield self._batcher.form(batch)
+
+    def single_step(self, plan: Plan, step: int) -> Any:
+        return self._batcher.form(self._prepare(self._batcher.whole(plan.job(step))))
+
+    def _prepare(self, batch: Batch) -> Batch:
+        for name, values in batch.items():
+            if not isinstance(values, np.ndarray):
+                raise UsageError(
+                    f"Keras takes arrays of numbers, and {quote(name)} would be a list. Give it one size with pad= or "
+                    "image_size=, or leave it out of fields."
+                )
+        return {name: values.view(np.int64) if values.dtype.kind == "M" else values for name, values in batch.items()}
+
+
+class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
+    """Under a distribution, Keras gives process `p` of `n` the indices `p`, `p + n` and so on: these are its steps."""
+
+    def __init__(self, loader: _DenseLoader) -> None:
+        super().__init__()
+        self._loader = loader
+        self._processes = (0, 1)
+        self._start_history()
+        self._is_pass_due = False  # Keras has begun an epoch. With `steps_per_epoch`, the last pass may go on in it.
+        self._is_peeking = False
+        self._indexed_steps = 0  # In this epoch of Keras's.
+
+    def _start_history(self) -> None:
+        self._history = self._loader.history(*self._processes)
+        self._next_epoch = self._history.first.epoch
+        self._plan = self._plan_with_batches()
+        self._steps_done = 0
+        self._readers: dict[int, Iterator[Any]] = {}  # By the step that each gives next.
+
+    def _follow_distribution(self) -> None:
+        """A distribution may be set after the data set is made."""
+        distribution = keras.distribution.distribution()
+        if not getattr(distribution, "auto_shard_dataset", False):
+            return
+        processes = (getattr(distribution, "data_shard_id", 0), getattr(distribution, "num_data_shards", 1))
+        if processes != self._processes:
+            self._processes = processes
+            self._start_history()
+        for plan in (self._history.first, self._history.plan(self._history.first.epoch + 1)):
+            if (plan.size - plan.start) % processes[1] and not plan.options.drop_last:
+                raise UsageError(
+                    f"{plan.size - plan.start:,} records cannot give {processes[1]} processes batches of one size, "
+                    "as keras.distribution needs. Pass drop_last=True."
+                )
+
+    def __len__(self) -> int:
+        self._follow_distribution()
+        return self._history.steps * self._processes[1]
+
+    @property
+    def num_batches(self) -> int:
+        """Of a whole epoch. Only the loop that reads a resumed one learns that it is shorter."""
+        if not internals.is_beginning_pass():
+            return len(self)
+        self._begin_pass_if_due()
+        return self._plan.steps * self._processes[1]
+
+    def on_epoch_begin(self) -> None:
+        self._follow_distribution()
+        self._is_pass_due = True
+        self._is_peeking = internals.is_building_model()
+        self._indexed_steps = 0
+
+    def on_epoch_end(self) -> None:
+        if self._is_pass_due and self._indexed_steps >= self._plan.steps > 0:  # By a loop that `internals` misses.
+            self._is_pass_due = False
+            self._next_epoch = self._plan.epoch + 1
+            self._plan = self._history.plan(self._next_epoch)
+
+    def _begin_pass_if_due(self) -> None:
+        if not self._is_pass_due:
+            return
+        self._is_pass_due = False
+        self._readers = {}
+        self._steps_done = 0
+        self._plan = self._plan_with_batches() if self._is_peeking else self._new_plan()
+
+    def _plan_with_batches(self) -> Plan:
+        """For a look at some batches. After a state from an epoch's last step, the next pass has none."""
+        plan = self._history.plan(self._next_epoch)
+        return plan if plan.steps else self._history.plan(plan.epoch + 1)
+
+    def _new_plan(self) -> Plan:
+        plan = self._history.plan(self._history.begin(self._next_epoch))
+        if not plan.steps:
+            self._next_epoch = plan.epoch + 1
+        return plan
+
+    def __getitem__(self, index: int) -> Any:
+        place = internals.place_in_pass()
+        plan = self._plan
+        step = (index if place is None else place) // self._processes[1]
+        if not 0 <= step < plan.steps:
+            raise RangeError(f"There is no batch {index:,}; this pass has {plan.steps * self._processes[1]:,}.")
+        if place is None or self._is_peeking:
+            batch = self._loader.single_step(plan, step)
+            self._indexed_steps += 1
+        else:
+            reader = self._readers.pop(step, None) or self._loader.steps_from(plan, step)
+            batch = next(reader)
+            self._readers[step + 1] = reader
+            if step == self._steps_done and plan is self._plan:  # Keras's spare iterators may read steps again.
+                self._note(plan, step)
+                self._steps_done += 1
+        return batch
+
+    def __iter__(self) -> Iterator[Any]:
+        plan = self._new_plan()
+        for step, batch in enumerate(self._loader.steps_from(plan, 0)):
+            self._note(plan, step)
+            yield batch
+
+    def _note(self, plan: Plan, step: int) -> None:
+        self._history.note_read(plan, step)
+        self._next_epoch = self._history.deliver(plan.epoch, step, self._next_epoch)
+
+    def state_after(self, steps: int) -> dict[str, Any]:
+        """What a loader's `state_dict()` would give after this many steps from the start, counted across epochs."""
+        self._follow_distribution()
+        return self._history.state_after(steps)
+
+    def stats(self) -> dict[str, Any]:
+        """As a loader's, for what was read, which can be ahead of the trainer. The time spent waiting is not known."""
+        return {name: value for name, value in self._loader.stats().items() if not name.startswith("wait")}

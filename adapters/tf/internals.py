@@ -1,0 +1,11 @@
+"""All that this adapter must look for in Keras, which gives no way to ask."""
+
+from shardfmt.callers import instances
+
+
+def is_sharded_by_keras() -> bool:
+    """Whether a `keras.distribution` divides data sets among processes. Only its own thread can see the current one."""
+    distributions = instances("keras.src.distribution.distribution_lib", "Distribution")
+    return any(
+        getattr(each, "auto_shard_dataset", False) and getattr(each, "num_data_shards", 1) > 1 for each in distributions
+    )

@@ -1,0 +1,64 @@
+"""Trains on the backend that KERAS_BACKEND names, and prints the batches that each call saw."""
+
+import json
+import sys
+
+import keras
+import numpy as np
+
+import adapters.keras
+import shardfmt
+
+path, options = sys.argv[1], json.loads(sys.argv[2])
+data = shardfmt.open(path)
+mixture = shardfmt.concat({"a": data[:30], "b": data[30:]})
+
+
+class Identity(keras.Model):
+    """The loss of a step is a number made of its records' ids."""
+
+    def __init__(self):
+        super().__init__()
+        self.unused = self.add_weight(shape=(), initializer="zeros")
+
+    def call(self, x):
+        return x[:, 0] + 0 * self.unused
+
+
+def fit(dataset, **arguments):
+    model, epochs = Identity(), []
+    model.compile("sgd", lambda _, ids: ids, jit_compile=False)
+
+    def note(_, logs):
+        epochs[-1].append(round(float(logs["loss"]), 2))
+        model.reset_metrics()
+
+    recorder = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: epochs.append([]), on_train_batch_end=note)
+    model.fit(dataset, verbose=0, callbacks=[recorder], **arguments)
+    return epochs
+
+
+def mixed(**more):
+    return adapters.keras.dataset(mixture, fields="x", target="id", **options, **more)
+
+
+def resumed(steps):
+    state = mixed().state_after(steps)
+    return fit(mixed(state=state), initial_epoch=state["epoch"], epochs=3)
+
+
+looked_at = mixed()
+looked_at[2], next(iter(looked_at))
+test = adapters.keras.dataset(data, batch_size=10, fields="x", target="id")
+model = Identity()
+model.compile(loss=lambda _, ids: ids, metrics=[keras.metrics.MeanMetricWrapper(lambda _, ids: ids)], jit_compile=False)
+seen = {
+    "fit": fit(looked_at, epochs=3, validation_data=test),
+    "state": looked_at.state_after(7),
+    "resumed": [resumed(steps) for steps in (7, 10)],
+    "short epochs": fit(mixed(), epochs=10, steps_per_epoch=1),
+    "evaluated": float(model.evaluate(test, verbose=0)[1]),
+    "predicted": np.ravel(model.predict(test, verbose=0)).tolist(),
+    "has TensorFlow": "tensorflow" in sys.modules and sys.modules["tensorflow"] is not None,
+}
+print(json.dumps(seen))
