@@ -37,7 +37,7 @@ if os.path.exists(args.checkpoint):
 
 parallel = nn.parallel.DistributedDataParallel(model)
 while step < args.steps:
-    for batch in loader:  # Each complete pass moves on to the next epoch.
+    for batch in loader:  # Each pass takes the next epoch.
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(parallel(batch["image"] / 255), batch["label"].long())
         loss.backward()

@@ -33,10 +33,8 @@ for corpus in args.corpora:
         shardfmt.pack(file, path, tokenizer=args.tokenizer)
     dist.barrier()
     documents = shardfmt.open(path, fields="input_ids")
-    rows[name], weights[name] = (
-        documents.sequences(args.length, eos=documents.metadata["eos"], labels=True),
-        float(weight),
-    )
+    rows[name] = documents.sequences(args.length, labels=True)
+    weights[name] = float(weight)
 loader = ShardLoader(shardfmt.concat(rows), batch_size=4, shuffle=True, weights=weights, epoch_size=10**9, index=True)
 
 torch.manual_seed(0)

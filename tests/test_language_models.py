@@ -44,7 +44,7 @@ def test_the_page_runs_and_the_loss_on_packed_rows_is_that_of_the_documents_one_
         alone = [model.eval()(ids := torch.tensor([d]), labels=ids).loss * (len(d) - 1) for d in documents]
         expected = pytest.approx(float(sum(alone)) / sum(len(d) - 1 for d in documents), rel=1e-5)
         assert float(model(**batch).loss) == expected
-        assert float(model(**batch, use_cache=True).loss) != expected
+        assert float(model(**batch | {"use_cache": True}).loss) != expected
     names["trainer"].args.per_device_eval_batch_size = 99
     assert names["trainer"].evaluate(ShardDataset(packed))["eval_loss"] == expected
 

@@ -45,6 +45,7 @@ class _DenseLoader(Loader):
             options = copy.copy(options)
             options.rank = rank
             options.world_size = world_size
+        self._cursor.leave_finished_epoch()  # On JAX, `fit` fails in an epoch that has no steps.
         return PassHistory(self._cursor, options)
 
     def steps_from(self, plan: Plan, first_step: int) -> Iterator[Any]:
@@ -82,7 +83,7 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
     def _start_history(self) -> None:
         self._history = self._loader.history(*self._processes)
         self._next_epoch = self._history.first.epoch
-        self._plan = self._plan_with_batches()
+        self._plan = self._history.first
         self._steps_done = 0
         self._readers: dict[int, Iterator[Any]] = {}  # By the step that each gives next.
 
@@ -132,18 +133,10 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
         self._is_pass_due = False
         self._readers = {}
         self._steps_done = 0
-        self._plan = self._plan_with_batches() if self._is_peeking else self._new_plan()
-
-    def _plan_with_batches(self) -> Plan:
-        """For a look at some batches. After a state from an epoch's last step, the next pass has none."""
-        plan = self._history.plan(self._next_epoch)
-        return plan if plan.steps else self._history.plan(plan.epoch + 1)
+        self._plan = self._history.plan(self._next_epoch) if self._is_peeking else self._new_plan()
 
     def _new_plan(self) -> Plan:
-        plan = self._history.plan(self._history.begin(self._next_epoch))
-        if not plan.steps:
-            self._next_epoch = plan.epoch + 1
-        return plan
+        return self._history.plan(self._history.begin(self._next_epoch))
 
     def __getitem__(self, index: int) -> Any:
         place = internals.place_in_pass()
@@ -174,9 +167,9 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
         self._next_epoch = self._history.deliver(plan.epoch, step, self._next_epoch)
 
     def state_after(self, steps: int) -> dict[str, Any]:
-        """What a loader's `state_dict()` would give after this many steps from the start, counted across epochs."""
+        """The state after this many steps from the start, across epochs. After an epoch's last, the next has begun."""
         self._follow_distribution()
-        return self._history.state_after(steps)
+        return self._history.state_after(steps, ends_epochs=True)
 
     def stats(self) -> dict[str, Any]:
         """As a loader's, for what was read, which can be ahead of the trainer. The time spent waiting is not known."""

@@ -70,7 +70,7 @@ def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Un
         elements = _with_nominal_length(elements, pipeline.steps, settings)
     elements.epoch = pipeline.epoch
     elements.pass_history = pipeline.history
-    elements.state_after = pipeline.history.state_after
+    elements.state_after = lambda steps: pipeline.history.state_after(steps)
     elements.stats = pipeline.stats
     return elements
 

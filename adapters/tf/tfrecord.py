@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from shardfmt.errors import NotFoundError, UsageError, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.load.options import as_list
-from shardfmt.read.columns import PRESENT, blank
+from shardfmt.read.columns import MISSING_LABEL, PRESENT, blank, shows_missing
 
 from .calls import plain
 from .tensors import Carrier
@@ -56,25 +55,28 @@ def tfrecord_dataset(
         raise no_such_field(name, facts["types"], folder)
     schema = {name: Field.parse(facts["types"][name]) for name in features + targets}
     flags = {name + PRESENT: Field("bool") for name, field in schema.items() if field.nullable}
-    bare_flags = [target + PRESENT] if isinstance(target, str) and target + PRESENT in flags else []
-    if isinstance(fields, str) and (lost := [fields + PRESENT] * (fields + PRESENT in flags) + bare_flags):
-        raise UsageError(f"One name in fields leaves no room for {lost[0]}. Give fields as a list.")
-    if bare_flags:
-        advice = f"Pass target=[{quote(target)}] to get it beside the target."
-        warnings.warn(
-            f"A bare target leaves no room for {bare_flags[0]}, so it is among the features. {advice}", stacklevel=2
-        )
+    for option, name in (("fields", fields), ("target", target)):
+        if isinstance(name, str) and schema[name].nullable and not shows_missing(schema[name]):
+            raise UsageError(
+                f"Field {quote(name)} can be missing, and a bare tensor cannot show where. Pass "
+                f"{option}=[{quote(name)}] to get {quote(name + PRESENT)} beside it."
+            )
+    nullable_labels = [
+        n for n, field in schema.items() if field.nullable and field.meaning == "label" and not field.shape
+    ]
     types = schema | flags
     carriers = {name: Carrier(field) for name, field in types.items()}
 
     def arrange(values: Mapping[str, Any]) -> Any:
+        # An export from release 0.2.0 has 0 for a missing label.
+        labels = {name: tf.where(values[name + PRESENT], values[name], MISSING_LABEL) for name in nullable_labels}
+        values = {**values, **labels}
+
         def side(given: Any, names: list[str]) -> Any:
             beside = [name + PRESENT for name in names if name + PRESENT in flags]
             return values[given] if isinstance(given, str) else {name: values[name] for name in names + beside}
 
-        return (
-            side(fields, features) if target is None else (side(fields, features + bare_flags), side(target, targets))
-        )
+        return side(fields, features) if target is None else (side(fields, features), side(target, targets))
 
     def parse(serialized: tf.Tensor) -> Any:
         specs = {key: spec for name, field in types.items() for key, spec in _specs(name, field).items()}

@@ -177,7 +177,7 @@ class ShardLoader(Loader):
 
     def _prepared_steps(self, current: Pass, plan: Plan, first_step: int) -> Generator[Any, None, None]:
         """Tells Accelerate which step is the last, and how many of that step's records are no repeats."""
-        progress = _Progress(plan.remainder if isinstance(plan, FilledPlan) else 0)
+        progress = _ActivePass(plan.remainder if isinstance(plan, FilledPlan) else 0)
         internals.set_active_loader(self._accelerator, progress, True)
         try:
             with closing(self._steps(current, plan, first_step)) as batches:
@@ -188,7 +188,7 @@ class ShardLoader(Loader):
             internals.set_active_loader(self._accelerator, progress, False)
 
 
-class _Progress:
+class _ActivePass:
     """One pass, as Accelerate sees an active DataLoader."""
 
     def __init__(self, remainder: int) -> None:

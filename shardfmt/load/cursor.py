@@ -11,11 +11,11 @@ from typing import Any
 
 from shardfmt.errors import Error, UsageError, listing, whole
 from shardfmt.load.epoch import Epoch
-from shardfmt.load.groups import Groups
 from shardfmt.load.order_options import OrderSettings
 from shardfmt.load.pools import Bucketed, Pool
 from shardfmt.load.state import check_identity, identity, saved_counts, tell_changes
 from shardfmt.load.stream import Mixed, Mixture, Passes
+from shardfmt.read.groups import Groups
 from shardfmt.read.reader import Reader
 
 _MOST_EQUAL_PEEKS = 32

@@ -75,7 +75,7 @@ class PassHistory:
             self._cursor.show(plan.order, position)
         self._steps_read[plan.epoch] = max(self._steps_read.get(plan.epoch, 0), step + 1)
 
-    def state_after(self, steps: int) -> dict[str, Any]:
+    def state_after(self, steps: int, *, ends_epochs: bool = False) -> dict[str, Any]:
         """What a loader's `state_dict()` would give after this many steps from the start, counted across epochs."""
         steps = whole("steps", steps, 0)
         plan = self.first if self._counted_from is None else self.plan(self._counted_from)
@@ -88,6 +88,9 @@ class PassHistory:
                 "state_after counts the steps of whole passes, but passes over this data set were cut short, as by "
                 "take(). For shorter epochs that resume, give the data set an epoch_size."
             )
+        if ends_epochs and steps == plan.steps:
+            plan = self.plan(plan.epoch + 1)
+            steps = 0
         cursor = copy.copy(self._cursor)
         cursor.show(plan.order, plan.position_after(steps - 1) if steps and plan.steps else plan.start)
         return cursor.state_dict()

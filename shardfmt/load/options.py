@@ -45,7 +45,7 @@ class RecordOptions(TypedDict, total=False):
         bool | Literal["imagenet"] | Sequence[Any] | None,
         Option(None, 'Give float32 images: True for 0 to 1, "imagenet", or (mean, std) on that scale.'),
     ]
-    mask_fill: Annotated[int, Option(255, 'The id of a mask\'s border with resize="pad".')]
+    mask_fill: Annotated[int, Option(255, 'The id of a missing mask, and of the border with resize="pad".')]
     channels: Annotated[int, Option(3, "3 for RGB images, or 1 for grey ones.")]
     exif: Annotated[bool, Option(True, "Rotate images as their EXIF data says.")]
     sample_rate: Annotated[int | None, Option(None, "Resample audio fields to this many samples a second.")]

@@ -1,13 +1,12 @@
 """The options that say when each record comes, defined once, and their checks."""
 
-import math
-import numbers
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypedDict
 
-from shardfmt.errors import UsageError, quote, whole
+from shardfmt.errors import whole
 from shardfmt.options import Option, Settings
 from shardfmt.order.blocks import LANES
+from shardfmt.read.groups import checked_weights
 from shardfmt.read.views.source import SOURCE
 
 _MOST_LANES = 2**14
@@ -25,7 +24,8 @@ class OrderOptions(TypedDict, total=False):
     rank: Annotated[int | None, Option(0, "The number of this process among those that share the records.")]
     world_size: Annotated[int | None, Option(1, "How many processes share the records.")]
     weights: Annotated[
-        Mapping[Any, float] | None, Option(None, 'Each group\'s share of the records, as in {"web": 0.7, "code": 0.3}.')
+        Mapping[Any, float] | None,
+        Option(None, 'Every group\'s share of the records, as in {"web": 0.7, "code": 0.3}.'),
     ]
     mix_by: Annotated[str | None, Option(None, "A label field whose classes are the groups. Alone, it balances them.")]
     epoch_size: Annotated[int | None, Option(None, "Records in an epoch, over all ranks. The next epoch continues.")]
@@ -54,16 +54,8 @@ class OrderSettings(Settings):
         for name in ("mix_by", "bucket_by"):
             self._need(name, isinstance(getattr(self, name), str | None), "a field's name")
         if self.weights is not None:
-            self._check_weights()
-
-    def _check_weights(self) -> None:
-        self._need("weights", isinstance(self.weights, Mapping), 'a dict such as {"web": 0.7, "code": 0.3}')
-        for name, weight in self.weights.items():
-            if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-                raise UsageError(f"The weight of {quote(name)} must be a number of at least 0, found {weight!r}.")
-        self._need("weights", any(self.weights.values()), "above 0 for at least one group")
-        self.weights: Any = {str(name): float(weight) for name, weight in self.weights.items()}
-        self.mix_by: Any = self.mix_by or SOURCE
+            self.weights: Any = checked_weights(self.weights)
+            self.mix_by: Any = self.mix_by or SOURCE
 
     @property
     def order_lanes(self) -> int:

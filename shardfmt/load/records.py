@@ -20,7 +20,7 @@ from shardfmt.load.stages.tokens import INPUT_IDS, holds_tokens
 from shardfmt.load.stages.vision import DecodeVision
 from shardfmt.load.stats import Stats
 from shardfmt.read.ahead import ReadAhead
-from shardfmt.read.columns import LengthOf
+from shardfmt.read.columns import MISSING_LABEL, LengthOf
 from shardfmt.read.dataset import Dataset, PathOrDataset, open, reader_of
 from shardfmt.read.reader import Reader
 from shardfmt.read.views.view import read_from
@@ -70,7 +70,7 @@ class Records:
         self._stages: list[BatchStage] = [Read(reader, self.ahead, self.stats), *decoders]
         decoded = {name: field for decoder in decoders for name, field in decoder.types.items()}
         for name, field in (reader.schema | decoded).items():
-            is_label = field.meaning == "label"
+            marker = {"label": MISSING_LABEL, "mask": options.mask_fill}.get(reader.schema[name].meaning or "")
             if name in casts:
                 if name in flags_of_steps and name in fills and "float" in field.dtype:  # NaN fits no integer.
                     self._stages.append(FillSteps(name, field, 0, keeps_flags=True))
@@ -78,7 +78,7 @@ class Records:
                 field = cast.field
             self.types[name] = dataclasses.replace(field, nullable=False)
             if field.nullable:
-                self._stages.append(fill := Fill(name, field, is_label, dict(fills), reader.schema))
+                self._stages.append(fill := Fill(name, field, marker, dict(fills), reader.schema))
                 if fill.is_evident:
                     self.evident_when_missing.add(name)
                 if fill.flags:

@@ -6,9 +6,9 @@ from typing import Any
 
 from shardfmt import order
 from shardfmt.errors import UsageError, listing, quote, whole
-from shardfmt.load.groups import Groups
 from shardfmt.load.order_options import OrderSettings
 from shardfmt.load.stream import Counts
+from shardfmt.read.groups import Groups
 from shardfmt.read.views.view import View
 
 _CAUSES = {

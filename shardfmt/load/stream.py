@@ -7,12 +7,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardfmt.load.epoch import Epoch, Visits, plain_visits
-from shardfmt.load.groups import Groups
 from shardfmt.load.order_options import OrderSettings
 from shardfmt.order.keys import derive_key, subkey
 from shardfmt.order.lanes import BlockRows, LanePasses, counted
-from shardfmt.order.mixture import RUN, Pattern
+from shardfmt.order.mixture import RUN, Pattern, group_keys
 from shardfmt.order.permutation import Permutations
+from shardfmt.read.groups import Groups
 from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers, grouped
 
@@ -66,8 +66,8 @@ class Mixture:
         self.groups, self.weights, self._idle, self.lanes = groups, weights, counts, options.order_lanes
         self.members = np.array([groups.numbers[name] for name in weights])
         self.pattern = Pattern(list(weights.values()), derive_key("mixture", options.seed))
-        keys = (derive_key("group", options.seed, xxh3_64_intdigest(name.encode())) for name in weights)
-        self.keys, self.sizes = np.fromiter(keys, np.uint64), groups.sizes[self.members]
+        self.keys = group_keys(options.seed, weights)
+        self.sizes = groups.sizes[self.members]
         self.shift = np.array([counts.get(name, [0] * self.lanes) for name in weights], np.int64).T
         self.shift -= self.turns(drawn) if drawn else 0
 

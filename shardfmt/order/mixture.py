@@ -1,16 +1,22 @@
 """Which group each position of a mixture takes, and how many records that group gave before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
-from shardfmt.order.keys import subkey
+from shardfmt.order.keys import derive_key, subkey
 from shardfmt.order.lanes import Integers
 
 RUN = 1024
 _RUN_BITS, _TIME_BITS = 10, 20
 _CELLS = 2**15  # Draws, or pairs of a run and a group, that are worked on at a time. More would leave the CPU's cache.
+
+
+def group_keys(seed: int, names: Iterable[str]) -> NDArray[np.uint64]:
+    """A group's shuffles follow from its name, so they stay as they are when other groups come and go."""
+    return np.array([derive_key("group", seed, xxh3_64_intdigest(name.encode())) for name in names], np.uint64)
 
 
 class Pattern:

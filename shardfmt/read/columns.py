@@ -51,6 +51,11 @@ def blank(field: Field) -> Any:
     return np.full([n or 0 for n in field.shape], filler, field.numpy_dtype)
 
 
+def shows_missing(field: Field) -> bool:
+    """Whether `blank` gives what no real value would be, so that it needs no `__present` array."""
+    return field.placement == "record" and ("float" in field.dtype or field.meaning == "label")
+
+
 def filled(column: Column, field: Field, filler: Any = BLANK) -> Any:
     """The column's values, with `filler` written over the missing ones."""
     if column.present is None or column.present.all() or (filler is BLANK and isinstance(column.values, Ragged)):

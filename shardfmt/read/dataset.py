@@ -17,14 +17,17 @@ from shardfmt.format.layout import Member
 from shardfmt.read.alignment import check_pandas_index
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
+from shardfmt.read.groups import Groups, checked_weights
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
 from shardfmt.read.views.filtered import Filtered, as_mask
+from shardfmt.read.views.mix import Mix
 from shardfmt.read.views.selected import Selected
 from shardfmt.read.views.sequence_recipe import Recipe
 from shardfmt.read.views.sequences import Sequences
+from shardfmt.read.views.source import SOURCE
 from shardfmt.read.views.split import Split, is_series_key
 from shardfmt.read.views.view import View, whole_column
 from shardfmt.read.views.windows import Windows
@@ -196,6 +199,22 @@ class Dataset:
         seed, classes = whole("seed", seed, 0, 2**64 - 1), self._classes.get(key or "", ())
         split = Split(self._source, shares.tolist(), seed, stratify, key, classes, self._verify)
         return [self._view(part) for part in split.parts()]
+
+    def mix(
+        self, size: int, weights: Mapping[Any, float] | None = None, by: str | None = None, seed: int = 0
+    ) -> "Dataset":
+        """A view of the first `size` records of a shuffled mixture, for a trainer that samples and resumes by itself.
+
+        They are those that a loader gives for `shuffle=True` and the same `weights`, `mix_by` and `seed`. The groups
+        are the classes of the label field `by`, or else the parts of a named `concat`. Without `weights`, each gets an
+        equal share. Split first, and mix the part: a record can come many times.
+        """
+        size = whole("size", size, 1, 2**62)
+        seed = whole("seed", seed, 0, 2**64 - 1)
+        self._check_length()
+        groups = Groups(self._reader, by or SOURCE, "by")
+        shares = groups.weights(None if weights is None else checked_weights(weights))
+        return self._view(Mix(self._source, by or SOURCE, groups, shares, size, seed))
 
     def windows(self, size: int, *, stride: int = 1, within: str | None = None) -> "Dataset":
         """A view of runs of `size` consecutive records, one every `stride` records.

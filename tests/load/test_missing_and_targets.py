@@ -39,6 +39,19 @@ def test_a_missing_label_is_minus_one(gaps, batch_of):
         batch_of(gaps, cast={"y": "uint8"})
 
 
+def test_a_missing_mask_has_the_id_that_losses_ignore(out, batch_of):
+    write(out, {"mask": "mask?"}, [{"mask": np.ones((2, 2), np.uint8)}, {"mask": None}])
+    assert values(batch_of(out, image_size=2, fields="mask")) == [[[1, 1]] * 2, [[255, 255]] * 2]
+
+
+def test_an_export_to_tfrecords_follows_the_same_rules(gaps, tmp_path):
+    shardfmt.export(gaps, folder := tmp_path / "export", to="tfrecord")
+    ((features, labels),) = adapters.tf.tfrecord_dataset(folder, batch_size=9, fields="x", target="y")
+    assert (values(np.isnan(np.asarray(features))), values(labels)) == ([False, True, False], [0, -1, 1])
+    with pytest.raises(shardfmt.UsageError, match="can be missing"):
+        adapters.tf.tfrecord_dataset(folder, target="n")
+
+
 def test_a_bare_array_may_have_missing_values_only_if_they_show(gaps, batch_of):
     features, labels = batch_of(gaps, fields="x", target="y")
     assert (values(np.isnan(np.asarray(features))), values(labels)) == ([False, True, False], [0, -1, 1])

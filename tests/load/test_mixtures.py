@@ -9,8 +9,8 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from shardfmt.load.groups import Groups
 from shardfmt.read.dataset import reader_of
+from shardfmt.read.groups import Groups
 from tests.support import flip, shard_paths, write_ids
 
 WEIGHTS = {"web": 0.7, "code": 0.2, "books": 0.1}

@@ -73,6 +73,9 @@ def test_the_vectors_hold_for_the_text_and_for_the_code(ids, out):
         draws = (specified.draw(blocks, weights, 0, shuffle, options.get("lanes", 1), d) for d in range(16))
         text.append([number + 5 * (name == "b") for name, number in draws])
         code.append(order(mixed, weights=weights, shuffle=shuffle, epoch_size=16, **options))
+    draws = (specified.draw(blocks, weights, 5, True, 1, d) for d in range(10**6, 10**6 + 8))
+    text.append([number + 5 * (name == "b") for name, number in draws])
+    code.append(mixed.mix(10**7, weights, seed=5)[10**6 :][:8].column("id").tolist())
     lengths = [5, 1, 4, 2, 8, 3, 7]
     text.append(specified.pool(range(7), lengths.__getitem__, 2, 1, specified.key("buckets", 0, 0, 0)))
     code.append(order(data[:7].with_columns({"n": lengths}), bucket_by="n", batch_size=2))

@@ -9,30 +9,34 @@ from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.stages.cast import cast
 from shardfmt.load.stages.stage import Batch, Work
-from shardfmt.read.columns import BLANK, MISSING_LABEL, PRESENT, Column, companion, filled
+from shardfmt.read.columns import BLANK, PRESENT, Column, companion, filled, shows_missing
 
 
 class Fill:
     """For one nullable field. Unless `fills` has a value for it, `flags` names its `__present` array.
 
-    `is_evident` says whether a missing value can be told from any other without that array, as NaN and -1 can.
+    `marker` stands for a missing class number: it is no class. `is_evident` says whether a missing value can be told
+    from any other without that array.
     """
 
-    def __init__(self, name: str, field: Field, is_label: bool, fills: dict[str, Any], taken: Collection[str]) -> None:
+    def __init__(
+        self, name: str, field: Field, marker: int | None, fills: dict[str, Any], taken: Collection[str]
+    ) -> None:
         self._name = name
         self._field = field
         self._filler = BLANK
         self.flags = None if name in fills else companion(name, PRESENT, taken)
-        self.is_evident = field.placement == "record" and "float" in field.dtype
+        self.is_evident = shows_missing(field)
         if name in fills:
             self._filler = filler(name, field, fills[name], "fill")
-        elif is_label and not field.shape:
-            if field.numpy_dtype.kind in "ub":
+        elif marker is not None and None not in field.shape:
+            try:
+                self._filler = filler(name, field, marker, "fill")
+            except UsageError:
                 raise UsageError(
-                    f"Field {quote(name)} can be missing, which is delivered as {MISSING_LABEL}, and {field.dtype} "
-                    "cannot hold that. Cast it to a signed type, or give it a value with fill=."
-                )
-            self._filler = MISSING_LABEL
+                    f"Field {quote(name)} can be missing, which is delivered as {marker}, and {field.dtype} cannot "
+                    "hold that. Cast it to a wider or signed type, or give it a value with fill=."
+                ) from None
             self.is_evident = True
 
     def __call__(self, batch: Batch, work: Work) -> Batch:

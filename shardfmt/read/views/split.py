@@ -16,6 +16,7 @@ from shardfmt.order.lanes import counted
 from shardfmt.order.splits import key_points, split_points, stretch_parts
 from shardfmt.read.views.filtered import Filtered
 from shardfmt.read.views.joined import Joined
+from shardfmt.read.views.mix import Mix
 from shardfmt.read.views.selected import Selected
 from shardfmt.read.views.source import SourceColumn
 from shardfmt.read.views.view import View, read_from, whole_column
@@ -58,6 +59,10 @@ class Split:
     verify: bool
 
     def parts(self, only: int | None = None) -> list[Selected]:
+        if self.key is None and _has_mixture(self.base):
+            raise UsageError(
+                f"{self.base!r}: a mixture repeats records, so its parts would share them. Split first, and mix a part."
+            )
         window_rows = _windows_in(self.base)
         if self.key is None:
             guide = None if self.stratify is None else _Guide(self.stratify, self.base)
@@ -246,6 +251,11 @@ def _look_through(
         results.append(_look_through(part, part_guide, split_root))
         start += len(part)
     return np.concatenate(results)
+
+
+def _has_mixture(view: View) -> bool:
+    beneath = view.parts if isinstance(view, Joined) else [view.base] if hasattr(view, "base") else []
+    return isinstance(view, Mix) or any(map(_has_mixture, beneath))
 
 
 def _splits_by_position(view: View) -> bool:

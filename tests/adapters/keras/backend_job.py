@@ -15,7 +15,7 @@ mixture = shardfmt.concat({"a": data[:30], "b": data[30:]})
 
 
 class Identity(keras.Model):
-    """The loss of a step is a number made of its records' ids."""
+    """The loss that Keras logs is the mean of the ids in the epoch so far."""
 
     def __init__(self):
         super().__init__()
@@ -31,7 +31,6 @@ def fit(dataset, **arguments):
 
     def note(_, logs):
         epochs[-1].append(round(float(logs["loss"]), 2))
-        model.reset_metrics()
 
     recorder = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: epochs.append([]), on_train_batch_end=note)
     model.fit(dataset, verbose=0, callbacks=[recorder], **arguments)

@@ -16,6 +16,7 @@ import shardfmt
 
 rank = int(os.environ["RANK"])
 address = f"127.0.0.1:{os.environ['MASTER_PORT']}"
+jax.config.update("jax_cpu_collectives_implementation", None)
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
 data = shardfmt.open(sys.argv[1])[:96]
 OPTIONS = {"batch_size": 8, "shuffle": True, "drop_last": True, "fields": "x", "target": "id"}

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import adapters.keras
@@ -26,20 +27,23 @@ def job(request, ids):
 
 @pytest.fixture(scope="module")
 def epochs(ids):
-    """The mean id of each of the loader's batches."""
     data = shardfmt.open(ids)
     loader = shardfmt.Loader(shardfmt.concat({"a": data[:30], "b": data[30:]}), fields="id", **MIXED)
-    return [[round(float(batch.mean()), 2) for batch in loader] for _ in range(3)]
+    return [list(loader) for _ in range(3)]
+
+
+def logged(*epochs):
+    return [[round(float(np.concatenate(each[: n + 1]).mean()), 2) for n in range(len(each))] for each in epochs]
 
 
 def test_fit_gets_the_loaders_batches_in_their_order_though_it_shuffles_indices(job, epochs):
-    assert job["fit"] == epochs
-    assert job["short epochs"] == [[step] for step in epochs[0] + epochs[1]]
+    assert job["fit"] == logged(*epochs)
+    assert job["short epochs"] == logged(*([step] for step in epochs[0] + epochs[1]))
 
 
 def test_fit_resumes_a_mixture_in_mid_epoch_and_later_epochs_are_whole(job, epochs):
     assert (job["state"]["epoch"], job["state"]["position"]) == (1, 20)
-    assert job["resumed"] == [[epochs[1][2:], epochs[2]], [[], epochs[2]]]
+    assert job["resumed"] == [logged(epochs[1][2:], epochs[2]), logged(epochs[2])]
 
 
 def test_evaluation_and_prediction_see_each_record_once(job):

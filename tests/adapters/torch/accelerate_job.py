@@ -30,8 +30,8 @@ accelerators = []
 
 def new_accelerator(**options):
     """As in a new program, in which no other has prepared anything."""
-    for old in accelerators:
-        old.free_memory()
+    if accelerators:
+        accelerators.pop().free_memory()
     accelerators.append(Accelerator(cpu=True, **options))
     return accelerators[-1]
 

@@ -9,6 +9,7 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader
 
+import shardfmt
 from adapters.torch import ShardDataset, ShardLoader, ShardSampler
 
 data, out, batch_size = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
@@ -58,10 +59,22 @@ def lightning(name, loader):
     trainer(max_epochs=2, enable_checkpointing=False).fit(Module(), loader(), ckpt_path=out / "stopped.ckpt")
 
 
-def accelerate():
-    from accelerate import Accelerator
+def resumed_mixture():
+    whole = shardfmt.open(data)
+    parts = shardfmt.concat({"a": whole[:9], "b": whole[9:]})
+    mixing = options | {"fields": "id", "weights": {"a": 1, "b": 1}}
+    batches = iter(first := ShardLoader(parts, **mixing))
+    before = [next(batches).tolist()]
+    second = ShardLoader(parts, state=first.state_dict(), **mixing)
+    return before + [batch.tolist() for batch in second]
 
-    drain("accelerate", Accelerator(cpu=True).prepare(ShardLoader(data, fields="id", **options)))
+
+def mean_id():
+    totals = torch.zeros(2)
+    for batch in ShardLoader(data, batch_size=batch_size, fields="id"):
+        totals += torch.tensor([batch.sum(), len(batch)])
+    distributed.all_reduce(totals)
+    return float(totals[0] / totals[1])
 
 
 drain("loader", early)
@@ -72,7 +85,6 @@ for name in ("lightning", "lightning, resumed"):
 lightning(
     "lightning, sampler", lambda: DataLoader(dataset, batch_size + 1, sampler=ShardSampler(dataset, shuffle=True))
 )
-accelerate()
-(out / f"{distributed.get_rank()}.json").write_text(json.dumps(seen))
+(out / f"{distributed.get_rank()}.json").write_text(json.dumps([seen, resumed_mixture(), mean_id()]))
 distributed.barrier()
 os._exit(0)  # The frameworks keep the group alive, and a gloo thread that outlives the interpreter can abort it.

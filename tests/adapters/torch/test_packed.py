@@ -109,7 +109,7 @@ def test_flash_attention_keeps_documents_apart_in_batches_of_several_rows(rows, 
     expected = loss_one_by_one(model, documents)
     kernels = (attend, attend_within, None, None, None), (flash._lazy_define_process_function(attend_within), dict)
     monkeypatch.setattr(flash, "lazy_import_flash_attention", lambda *_, **__: kernels)
-    monkeypatch.setattr(flash, "fa_peft_integration_check", lambda q, k, v, _: (q, k, v))
+    monkeypatch.setattr("transformers.integrations.flash_attention.get_target_dtype", lambda *_: None)
     model.config._attn_implementation_internal = "flash_attention_2"
     batches = list(ShardLoader(rows, batch_size=3))
     assert loss_of(model, batches) == expected
@@ -118,19 +118,23 @@ def test_flash_attention_keeps_documents_apart_in_batches_of_several_rows(rows, 
 
 
 def test_linear_attention_keeps_documents_apart_with_kernels_that_take_boundaries(rows, documents, monkeypatch):
-    """Transformers' fallbacks ignore boundaries. These stand-ins use them as the GPU kernels do, for one row a batch."""
+    """Transformers' fallbacks refuse boundaries. These stand-ins use them as the GPU kernels do, in one row."""
     convolve, recur = qwen.causal_conv1d_fn, qwen.torch_chunk_gated_delta_rule
 
     def convolve_within(hidden, *weights, seq_idx, **options):
-        parts = [convolve(hidden[..., seq_idx[0] == number], *weights, **options) for number in seq_idx.unique()]
+        documents = [hidden[..., seq_idx[0] == number] for number in seq_idx.unique()]
+        parts = [convolve(each, *weights, activation=options["activation"]) for each in documents]
         return torch.cat(parts, -1)
 
     def recur_within(q, k, v, g, beta, cu_seqlens, **options):
-        parts = [recur(*(each[:, s] for each in (q, k, v, g, beta)), **options)[0] for s in each_document(cu_seqlens)]
+        documents = [[each[:, s] for each in (q, k, v, g, beta)] for s in each_document(cu_seqlens)]
+        parts = [recur(*each, use_qk_l2norm_in_kernel=options["use_qk_l2norm_in_kernel"])[0] for each in documents]
         return torch.cat(parts, 1), None
 
     model = new_model("Qwen3.5")
     expected = loss_one_by_one(model, documents)
+    with pytest.raises(ValueError, match="keep packed sequences apart"):
+        loss_of(model, ShardLoader(rows, batch_size=1))
     monkeypatch.setattr(qwen, "causal_conv1d_fn", convolve_within)
     monkeypatch.setattr(qwen, "torch_chunk_gated_delta_rule", recur_within)
     assert loss_of(model, ShardLoader(rows, batch_size=1)) == expected

@@ -28,8 +28,11 @@ def test_real_ranks_get_each_record_once_and_none_hangs(tmp_path, out, ranks):
     for rank in range(ranks):
         loader = shardfmt.Loader(out, batch_size=4, shuffle=True, fields="id", rank=rank, world_size=ranks)
         expected = [i for _ in range(2) for batch in loader for i in batch.tolist()]
-        seen = json.loads((tmp_path / f"{rank}.json").read_text())
-        assert len(seen) == 7
+        seen, mixture, mean = json.loads((tmp_path / f"{rank}.json").read_text())
+        parts = shardfmt.concat({"a": shardfmt.open(out)[:9], "b": shardfmt.open(out)[9:]})
+        mixing = {"shuffle": True, "fields": "id", "weights": {"a": 1, "b": 1}, "rank": rank, "world_size": ranks}
+        assert mixture == [batch.tolist() for batch in shardfmt.Loader(parts, batch_size=4, **mixing)]
+        assert (len(seen), mean) == (6, 12)
         assert {name: [i for batch in batches for i in batch] for name, batches in seen.items()} == dict.fromkeys(
             seen, expected
         )

@@ -18,9 +18,9 @@ def job(tmp_path_factory):
     )
 
 
-def test_with_accelerate_the_schedule_ends_with_the_training_and_each_record_is_gathered_once(job):
+def test_with_accelerate_the_schedule_steps_once_for_each_rank_and_each_record_is_gathered_once(job):
     for seen in job[1]:
-        assert seen["rates"] == pytest.approx([0.1 * (1 - step / 6) for step in range(6)])
+        assert seen["rates"] == pytest.approx([0.1 * max(0, 1 - 4 * step / 18) for step in range(6)])
         assert seen["gathered"] == seen["distinct"] == 33
 
 
@@ -31,5 +31,9 @@ def test_ranks_that_share_a_model_get_the_same_batches(job):
         assert seen["attributes"] == [rank // 2, 2, 17 - rank // 2, 33, 0]
 
 
-def test_a_loader_without_a_group_warns_beside_a_mesh(job):
-    assert all(len(seen["warnings"]) == 1 and "group=mesh" in seen["warnings"][0] for seen in job[1])
+def test_a_loader_without_a_group_is_refused_beside_a_mesh(job):
+    for seen in job[1]:
+        beside_two_axes, beside_one, with_one_rank = seen["refusals"]
+        assert "group=mesh" in beside_two_axes
+        assert "rank=0 and world_size=1" in beside_one
+        assert with_one_rank is None

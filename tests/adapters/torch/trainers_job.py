@@ -1,13 +1,15 @@
 """One of four ranks. It runs the two recipes of the manual's page on trainers, and prints what it saw."""
 
+import gc
 import json
 import os
 import sys
-import warnings
 
 import torch
 from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
 
+import shardfmt
 from adapters.torch import ShardLoader, ShardSampler
 
 accelerate, parallel = json.loads(sys.argv[1])
@@ -20,10 +22,20 @@ exec(parallel, names := {})
 sampler = ShardSampler("data/train", shuffle=True, group=names["mesh"]["dp"].get_group())
 seen["loader"], seen["sampler"] = [i for batch in names["loader"] for i in batch["id"].tolist()], list(sampler)
 seen["attributes"] = [sampler.rank, sampler.num_replicas, sampler.num_samples, sampler.total_size, sampler.epoch]
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    len(ShardLoader("data/train", batch_size=4))
-seen["warnings"] = [str(each.message) for each in caught]
+
+
+def refusal(**options):
+    try:
+        next(iter(ShardLoader("data/train", batch_size=4, **options)))
+    except shardfmt.UsageError as error:
+        return str(error)
+
+
+seen["refusals"] = [refusal()]
+del names, sampler
+gc.collect()
+whole_world = init_device_mesh("cpu", (4,), mesh_dim_names=("tp",))
+seen["refusals"] += [refusal(), refusal(rank=0, world_size=1)]
 print(json.dumps(seen), flush=True)
 distributed.barrier()
 os._exit(0)  # Accelerate keeps the group alive, and a gloo thread that outlives the interpreter can abort it.

@@ -141,6 +141,19 @@ def test_what_is_stored_of_joined_columns_shows_another_order(halves, tmp_path, 
         assert_refused(records, other)
 
 
+def test_columns_that_were_merged_in_another_order_are_refused(halves, tmp_path):
+    def merged(*names):
+        return shardfmt.merge([tmp_path / name for name in names], tmp_path / "+".join(names))
+
+    a, _, b, _ = halves
+    same, other = merged("a2", "b2"), merged("b2", "a2")
+    for records in (shardfmt.concat([a, b]), merged("a", "b")):
+        assert_fits(records, same)
+        assert_refused(records, other)
+    assert_fits(shardfmt.concat([a, b, a]), merged("a2+b2", "a2"))
+    assert_refused(shardfmt.concat([a, b, a]), merged("b2+a2", "a2"))
+
+
 def test_the_source_goes_beside_what_was_made_from_it_only_in_its_own_order(halves):
     a, a2, _, _ = halves
     assert_fits(a2, a)

@@ -1,5 +1,7 @@
 """The groups of a mixture: which records each one has."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -14,21 +16,35 @@ from shardfmt.read.views.with_columns import WithColumns
 from shardfmt.storage.shards import Numbers
 
 
+def checked_weights(given: object) -> dict[str, float]:
+    """A user's `weights`, with names as text."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f'weights must be a dict such as {{"web": 0.7, "code": 0.3}}, found {given!r}.')
+    for name, weight in given.items():
+        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
+            raise UsageError(f"The weight of {quote(name)} must be a number of at least 0, found {weight!r}.")
+    if not any(given.values()):
+        raise UsageError(f"weights must be above 0 for at least one group, found {given!r}.")
+    return {str(name): float(weight) for name, weight in given.items()}
+
+
 class Groups:
     """The classes of a label field. Within a group, records are numbered from 0 in the view's order.
 
     The parts of a named `concat` are ranges, which need no scan and no memory. Any other field is read once.
     """
 
-    def __init__(self, reader: Reader, name: str) -> None:
+    def __init__(self, reader: Reader, name: str, option: str = "mix_by") -> None:
         self._view = view = reader.view
         field = reader.known.get(name)
         if field is None and name == SOURCE:
             raise UsageError(
-                'weights needs groups. Name them with shardfmt.concat({"web": ..., "code": ...}), or mix_by=.'
+                f'A mixture needs groups. Name them with concat({{"web": ..., "code": ...}}), or with {option}=.'
             )
         if (field := field or reader.field(name)).meaning != "label" or field.shape:
-            raise UsageError(f"mix_by needs a field of single labels, but {quote(name)} is {field}. Pack it as label.")
+            raise UsageError(
+                f"{option} needs a field of single labels, but {quote(name)} is {field}. Pack it as label."
+            )
         column = view.added.get(name) if isinstance(view, WithColumns) else None
         self.names: Sequence[str] = reader.classes.get(name, ())
         self._parts = list(column.named.values()) if isinstance(column, SourceColumn) else []
@@ -39,7 +55,7 @@ class Groups:
             self._labels, present = whole_column(view, name, reader.verify)
             if present is not None and not present.all():
                 raise UsageError(
-                    f"mix_by: {np.count_nonzero(~present):,} records have no {quote(name)}. Filter them out."
+                    f"{option}: {np.count_nonzero(~present):,} records have no {quote(name)}. Filter them out."
                 )
             if not self.names:
                 found, self._labels = np.unique(self._labels, return_inverse=True)
