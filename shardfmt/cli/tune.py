@@ -61,7 +61,7 @@ def tune(
     winner = tune_trials.best(done)
     if plot:
         _draw(Figure(layout="constrained"), done, winner, plot)
-    arguments = repr(data) + "".join(f", {name}={value!r}" for name, value in options.items())
+    arguments = repr(shown(data)) + "".join(f", {name}={value!r}" for name, value in options.items())
     rest = f"batch_size={batch_size}, shuffle=True, {winner.label}"
     if "num_workers" in winner.settings:
         persistent = ", persistent_workers=True" if winner.settings["num_workers"] else ""

@@ -3,8 +3,9 @@
 import errno
 import os
 import shutil
+import stat
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from shardfmt.errors import DependencyError
@@ -16,7 +17,7 @@ def create(path: str) -> BinaryIO:
 
 def sync(file: BinaryIO) -> None:
     file.flush()
-    os.fsync(file.fileno())
+    _flush_to_disk(file.fileno())
 
 
 def sync_path(path: str) -> None:
@@ -24,9 +25,30 @@ def sync_path(path: str) -> None:
     if os.name != "nt":  # Windows syncs only what is open for writing, and cannot open a folder.
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _flush_to_disk(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _flush_to_disk(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's own cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # Some file systems lack it.
+                raise
+    os.fsync(descriptor)
+
+
+def make_read_only(path: str) -> None:
+    """So that `cp` onto a shard fails, where it would end a process that has the shard mapped."""
+    if os.name != "nt":  # Windows guards a mapped file itself, and could not delete a read-only one.
+        with suppress(OSError):  # The file system may have no modes.
+            os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~0o222)
 
 
 def link_or_copy(source: str, target: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from shardfmt.errors import UsageError
 from shardfmt.storage.folder import FILE_URL, Folder
-from shardfmt.storage.location import Location, Path, StorageOptions
+from shardfmt.storage.location import Location, Path, StorageOptions, shown_value
 from shardfmt.storage.remote.folder import RemoteFolder
 from shardfmt.storage.remote.upload import UploadStage
 from shardfmt.storage.stage import Stage, stage_names
@@ -17,7 +17,7 @@ _RETRIES = 100  # Not endless: a link that leads nowhere fails in the same way e
 
 def folder_at(path: Path, storage_options: StorageOptions | None = None) -> Folder:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise UsageError(f"Expected the path of a data set, found {path!r:.80}.")
+        raise UsageError(f"Expected the path of a data set, found {shown_value(path)}.")
     location = Location.of(path, storage_options)
     is_remote = location.is_url and not str(location).startswith(FILE_URL)
     return RemoteFolder(location) if is_remote else Folder(location.address)

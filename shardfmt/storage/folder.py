@@ -1,6 +1,7 @@
 """A data set's folder, and how it is read and locked on a local file system."""
 
 import os
+import re
 import stat
 from contextlib import AbstractContextManager, suppress
 
@@ -73,7 +74,7 @@ class Folder:
             )
         elif self.list_shards():
             reason = f'there are shards, but no {index.NAME}. Write the data set again, or run "shardfmt repair".'
-        elif inner := sorted(name for name in self._names() if self.has(os.path.join(name, index.NAME))):
+        elif inner := sorted(name for name in self._names() if self.has(f"{name}/{index.NAME}")):
             reason = f"this folder is not a data set, but {self.where(inner[0])} is."
         else:
             reason = f'this folder has no {index.NAME}, so it is not a data set. Make one with "shardfmt pack".'
@@ -114,8 +115,11 @@ class Folder:
 
     def list_shards(self) -> dict[str, os.stat_result]:
         """The plain files that are named as shards are, whether or not the index lists them."""
+        return self.list_files(index.SHARD_NAME)
+
+    def list_files(self, pattern: re.Pattern[str]) -> dict[str, os.stat_result]:
         with storage_errors(self.name), os.scandir(self.root) as entries:
-            named = (entry for entry in entries if index.SHARD_NAME.fullmatch(entry.name))
+            named = (entry for entry in entries if pattern.fullmatch(entry.name))
             return {entry.name: entry.stat() for entry in named if entry.is_file(follow_symlinks=False)}
 
     def sync(self) -> None:

@@ -1,6 +1,5 @@
 """A path or a URL, with the credentials that reach it. No secret appears in its text."""
 
-import copy
 import os
 import posixpath
 import re
@@ -27,6 +26,11 @@ def shown(path: str) -> str:
     return without_secrets(path) if is_url(path) else path
 
 
+def shown_value(value: object) -> str:
+    """The start of the `repr` of a wrong argument, such as a list of URLs, without their secrets."""
+    return without_secrets(repr(value))[:80]
+
+
 def joined(path: Path, name: str) -> str:
     """`name` inside a folder. A URL is joined with "/" on every system, and keeps its query at the end."""
     folder = os.fspath(path)
@@ -49,7 +53,13 @@ def query_of(url: str) -> str:
 
 
 class Location:
-    """Its text is the path, or the URL without login and query. `options` go to the driver of the store."""
+    """Its text is the path, or the URL without login and query. `options` go to the driver of the store.
+
+    Its pickle gives the login, the query and the options to this program's own processes alone. Anywhere else,
+    `lost_options` names the options that it had.
+    """
+
+    lost_options: tuple[str, ...] = ()
 
     def __init__(self, address: str, options: StorageOptions | None = None) -> None:
         self._text, self.options, self._login, self._query = shown(address), {}, ("", ""), ("", "")
@@ -65,7 +75,7 @@ class Location:
         if isinstance(path, Location):
             return path
         if not isinstance(path, str | os.PathLike):
-            raise UsageError(f"Expected a path, found {path!r:.80}.")
+            raise UsageError(f"Expected a path, found {shown_value(path)}.")
         return cls(os.fspath(path), options)
 
     @property
@@ -89,9 +99,27 @@ class Location:
 
     def with_text(self, text: str) -> "Location":
         """Another place on the same host, with the same credentials."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._text = text
         return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        if self.options or self._login[1] or self._query[1]:
+            from shardfmt.storage.sealing import sealed
+
+            secrets = {name: state[name] for name in ("options", "_login", "_query")}
+            state.update(options={}, _login=("", ""), _query=("", ""), lost_options=tuple(map(str, self.options)))
+            state["sealed"] = sealed(secrets | {"lost_options": self.lost_options})
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "sealed" in state:
+            from shardfmt.storage.sealing import unsealed
+
+            vars(self).update(unsealed(vars(self).pop("sealed")) or {})
 
     def __truediv__(self, name: str) -> "Location":
         return self.with_text(posixpath.join(self._text, name) if self.is_url else os.path.join(self._text, name))

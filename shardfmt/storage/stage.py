@@ -13,7 +13,7 @@ from shardfmt.storage import disk
 from shardfmt.storage.folder import LOCK_NAME, Folder
 
 _STAGE_NAME = re.compile(r"\.stage-[0-9a-f]{32}")
-_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|index\.[\w.-]*msgpack")
+_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.shard)?|note-\w+|\.retired-\w+|index\.[\w.-]*msgpack")
 
 
 class Stage:
@@ -52,6 +52,8 @@ class Stage:
     def keep(self, file: BinaryIO, name: str) -> None:
         """Make a file from `create` durable, close it and name it."""
         with file:
+            if index.SHARD_NAME.fullmatch(name):
+                disk.make_read_only(file.name)
             disk.sync(file)
         self._unfinished.remove(file)
         os.replace(file.name, self._own.path(name))
@@ -77,6 +79,8 @@ class Stage:
             self.keep(copy, new_name or name)
             return False
         linked = disk.link_or_copy(source.path(name), temporary := self._own.path(uuid.uuid4().hex))
+        if not linked and index.SHARD_NAME.fullmatch(name):
+            disk.make_read_only(temporary)
         os.replace(temporary, self._own.path(new_name or name))
         return linked
 
@@ -91,7 +95,9 @@ class Stage:
             os.replace(self._own.path(name), self.target.path(name))
         self.target.sync()
 
-    def publish(self, shard_names: set[str], index_bytes: bytes, replacing: bytes | None = None) -> bool:
+    def publish(
+        self, shard_names: set[str], index_bytes: bytes, replacing: bytes | None = None, single_writer: bool = False
+    ) -> bool:
         """Move the shards in and then replace the index, which commits. The caller holds the folder's lock.
 
         In a store, which has no lock, this gives `False`, and commits nothing, if the index is no longer `replacing`.

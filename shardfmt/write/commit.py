@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 
-from shardfmt.errors import ConflictError, ExistsError, UsageError, quote
+from shardfmt.errors import ConflictError, CorruptError, ExistsError, UnsupportedError, UsageError, quote
 from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.options import option
 from shardfmt.storage.factory import make_stage
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote import retry
+from shardfmt.storage.remote.swap import collision_error
 from shardfmt.storage.stage import Stage
 from shardfmt.write.labels import highest_label, label_fields, renumbered
 from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
+from shardfmt.write.retired import note_retired
 
 _TRIES = 50
 
@@ -35,10 +38,7 @@ def starting_point(folder: Folder, mode: str, single_writer: bool = False) -> by
             f"{folder.name}: a data set is already there. Choose another folder, or ask to append or overwrite."
         )
     if found is not None and not single_writer and (reason := folder.why_writers_may_collide()):
-        raise UsageError(
-            f"{folder.name}: {reason}, so of two changes at the same time one could be lost. Nothing was written. "
-            f"If nobody else writes to this data set now, pass {option('single_writer', True)}."
-        )
+        raise collision_error(folder.name, reason)
     return found
 
 
@@ -84,12 +84,20 @@ def commit(
             data = new.encode()
             if announce:
                 announce(stage, new, data)
-            if stage.publish({entry.name for entry in staged.shards}, data, found):
+            if mode == "overwrite" and found is not None:
+                note_retired(stage, _listed_names(folder, found) - {entry.name for entry in new.shards})
+            if stage.publish({entry.name for entry in staged.shards}, data, found, single_writer):
                 return
         retry.pause(min(tries, 4))  # Another writer got in between, which only an object store allows.
     raise ConflictError(
         f"{folder.name}: other writers committed first {_TRIES} times. Nothing was written. Use fewer at once."
     )
+
+
+def _listed_names(folder: Folder, index_bytes: bytes) -> set[str]:
+    with suppress(CorruptError, UnsupportedError):  # An overwrite may replace an index that it cannot read.
+        return {entry.name for entry in folder.parse_index(index_bytes).shards}
+    return set()
 
 
 def settle(folder: Folder) -> None:

@@ -1,6 +1,8 @@
 """Deleting what no index lists and no writer needs."""
 
+import math
 import os
+import re
 import time
 from typing import NamedTuple
 
@@ -9,14 +11,16 @@ from shardfmt.format import index
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.index import Index
 from shardfmt.format.shard import read_footer
-from shardfmt.storage.factory import abandoned_stages, folder_at
+from shardfmt.storage.factory import abandoned_stages, folder_at, make_stage
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.location import Path
 from shardfmt.storage.stage import stage_names
 from shardfmt.write.commit import settle
 from shardfmt.write.parts.folder import Parts
+from shardfmt.write.retired import NOTE_NAME, note_retired, retirement_times
 
-_REMOTE_HOURS = 24.0
+_HOURS = 24.0
+_INDEX_NAME = re.compile(re.escape(index.NAME))
 
 
 class Garbage(NamedTuple):
@@ -26,9 +30,16 @@ class Garbage(NamedTuple):
 
 
 def freeable(path: Path) -> int:
-    """The bytes of unlisted shards that `collect` would free now."""
+    """The bytes of unlisted shards that `collect` would free now, if it spared none."""
     folder = folder_at(path)
     return _size(_unlisted(folder, folder.parse_index(folder.require_index())))
+
+
+def spared(path: Path) -> int:
+    """How many unlisted shards there still are."""
+    folder = folder_at(path)
+    current = folder.load_index()
+    return len(_unlisted(folder, current)) if current else 0
 
 
 def collect(path: Path, *, dry_run: bool = False, older_than: float | None = None, parts: bool = False) -> Garbage:
@@ -36,8 +47,8 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
 
     Writers may be running. A reader that opened an earlier index fails at the first such shard it has not mapped.
 
-    Shards written in the last `older_than` hours stay. In an object store that is a day by default, because there the
-    shards of a running writer look like any other unlisted shard.
+    So shards that left the index in the last `older_than` hours stay, which is a day by default. So do those that were
+    written since: in an object store, the shards of a running writer look like any other unlisted shard.
 
     With `parts`, the parts that wait for a commit are deleted too, except those of a job that is still running.
     """
@@ -48,12 +59,17 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
         unlisted = {}
         if current := folder.load_index():  # With no index, shards may be all that is left of a data set.
             current.check_writable(folder.name)
-            unlisted = _unlisted(folder, current, older_than)
+            cutoff = _cutoff(_HOURS if older_than is None else older_than)
+            unlisted = _unlisted(folder, current)
             if unlisted:
                 _require_listed(folder, current)
+                unlisted = _unused_since(folder, unlisted, cutoff, dry_run)
             if unlisted and not dry_run:
                 settle(folder)  # Or a crash, or a repair, could bring back an index that lists them.
                 for name in unlisted:
+                    folder.delete(name)
+            for name, status in folder.list_files(NOTE_NAME).items():
+                if status.st_mtime < cutoff and not dry_run:
                     folder.delete(name)
         sizes = _abandoned(folder, remove=not dry_run)
     if parts:
@@ -88,15 +104,34 @@ def _idle_size(job: Parts, hours: float | None) -> int | None:
     return size
 
 
+def _cutoff(hours: float) -> float:
+    """With no hours, every file is older, whatever the store's clock says."""
+    return time.time() - hours * 3600 if hours else math.inf
+
+
 def _is_old(folder: Folder, stat: os.stat_result, hours: float | None) -> bool:
-    hours = _REMOTE_HOURS * folder.is_remote if hours is None else hours
-    return not hours or stat.st_mtime < time.time() - hours * 3600
+    """For the shard of a part. Only in a store can it be that of a running writer."""
+    return stat.st_mtime < _cutoff(_HOURS * folder.is_remote if hours is None else hours)
 
 
-def _unlisted(folder: Folder, current: Index, hours: float | None = None) -> dict[str, os.stat_result]:
-    old = {name: stat for name, stat in folder.list_shards().items() if _is_old(folder, stat, hours)}
+def _unlisted(folder: Folder, current: Index) -> dict[str, os.stat_result]:
     listed = {entry.name for entry in current.shards}
-    return {name: stat for name, stat in old.items() if name not in listed and _is_ours(folder, name)}
+    return {name: stat for name, stat in folder.list_shards().items() if name not in listed and _is_ours(folder, name)}
+
+
+def _unused_since(
+    folder: Folder, unlisted: dict[str, os.stat_result], cutoff: float, dry_run: bool
+) -> dict[str, os.stat_result]:
+    """Those that were written, and left the index, before `cutoff`."""
+    retired = retirement_times(folder)
+    # A shard has no note if no index listed it, or if release 0.2 replaced that index. It left by the last commit.
+    last_commit = max((stat.st_mtime for stat in folder.list_files(_INDEX_NAME).values()), default=time.time())
+    if last_commit >= cutoff and not dry_run and (unnoted := unlisted.keys() - retired.keys()):
+        with make_stage(folder) as stage:  # Or frequent commits would keep them for ever.
+            note_retired(stage, unnoted)
+    return {
+        name: stat for name, stat in unlisted.items() if max(stat.st_mtime, retired.get(name, last_commit)) < cutoff
+    }
 
 
 def _is_ours(folder: Folder, name: str) -> bool:

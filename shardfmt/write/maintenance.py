@@ -117,8 +117,9 @@ def gc(
 ) -> Garbage:
     """Delete the shards that an overwrite left behind, and the files of writers that died. Running writers are safe.
 
-    Gives the numbers of `shards` and of unfinished writes (`stages`), and their `size` in bytes. Shards from the last
-    `older_than` hours stay: by default 24 for a URL, else 0. With `parts`, parts that wait for a commit go too.
+    Gives the numbers of `shards` and of unfinished writes (`stages`), and their `size` in bytes. Shards that left the
+    index in the last `older_than` hours stay, for jobs that still read them: by default 24. With `parts`, parts that
+    wait for a commit go too.
     """
     if older_than is not None and not (isinstance(older_than, int | float) and older_than >= 0):
         raise UsageError(f"older_than is a number of hours, found {older_than!r}.")

@@ -43,7 +43,7 @@ def test_eight_processes_appending_at_once_lose_nothing_even_beside_gc(out, lock
         for child in children:
             child.stdin.close()
         while locks == "usual" and any(child.poll() is None for child in children):
-            collect(out)
+            collect(out, older_than=0)
         assert [child.wait(120) for child in children] == [0] * 8
     ds = shardfmt.open(out)
     kinds, tags = ds.classes("kind"), ds.classes("tags")
@@ -126,13 +126,53 @@ def test_gc_frees_what_it_said_and_only_what_shardfmt_wrote(out):
         path.write_text("mine")
     (link := out / ("b" * 32 + ".shard")).symlink_to(foreign[0])
     write(out, None, [{"x": 1}], mode="overwrite")
-    assert freeable(out) == collect(out, dry_run=True).size == size
-    assert f"would free {size / 1024:.1f} KiB, in {len(old)} unlisted shards" in cli("gc", out, "-n").stdout
+    assert freeable(out) == collect(out, dry_run=True, older_than=0).size == size
+    assert (
+        f"would free {size / 1024:.1f} KiB, in {len(old)} unlisted shards"
+        in cli("gc", out, "-n", "--older-than", 0).stdout
+    )
+    assert f"Kept {len(old)} unlisted shards" in cli("gc", out).stdout
     assert all(path.exists() for path in old)
-    assert f"freed {size / 1024:.1f} KiB" in cli("gc", out).stdout
+    assert f"freed {size / 1024:.1f} KiB" in cli("gc", out, "--older-than", 0).stdout
     assert not any(path.exists() for path in old)
     assert [path.read_text() for path in (*foreign, link)] == ["mine"] * 5
     assert list(shardfmt.open(out)) == [{"x": 1}]
+
+
+def age(folder, hours):
+    for path in folder.iterdir():
+        earlier = path.stat().st_mtime - hours * 3600
+        os.utime(path, (earlier, earlier))
+
+
+@pytest.mark.parametrize("leaves_notes", [True, False], ids=["this release", "release 0.2"])
+def test_gc_keeps_shards_for_a_day_after_they_leave_the_index_however_old_they_are(out, leaves_notes):
+    running = shardfmt.open(write_ids(out, 100))
+    count = len(shard_paths(out))
+    age(out, 1000)
+    write(out, None, [{"x": 1}], mode="overwrite")
+    for note in [] if leaves_notes else out.glob(".retired-*"):
+        note.unlink()
+    age(out, 0.01)
+    assert collect(out).shards == 0
+    age(out, 23)
+    write(out, None, [{"x": 2}], mode="overwrite")
+    assert collect(out).shards == 0
+    assert running.column("id").tolist() == list(range(100))
+    age(out, 2)
+    assert collect(out).shards == count  # The shard of the second write has been unlisted for two hours.
+    assert collect(out, older_than=1).shards == 1
+    assert not list(out.glob(".retired-*"))
+
+
+def test_a_shard_that_came_back_has_a_day_from_when_it_left_again(out):
+    write_ids(out, 3)
+    write_ids(out, 4, overwrite=True)
+    write_ids(out, 3, overwrite=True)
+    age(out, 30)
+    write_ids(out, 5, overwrite=True)
+    assert collect(out).shards == 1
+    assert collect(out, older_than=0).shards == 1
 
 
 def test_pack_says_after_an_overwrite_how_much_gc_would_free(tmp_path, out):

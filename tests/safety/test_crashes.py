@@ -149,7 +149,7 @@ def test_a_crash_in_gc_or_repair_loses_nothing(tmp_path):
     stale = (root / "data/index.msgpack").read_bytes()
     write_new(root / "data", "overwrite")
     (root / "data/index.backup.msgpack").write_bytes(stale)
-    for path in crashes(root, lambda: collect(root / "data")):
+    for path in crashes(root, lambda: collect(root / "data", older_than=0)):
         assert state(path) == NEW
         (path / "index.msgpack").unlink()
         repair_index(folder_at(path))

@@ -25,6 +25,6 @@ def test_merge_opens_its_result_and_gc_frees_what_an_overwrite_left(out, tmp_pat
     a, b = write_ids(tmp_path / "a", 3), write_ids(tmp_path / "b", 2)
     assert shardfmt.merge([a, b], out).column("id").tolist() == [0, 1, 2, 0, 1]
     assert len(shardfmt.merge([b], out, overwrite=True)) == 2
-    assert [shardfmt.gc(out, dry_run=dry).shards for dry in (True, False, False)] == [1, 1, 0]
+    assert [shardfmt.gc(out, dry_run=dry, older_than=0).shards for dry in (True, False, False)] == [1, 1, 0]
     with pytest.raises(shardfmt.UsageError, match="list of paths"):
         shardfmt.merge([shardfmt.open(a)], out, append=True)

@@ -1,6 +1,7 @@
 """A data set's folder in an object store."""
 
 import os
+import re
 import stat
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -65,10 +66,10 @@ class RemoteFolder(Folder):
             raise self.missing(name)
         return RemoteFile(self.store, name, info.size, self._piece if io == "pread" else None)
 
-    def list_shards(self) -> dict[str, os.stat_result]:
+    def list_files(self, pattern: re.Pattern[str]) -> dict[str, os.stat_result]:
         found = {}
         for name, info in self.store.list().items():
-            if index.SHARD_NAME.fullmatch(name) and not info.is_folder:
+            if pattern.fullmatch(name) and not info.is_folder:
                 changed = time.time() if info.time is None else info.time
                 times = {"st_mtime": changed, "st_mtime_ns": int(changed * 1e9)}
                 found[name] = os.stat_result((stat.S_IFREG, 0, 0, 1, 0, 0, info.size, 0, int(changed), 0), times)
@@ -80,6 +81,9 @@ class RemoteFolder(Folder):
     def delete(self, name: str) -> None:
         self.store.delete(name)
 
+    def why_writers_may_collide(self) -> str | None:
+        return self.store.why_writers_may_collide
+
     def lock(self) -> AbstractContextManager[object]:
-        """A store has no lock. The conditional PUT of the index takes its place."""
+        """A store has no lock that ends with its holder. `Store.swap` of the index takes its place."""
         return nullcontext()

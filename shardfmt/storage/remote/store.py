@@ -1,5 +1,6 @@
 """Requests to an object store, through fsspec."""
 
+import functools
 import inspect
 import logging
 import os
@@ -7,28 +8,35 @@ import posixpath
 import re
 import sys
 import threading
+import time
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from shardfmt.errors import DependencyError, NotFoundError, UsageError
+from shardfmt.errors import DependencyError, ForbiddenError, NotFoundError, StorageError, UsageError, listing
 from shardfmt.storage.location import Location, login_of, query_of, without_secrets
 from shardfmt.storage.remote import multipart, retry, swap
 
 T = TypeVar("T")
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hdfs": "hdfs"}
-_WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}  # Elsewhere a file can be seen half written.
+_AZURE = ("az", "abfs", "abfss")
+_LOCKING = ("ftp", "sftp", "ssh")
+_WHOLE_PUTS = {"s3", "s3a", "gs", "gcs", *_AZURE}  # Elsewhere a file can be seen half written.
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sas|sig|connection|cookie", re.IGNORECASE)
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 _GCS_ONE_REQUEST = 5 * 2**20  # gcsfs sends a smaller file as multipart, which can lose its last byte.
 _WITH_GRPC = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"  # A user who sets it has chosen gcsfs's class.
+_LOCK_FOLDER = ".committing"
+_NO_CONDITION = "this store has no conditional write and no lock"
 
+LOCK_PATIENCE = 60.0  # Seconds. The lock is held only while the index is compared and replaced.
+
+_memory_lock = threading.Lock()
 _connecting: dict[int, threading.Lock] = {}
 
 
@@ -103,6 +111,9 @@ class Store:
         def ranged(fs: Any, key: str) -> bytes:
             from fsspec.implementations.arrow import ArrowFSWrapper
 
+            # For a range, FTP's driver cuts the file to the size in a listing, which may be an earlier version's.
+            if fresh and self._scheme == "ftp" and fs.size(key) < size:
+                return bytes(fs.cat_file(key)[offset : offset + size])
             # For a range from 0, the driver of HDFS opens a stream that cannot seek, and then seeks in it.
             options: dict[str, Any] = {"seekable": True} if isinstance(fs, ArrowFSWrapper) else {}
             if self._scheme == "hf":
@@ -146,21 +157,66 @@ class Store:
         with suppress(NotFoundError):  # A try whose reply was lost may have done it.
             self._ask(name, lambda fs, key: fs.rm_file(key))
 
-    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
-        """Write `new` if the file still holds `old`, and say whether it was. On S3 and GCS the two are one step."""
-        if self._is_s3 and not self._ask(name, lambda fs, _: swap.OnS3.is_possible(fs)):
-            warnings.warn(
-                f"{self.name}: this botocore has no conditional PUT, so only one process may commit at a time. "
-                "For more, run: pip install 'aiobotocore>=2.16'",
-                stacklevel=2,
-            )
-        elif self._is_s3 or self._is_gcs:
-            file, mark = swap.OnS3 if self._is_s3 else swap.OnGcs, uuid.uuid4().hex[:16]
-            return self._ask(name, lambda fs, key: swap.swap(file(fs, key), old, new, mark))
-        if self._ask(name, swap.content) != old:
-            return False
-        self.write(name, new)
+    @functools.cached_property
+    def why_writers_may_collide(self) -> str | None:
+        """The reason, for a message, if `swap` cannot make its two steps one."""
+        if not self._is_s3:
+            is_safe = self._is_gcs or self._scheme in (*_AZURE, *_LOCKING, "memory")
+            return None if is_safe else _NO_CONDITION
+        if not self._ask("", lambda fs, _: swap.OnS3.is_possible(fs)):
+            return "this botocore has no conditional write (pip install 'aiobotocore>=2.16' brings one)"
+
+        def is_enforced(fs: Any, key: str) -> bool:
+            probe = swap.OnS3(fs, key)
+            return probe.is_amazons() or probe.enforces_condition()
+
+        return None if self._ask(f".probe-{uuid.uuid4().hex}", is_enforced) else _NO_CONDITION
+
+    def swap(self, name: str, old: bytes | None, new: bytes, single_writer: bool = False) -> bool:
+        """Write `new` if the file still holds `old`, and say whether it was. See `why_writers_may_collide`."""
+        has_condition = self._ask(name, lambda fs, _: swap.OnS3.is_possible(fs)) if self._is_s3 else self._is_gcs
+        if has_condition or self._scheme in _AZURE:
+            file = swap.OnS3 if self._is_s3 else swap.OnGcs if self._is_gcs else swap.OnAzure
+            mark = uuid.uuid4().hex[:16]
+
+            def conditionally(fs: Any, key: str) -> bool | None:
+                with suppress(swap.NoCondition):
+                    return swap.swap(file(fs, key), old, new, mark)
+                return None
+
+            if (is_written := self._ask(name, conditionally)) is not None:
+                return is_written
+            if old is not None and not single_writer:
+                raise swap.collision_error(self.name, _NO_CONDITION)
+        with self._others_excluded():
+            if self._ask(name, swap.content) != old:
+                return False
+            self.write(name, new)
         return True
+
+    @contextmanager
+    def _others_excluded(self) -> Iterator[None]:
+        """Where the store has a way. On a file server, only one client can make a folder of a given name."""
+        if self._scheme not in _LOCKING:
+            with _memory_lock if self._scheme == "memory" else nullcontext():
+                yield
+            return
+        self._ask("", _make_folder)
+        deadline = time.monotonic() + LOCK_PATIENCE
+        while not self._ask(_LOCK_FOLDER, _make_new_folder):
+            if time.monotonic() > deadline:  # It is never taken over, because its holder may only be slow.
+                raise StorageError(
+                    f"{self.where(_LOCK_FOLDER)}: this folder is the lock for a commit, and could not be made for "
+                    f"{LOCK_PATIENCE:g} seconds. Nothing was changed. If a writer was killed and left it, delete it."
+                )
+            retry.pause(1)
+        try:
+            yield
+        finally:
+            # Once only: a second try could remove the next writer's lock. If this fails, the next writer says so.
+            with suppress(Exception):
+                fs, root = self._driver()
+                fs.rmdir(posixpath.join(root, _LOCK_FOLDER))
 
     def _put(self, name: str, put: Callable[[Any, str], object]) -> None:
         def by_rename(fs: Any, key: str) -> None:
@@ -197,6 +253,12 @@ class Store:
     def _connect(self) -> tuple[Any, str]:
         address = self._address.removesuffix(query_of(self._address))
         options = self._options
+        if lost := [name for name in self._location.lost_options if not _SECRET_OPTION.search(name)]:
+            # Without credentials a driver looks in its usual places, but without these it could ask another store.
+            raise ForbiddenError(
+                f"{self.name}: another program pickled this data set, and a pickle keeps its storage_options, such as "
+                f"{listing(lost, 3)}, for that program's workers alone. Open it again here, with storage_options."
+            )
         try:
             import fsspec
 
@@ -251,6 +313,17 @@ def _make_folder(fs: Any, folder: str) -> None:
     fs.makedirs(folder, exist_ok=True)
 
 
+def _make_new_folder(fs: Any, folder: str) -> bool:
+    """False if it is there already, which drivers report in no way of its own."""
+    try:
+        fs.mkdir(folder, create_parents=False)
+    except Exception:
+        fs.dircache.clear()
+        fs.info(posixpath.dirname(folder))  # This raises if it was the connection that failed.
+        return False
+    return True
+
+
 def _gcs_over_http(address: str, options: dict[str, Any]) -> tuple[Any, str]:
     """gcsfs's default class opens a gRPC channel, after which a forked `DataLoader` worker hangs or crashes."""
     from gcsfs.core import GCSFileSystem  # type: ignore[import-untyped]
@@ -277,6 +350,6 @@ def _secrets(options: Mapping[str, Any], all_secret: bool = False) -> Iterator[s
 
 
 def _info(found: Mapping[str, Any]) -> Info:
-    time = next((found[key] for key in _TIMES if isinstance(found.get(key), datetime | int | float)), None)
-    seconds = time.timestamp() if isinstance(time, datetime) else time
+    changed = next((found[key] for key in _TIMES if isinstance(found.get(key), datetime | int | float)), None)
+    seconds = changed.timestamp() if isinstance(changed, datetime) else changed
     return Info(found["type"] == "directory", found.get("size") or 0, seconds)

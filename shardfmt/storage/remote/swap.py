@@ -7,16 +7,30 @@ metadata carries the marks of its latest writes, in which a writer finds its own
 import inspect
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
+from shardfmt.errors import UsageError
+from shardfmt.options import option
 from shardfmt.storage.remote import retry
 
 _MARKS = 100  # As many as fit the 2 KB that S3 allows for metadata.
 
 
-def swap(file: "OnS3 | OnGcs", old: bytes | None, new: bytes, mark: str) -> bool:
+class NoCondition(Exception):
+    """The store has answered that it has no conditional write."""
+
+
+def collision_error(where: str, reason: str) -> UsageError:
+    return UsageError(
+        f"{where}: {reason}, so of two changes at the same time one could be lost. Nothing was changed. "
+        f"If nobody else writes to this data set now, pass {option('single_writer', True)}."
+    )
+
+
+def swap(file: "OnS3 | OnGcs | OnAzure", old: bytes | None, new: bytes, mark: str) -> bool:
     """Write `new` if the file holds `old`, and say whether it was. With the same `mark`, it is safe to repeat."""
 
     def state() -> tuple[str | None, list[str]]:
@@ -65,9 +79,64 @@ class OnS3:
         except OSError as error:
             if retry.status(error) == 412:
                 return False
-            if retry.status(error) != 501:
-                raise
-            self.call("put_object", **put)  # A store that speaks S3, but has no conditional PUT.
+            if retry.status(error) == 501:
+                raise NoCondition from None
+            raise
+        return True
+
+    def is_amazons(self) -> bool:
+        return (urlsplit(self._fs.s3.meta.endpoint_url).hostname or "").endswith(".amazonaws.com")
+
+    def enforces_condition(self) -> bool:
+        """Try it on this file, which must be a new one: some stores that speak S3 take the condition and ignore it."""
+        self.call("put_object", Body=b"")
+        try:
+            return not self.put(b"", {}, f'"{"0" * 32}"')
+        except NoCondition:
+            return False
+        finally:
+            with suppress(OSError):  # A writer need not be allowed to delete.
+                self.call("delete_object")
+
+
+class OnAzure:
+    """adlfs cannot pass the metadata, so this calls Azure's own client, which adlfs holds."""
+
+    def __init__(self, fs: Any, key: str) -> None:
+        self._fs = fs
+        self._container, self._blob, _ = fs.split_path(key)
+
+    def _call(self, request: Callable[[Any], Awaitable[Any]]) -> Any:
+        from fsspec.asyn import sync
+
+        async def on_blob() -> Any:
+            async with self._fs.service_client.get_blob_client(self._container, self._blob) as blob:
+                return await request(blob)
+
+        return sync(self._fs.loop, on_blob)
+
+    def head(self) -> tuple[str | None, Mapping[str, str]]:
+        from azure.core.exceptions import ResourceNotFoundError
+
+        with suppress(ResourceNotFoundError):
+            properties = self._call(lambda blob: blob.get_blob_properties())
+            return properties.etag, properties.metadata or {}
+        return None, {}
+
+    def read(self, version: str) -> bytes | None:
+        return content(self._fs, f"{self._container}/{self._blob}")  # It may be of a later version.
+
+    def put(self, data: bytes, metadata: dict[str, str], version: str | None) -> bool:
+        from azure.core import MatchConditions
+        from azure.core.exceptions import ResourceExistsError, ResourceModifiedError
+
+        options: dict[str, Any] = {"metadata": {"is_directory": "false", **metadata}, "overwrite": version is not None}
+        if version is not None:
+            options.update(etag=version, match_condition=MatchConditions.IfNotModified)
+        try:
+            self._call(lambda blob: blob.upload_blob(data, **options))
+        except (ResourceExistsError, ResourceModifiedError):
+            return False
         return True
 
 

@@ -54,14 +54,16 @@ class UploadStage(Stage):
             if not index.SHARD_NAME.fullmatch(name):
                 self._upload(name, self._own.path(name))
 
-    def publish(self, shard_names: set[str], index_bytes: bytes, replacing: bytes | None = None) -> bool:
+    def publish(
+        self, shard_names: set[str], index_bytes: bytes, replacing: bytes | None = None, single_writer: bool = False
+    ) -> bool:
         folder = self.target
         if shard_names and (lost := shard_names - self.files.list_shards().keys()):
             raise ConflictError(
                 f"{folder.where(min(lost))}: this shard was deleted before it could be committed. Nothing was "
                 'written. Write again, and do not run "shardfmt gc" meanwhile.'
             )
-        if not folder.store.swap(index.NAME, replacing, index_bytes):
+        if not folder.store.swap(index.NAME, replacing, index_bytes, single_writer):
             return False
         try:
             backup, latest = None, index_bytes

@@ -28,7 +28,7 @@ from shardfmt.read.stored import Stored
 from shardfmt.read.verify import runs
 from shardfmt.storage.factory import make_stage
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.location import Path, StorageOptions
+from shardfmt.storage.location import Path, StorageOptions, shown_value
 from shardfmt.storage.stage import Stage
 from shardfmt.write.commit import check_mode, settle, starting_point
 from shardfmt.write.commit import commit as publish
@@ -125,7 +125,7 @@ def waiting(path: Path, job: str, mode: str) -> list[Receipt]:
 def _in_order(receipts: Iterable[Receipt]) -> list[Receipt]:
     given = list(receipts) if isinstance(receipts, Iterable) else []
     if not given or not all(isinstance(receipt, Receipt) for receipt in given):
-        raise UsageError(f"commit takes a list of one or more receipts, found {given or receipts!r:.80}.")
+        raise UsageError(f"commit takes a list of one or more receipts, found {shown_value(given or receipts)}.")
     first = given[0]
     terms = terms_of(first) or {}  # How `pack` divided one input, if it did.
     if other := next((r for r in given if r.job != first.job or (terms_of(r) or {}) != terms), None):

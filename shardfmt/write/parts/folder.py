@@ -17,6 +17,7 @@ from shardfmt.storage.folder import LOCK_NAME, Folder
 from shardfmt.storage.location import Location, Path, StorageOptions
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.parts.receipt import Receipt
+from shardfmt.write.retired import NOTE_NAME
 from shardfmt.write.writer import Types, Writer
 
 _JOB = re.compile(r"[\w.-]{0,100}", re.ASCII)
@@ -76,7 +77,8 @@ class Parts:
         for folder in map(self.folder, names):
             with suppress(Error, OSError):
                 clear_abandoned(folder, every_job=True)
-                for name in (index.NAME, index.BACKUP_NAME, *folder.list_shards(), LOCK_NAME):
+                notes = folder.list_files(NOTE_NAME)
+                for name in (index.NAME, index.BACKUP_NAME, *folder.list_shards(), *notes, LOCK_NAME):
                     with suppress(Error):
                         folder.delete(name)
                 if not folder.is_remote:  # In a store, a folder ends with its last file.

@@ -60,7 +60,9 @@ def main(mixed):
 
     s3fs.S3FileSystem().mkdir("bucket")
     rows.write_datasink(ShardDatasink("s3://bucket/rows"))
-    ray.data.read_datasource(ShardDatasource("s3://bucket/rows")).write_datasink(ShardDatasink("from-bucket"))
+    # Workers refuse a data set whose options have not reached them.
+    source = ShardDatasource("s3://bucket/rows", storage_options={"endpoint_url": os.environ["AWS_ENDPOINT_URL"]})
+    ray.data.read_datasource(source).write_datasink(ShardDatasink("from-bucket"))
 
     packed = CliRunner().invoke(command, ["pack", "in", "-o", "packed", "--ray", "--type", "n=int8", "--on-error=skip"])
     refused = CliRunner().invoke(command, ["pack", "in", "-o", "refused", "--ray", "--type", "n=int8"])

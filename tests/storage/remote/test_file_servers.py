@@ -2,11 +2,13 @@
 
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
 
 import shardfmt
+from shardfmt.storage.remote import store
 from tests.loopback import free_port
 from tests.storage.remote.data import PER_SHARD, ids, write
 from tests.storage.remote.servers import serving
@@ -52,6 +54,34 @@ def test_shards_go_up_and_come_down_on_several_threads(place):
     with served():
         write(write(url, 4), 4, 4 * PER_SHARD, mode="append")
         assert sorted(ids(shardfmt.Loader(url, batch_size=100, shuffle=True))) == list(range(8 * PER_SHARD))
+
+
+def append_at_once(url, count):
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda number: write(url, 1, number * 4, per_shard=4, mode="append"), range(count)))
+    assert sorted(shardfmt.open(url).column("id")) == list(range(count * 4))
+
+
+def test_appends_at_once_all_land(place):
+    url, served = place
+    with served():
+        append_at_once(url, 8)
+
+
+def test_appends_at_once_all_land_in_memory(tmp_path):
+    append_at_once(f"memory://{tmp_path.name}", 8)
+
+
+def test_the_lock_of_a_killed_writer_is_named_and_never_taken_over(place, tmp_path, monkeypatch):
+    url, served = place
+    monkeypatch.setattr(store, "LOCK_PATIENCE", 0.05)
+    with served():
+        write(url, 1)
+        (lock := tmp_path / "served/deep/data/.committing").mkdir()
+        with pytest.raises(shardfmt.StorageError, match=r"deep/data/\.committing: .* delete it"):
+            write(url, 1, mode="append")
+        lock.rmdir()
+        assert len(shardfmt.open(write(url, 1, mode="append"))) == 2 * PER_SHARD
 
 
 def test_a_read_goes_on_after_the_server_has_restarted(place):

@@ -18,7 +18,9 @@ def url(tmp_path, monkeypatch):
 def test_writing_and_reading(url):
     with pytest.raises(shardfmt.NotFoundError, match=url):
         shardfmt.open(url)
-    dataset = shardfmt.open(write(write(url, 2), 1, 2 * PER_SHARD, mode="append"))
+    with pytest.raises(shardfmt.UsageError, match="single_writer=True"):
+        write(write(url, 2), 1, mode="append")
+    dataset = shardfmt.open(write(url, 1, 2 * PER_SHARD, mode="append", single_writer=True))
     assert dataset[PER_SHARD + 3]["id"] == PER_SHARD + 3
     assert ids(shardfmt.Loader(dataset, batch_size=100)) == list(range(3 * PER_SHARD))
 

@@ -2,7 +2,9 @@
 
 import json
 import re
-from urllib.parse import unquote, urlsplit
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
@@ -63,6 +65,63 @@ def azure(service):
     pytest.importorskip("adlfs")
     endpoint = f"http://127.0.0.1:{service.port}/me"
     return {"connection_string": f"AccountName=me;AccountKey=a2V5;BlobEndpoint={endpoint}"}
+
+
+class Container(Proxy):
+    """Blobs in memory, with Azure's conditions and metadata."""
+
+    def __init__(self):
+        super().__init__(None)
+        self.blobs = {}
+
+    def answer(self, method, path, body, headers):
+        with self.writing:
+            return self.answer_alone(method, urlsplit(path), body, {k.lower(): v for k, v in headers.items()})
+
+    def answer_alone(self, method, url, body, headers):
+        name = unquote(url.path).removeprefix("/me/sets/")
+        if "comp=list" in url.query:
+            facts = "<Content-Length>{}</Content-Length><BlobType>BlockBlob</BlobType>"
+            entry = f"<Blob><Name>{{}}</Name><Properties>{facts}</Properties></Blob>"
+            prefix = parse_qs(url.query).get("prefix", [""])[0]
+            blobs = "".join(entry.format(n, len(data)) for n, (data, _) in self.blobs.items() if n.startswith(prefix))
+            if prefix == "set":  # The data set's folder itself.
+                blobs = "<BlobPrefix><Name>set/</Name></BlobPrefix>"
+            listing = f"<EnumerationResults ContainerName='sets'><Blobs>{blobs}</Blobs><NextMarker/></EnumerationResults>"
+            return 200, [("Content-Type", "application/xml")], listing.encode()
+        data, about = self.blobs.get(name, (None, {}))
+        if method == "PUT":
+            if headers.get("if-none-match") == "*" and data is not None:
+                return 409, [("x-ms-error-code", "BlobAlreadyExists")], b""
+            if headers.get("if-match") not in (None, about.get("ETag")):
+                return 412, [("x-ms-error-code", "ConditionNotMet")], b""
+            about = {key: value for key, value in headers.items() if key.startswith("x-ms-meta-")}
+            about |= {"ETag": f'"{uuid.uuid4().hex}"', "x-ms-blob-type": "BlockBlob"}
+            self.blobs[name] = body, about
+            return 201, [("ETag", about["ETag"])], b""
+        if data is None:
+            return 404, [("x-ms-error-code", "BlobNotFound")], b""
+        if method == "HEAD":
+            return 200, [*about.items(), ("Content-Length", str(len(data)))], b""
+        start, last = map(int, re.findall(r"\d+", headers["x-ms-range"]))
+        last = min(last, len(data) - 1)
+        return 206, [*about.items(), ("Content-Range", f"bytes {start}-{last}/{len(data)}")], data[start : last + 1]
+
+
+def test_appends_to_azure_all_land_once_also_at_once_or_with_a_lost_reply():
+    pytest.importorskip("adlfs")
+    with Container() as container:
+        endpoint = f"http://127.0.0.1:{container.port}/me"
+        options = {"connection_string": f"AccountName=me;AccountKey=a2V5;BlobEndpoint={endpoint}"}
+
+        def append(number):
+            write("az://sets/set", 1, number * 4, per_shard=4, mode="append", storage_options=options)
+
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(append, range(6)))
+        container.fail("lose reply", "PUT", "/index.msgpack")
+        append(6)
+        assert sorted(shardfmt.open("az://sets/set", storage_options=options).column("id")) == list(range(28))
 
 
 def test_the_hub_is_not_listed_for_each_ranged_read(service, hub):

@@ -60,8 +60,9 @@ def test_a_failed_upload_is_aborted_and_its_cause_is_reported_even_if_that_is_fo
     assert ("could not be aborted" in str(caught.value)) == bool(unfinished(s3, url)) == (not may_abort)
 
 
-def test_a_botocore_without_conditions_commits_with_a_warning(url, monkeypatch):
+def test_with_a_botocore_without_conditions_only_a_single_writer_changes_a_data_set(url, monkeypatch):
     monkeypatch.setattr(swap.OnS3, "is_possible", lambda fs: False)
-    with pytest.warns(UserWarning, match="only one process may commit.*aiobotocore"):
-        write(url, 1)
-    assert len(shardfmt.open(url)) == PER_SHARD
+    write(url, 1)
+    with pytest.raises(shardfmt.UsageError, match=r"aiobotocore.*single_writer=True"):
+        write(url, 1, mode="append")
+    assert len(shardfmt.open(write(url, 1, mode="append", single_writer=True))) == 2 * PER_SHARD

@@ -112,6 +112,35 @@ def test_a_store_without_conditional_put_takes_one_writer(url, proxy):
     assert numbers(write(url, 1)) == list(range(PER_SHARD))
 
 
+@pytest.mark.parametrize("answer", ["501", "ignores it", "501 for the index alone"])
+def test_a_store_without_conditional_put_is_changed_by_a_single_writer_alone(url, proxy, monkeypatch, tmp_path, answer):
+    def without_conditions(method, path, body, headers):
+        plain = {name: value for name, value in headers.items() if name.lower() not in ("if-match", "if-none-match")}
+        if method != "PUT" or plain == headers or (answer.endswith("alone") and "index" not in path):
+            return proxy.forward(method, path, body, headers)
+        if answer == "ignores it":
+            return proxy.forward(method, path, body, plain)
+        return 501, [], b"<Error><Code>NotImplemented</Code></Error>"
+
+    monkeypatch.setattr(proxy, "answer", without_conditions)
+    more = shardfmt.open(write(tmp_path / "more", 1))
+    write(url, 1)
+    receipts = [shardfmt.pack(more, url, part=(0, 1), append=True) for _ in range(2)]
+    changes = [
+        lambda **options: write(url, 1, mode="overwrite", **options),
+        lambda **options: write(url, 1, mode="append", **options),
+        lambda **options: shardfmt.pack(more, url, append=True, shuffle=True, **options),
+        lambda **options: shardfmt.merge([tmp_path / "more"], url, append=True, **options),
+        lambda **options: shardfmt.commit(url, receipts, mode="append", **options),
+    ]
+    for count, change in enumerate(changes):
+        with pytest.raises(shardfmt.UsageError, match=r"no conditional write.*pass single_writer=True"):
+            change()
+        assert len(shardfmt.open(url)) == max(1, count) * PER_SHARD
+        change(single_writer=True)
+    assert sorted(numbers(url)) == sorted(list(range(PER_SHARD)) * 5)
+
+
 def test_a_failed_upload_commits_nothing_and_the_job_resumes(url, proxy):
     puts = []
     proxy.fault = lambda method, path: (403, "AccessDenied") if method == "PUT" and is_third(path) else None
