@@ -7,6 +7,7 @@ the user's functions, classes and objects among those. Code in an installed libr
 import functools
 import inspect
 import logging
+import math
 import os
 import site
 import sys
@@ -24,6 +25,7 @@ from shardfmt.read.dataset import Dataset, reader_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _PIECE = 2**16
+_MOST_ELEMENTS = 2**27
 
 
 def state_hash(function: object) -> str:
@@ -122,6 +124,9 @@ def _object_parts(value: Any) -> Iterator[Any]:
         status = os.stat(value.filename)
         yield from (value.shape, value.strides, value.offset, status.st_size, status.st_mtime_ns)
     elif hasattr(kind, "__array__") and hasattr(value, "dtype"):  # A pickled tensor holds its address.
+        if not isinstance(value, np.ndarray) and math.prod(value.shape) > _MOST_ELEMENTS:
+            yield tuple(value.shape)  # It may lie on disk, as HDF5's do, and not fit in memory.
+            return
         array = to_numpy(value)
         yield from (str(array.dtype), array.shape)
         if array.dtype.kind in "OT":

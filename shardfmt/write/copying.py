@@ -40,10 +40,11 @@ def stored_batches(
         if record_at:
             numbers = record_at(numbers)
         columns = stored.read(numbers, names, True)
-        yield {name: _with_missing(column) for name, column in columns.items()}
+        yield {name: with_missing(column) for name, column in columns.items()}
 
 
-def _with_missing(column: Column) -> Any:
+def with_missing(column: Column) -> Any:
+    """The values, with the missing ones masked or `None`."""
     values, present = column.unpacked()
     if present is None or present.all():
         return values

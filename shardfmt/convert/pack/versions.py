@@ -67,7 +67,9 @@ def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:
         names = [name for name in chunk.columns if options.wants(name) and _may_list(name, source, options)]
         cells = [cell for name in names for cell in chunk.columns[name].values(_as_files(name, options))]
         items = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
-        if not names or (items and all(isinstance(item, bytes) for item in items)):
+        if not names and options.transform:
+            return  # The declared types are those of its output.
+        if items and all(isinstance(item, bytes) for item in items):
             return  # The table holds the files themselves, and need not be read once more.
         for item in items:
             if isinstance(item, Location):

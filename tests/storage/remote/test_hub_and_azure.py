@@ -87,7 +87,9 @@ class Container(Proxy):
             blobs = "".join(entry.format(n, len(data)) for n, (data, _) in self.blobs.items() if n.startswith(prefix))
             if prefix == "set":  # The data set's folder itself.
                 blobs = "<BlobPrefix><Name>set/</Name></BlobPrefix>"
-            listing = f"<EnumerationResults ContainerName='sets'><Blobs>{blobs}</Blobs><NextMarker/></EnumerationResults>"
+            listing = (
+                f"<EnumerationResults ContainerName='sets'><Blobs>{blobs}</Blobs><NextMarker/></EnumerationResults>"
+            )
             return 200, [("Content-Type", "application/xml")], listing.encode()
         data, about = self.blobs.get(name, (None, {}))
         if method == "PUT":
