@@ -75,7 +75,9 @@ shards.perf_counter = stored.perf_counter = lambda: next(clock) + pauses[0]
 sets = [shardfmt.open(folder, io=io, verify=False) for _ in range(2)]
 for ds in sets:
     ds.column("id")
-os.truncate(os.path.join(folder, ds._source.index.shards[1].name), 100)
+shard = os.path.join(folder, ds._source.index.shards[1].name)
+os.chmod(shard, 0o644)
+os.truncate(shard, 100)
 pauses[0] = 1  # A training step later.
 for ds, read in zip(sets, (lambda ds, i: ds[i]["id"], lambda ds, i: ds.take([0, i])["id"][1])):
     for index in (7000, 5, 7000):
