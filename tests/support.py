@@ -82,13 +82,17 @@ def files(folder):
 
 
 def shard_paths(folder):
-    """In the index's order."""
-    return [Path(folder) / entry.name for entry in shardfmt.open(folder, fields=[])._source.index.shards]
+    """In the index's order. They are made writable, so that a test can damage them."""
+    paths = [Path(folder) / entry.name for entry in shardfmt.open(folder, fields=[])._source.index.shards]
+    for path in filter(Path.exists, paths):
+        path.chmod(0o644)
+    return paths
 
 
 def flip(path, offset):
     data = bytearray(path.read_bytes())
     data[offset] ^= 0x10
+    path.chmod(0o644)
     path.write_bytes(data)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-import keras  # type: ignore[import-untyped]
+import keras
 from shardfmt.errors import RangeError, UsageError, quote
 from shardfmt.load.history import PassHistory
 from shardfmt.load.loader import Loader
