@@ -61,10 +61,10 @@ def _with_options(function: Any) -> Any:
 def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -> None:
     """Pack files into a data set.
 
-    A SOURCE is a folder, zip or tar of images or sounds, a data set, or files of one format: CSV, TSV, JSON Lines, JSON
-    arrays, COCO, Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or IDX, compressed or not. It
-    may be a folder of such files, a glob or a brace pattern. NAME=PATH names the field of an array, or of a folder
-    whose files are paired by name.
+    A SOURCE is a folder, zip or tar of images or sounds, a data set, or files of one format: CSV, TSV, spreadsheets,
+    ARFF, JSON Lines, JSON, COCO, Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or IDX,
+    compressed or not. It may be a folder of such files, a glob or a brace pattern. NAME=PATH names the field of an
+    array, or of a folder whose files are paired by name.
 
     \b
     Examples:
@@ -77,6 +77,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack corpus.bin --dtype uint16 --blocks 1024 -o data/tokens
       shardfmt pack 'c4/*.jsonl.zst' --tokenizer gpt2 -o data/c4
       shardfmt pack image=images.npy label=labels.npy -o data/train
+      shardfmt pack 'volumes/*.npy' --per-file -o data/ct
     """
     from shardfmt.cli.savings import label_savings
     from shardfmt.cli.summary import describe, summary

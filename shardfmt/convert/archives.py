@@ -5,11 +5,22 @@ import posixpath
 import tarfile
 import threading
 import zipfile
+from contextlib import suppress
 from typing import IO, Any, cast
 
 from shardfmt.convert.limits import tar_members
 from shardfmt.errors import InputError, NotFoundError, quote
 from shardfmt.storage.location import Location
+
+_IS_UTF8 = 0x800  # A flag of a file in a zip.
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux write names as UTF-8 without saying so, and zipfile then takes them for code page 437."""
+    if not member.flag_bits & _IS_UTF8:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 class Archive:
@@ -19,7 +30,7 @@ class Archive:
         self.path, self._lock = path, threading.Lock()
         self._file = cast(Any, zipfile.ZipFile(stream) if is_zip else tarfile.TarFile(fileobj=stream))
         if is_zip:
-            members = [(m.filename.replace("\\", "/"), m) for m in self._file.infolist()]
+            members = [(_zip_name(m).replace("\\", "/"), m) for m in self._file.infolist()]
         else:
             members = [(m.name + "/" * m.isdir(), m) for m in tar_members(self._file, path)]
             stream.seek(self._file.offset)

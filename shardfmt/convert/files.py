@@ -6,17 +6,20 @@ import gzip
 import io
 import lzma
 import os
+import posixpath
 import re
 import shutil
 import struct
 import sys
 import tarfile
 import tempfile
+import unicodedata
 import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from typing import IO, Any
 
 from braceexpand import braceexpand
@@ -48,7 +51,30 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18": lambda stream: zstd.open(stream, options=dict(_LONG_WINDOW.items())),
 }
 
+_FOLDER = Info(True, 0, None)
+_FILE = Info(False, 0, None)
+
 _downloads: weakref.WeakKeyDictionary[Location, str] = weakref.WeakKeyDictionary()
+
+
+class ListedOnce(Location):
+    """A folder, or a path beneath it. Each folder there is listed once, however often it is walked."""
+
+    def __init__(self, folder: Location) -> None:
+        vars(self).update(vars(folder))
+        self.listings: dict[str, dict[str, Info]] = {}
+
+
+def _listing(folder: Location) -> dict[str, Info]:
+    """Sizes and times are known only at a URL."""
+    listings = folder.listings if isinstance(folder, ListedOnce) else {}
+    key = str(folder).rstrip("/")
+    if key not in listings and folder.is_url:
+        listings[key] = Store(folder).list()
+    elif key not in listings:
+        with storage_errors(folder), os.scandir(folder) as entries:
+            listings[key] = {entry.name: _FOLDER if entry.is_dir() else _FILE for entry in entries}
+    return listings[key]
 
 
 def _open(path: Location) -> IO[bytes]:
@@ -96,6 +122,8 @@ def exists(path: Location) -> bool:
 def is_folder(path: Location) -> bool:
     if isinstance(path, InArchive):
         return path.inner in path.archive.folders
+    if isinstance(path, ListedOnce) and path.name in path.listings.get(str(path.parent), {}):
+        return path.listings[str(path.parent)][path.name].is_folder
     return bool((info := Store(path).info()) and info.is_folder) if path.is_url else os.path.isdir(path)
 
 
@@ -103,10 +131,7 @@ def contents(folder: Location) -> dict[str, bool]:
     """The names in a folder, and whether each is a folder."""
     if isinstance(folder, InArchive):
         return folder.archive.folders.get(folder.inner, {})
-    if folder.is_url:
-        return {name: info.is_folder for name, info in Store(folder).list().items()}
-    with storage_errors(folder), os.scandir(folder) as entries:
-        return {entry.name: entry.is_dir() for entry in entries}
+    return {name: info.is_folder for name, info in _listing(folder).items()}
 
 
 def as_folder(path: Location, is_zip: bool) -> InArchive:
@@ -135,7 +160,7 @@ def stamps(paths: Iterable[Location]) -> Iterator[tuple[object, ...]]:
             if (folder := str(path.parent)) not in listings:
                 listings = {folder: {}}
                 with suppress(StorageError):  # A user may be allowed to read a file, but not to list its folder.
-                    listings[folder] = Store(path.parent).list()
+                    listings[folder] = _listing(path.parent)
             yield str(path), listings[folder].get(path.name) or Store(path).info()
         else:
             with suppress(FileNotFoundError), storage_errors(path):
@@ -179,6 +204,44 @@ def is_clutter(name: str) -> bool:
 def without_compression(name: str) -> str:
     """A file's name without `.gz` or the like."""
     return _COMPRESSED.sub("", name)
+
+
+def file_text(name: str) -> str:
+    """macOS stores accents in file names as separate characters, and old archives may not use UTF-8."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def _with_slashes(path: Location) -> str:
+    return str(path) if path.is_url else str(path).replace(os.sep, "/")
+
+
+def relative_name(path: Location, folder: Location) -> str:
+    """The name of a file under `folder`, with "/" between its parts on every system."""
+    return _with_slashes(path)[len(str(folder)) :].lstrip("/")
+
+
+def is_inside(path: Location, folder: Location) -> bool:
+    """By their text alone, so a link in `folder` may lead elsewhere."""
+    if folder.is_url or path.is_url:
+        return posixpath.normpath(path).startswith(posixpath.normpath(folder) + "/")
+    return os.path.normcase(os.path.abspath(path)).startswith(
+        os.path.normcase(os.path.join(os.path.abspath(folder), ""))
+    )
+
+
+def shared_length(sequences: list[list[str]]) -> int:
+    """How many items all the sequences start with."""
+    levels = zip(*sequences, strict=False)
+    return sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
+
+
+def relative_names(paths: list[Location]) -> list[str]:
+    """The names of files from the deepest folder that has them all."""
+    parts = [_with_slashes(path).rstrip("/").split("/") for path in paths]
+    shared = shared_length([each[:-1] for each in parts])
+    return ["/".join(each[shared:]) for each in parts]
 
 
 def suffix(path: Location) -> str:

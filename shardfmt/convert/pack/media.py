@@ -44,7 +44,7 @@ class MediaLoader:
 
     def __init__(self, source: Source, types: Mapping[str, Field], options: PackSettings) -> None:
         self._source, self._types, self._options = source, types, options
-        self._reader = image_files.ListedFiles(options)
+        self._reader = image_files.ListedFiles()
         self.names = sorted(filter(self._has_work, types), key=lambda name: types[name].meaning != "image")
         self._looks = dict.fromkeys(self.names, _LOOKS)
         self._has_targets = bool(source.sizes) or any(field.meaning == "mask" for field in types.values())
@@ -71,16 +71,16 @@ class MediaLoader:
             items = list(map(partial(self._load, name, folder, learned), value))
             return next((item for item in items if isinstance(item, Unreadable)), items)
         is_own = name in source.types and name in source.listed  # A folder's own file, which no table lists.
-        folder = self._options.root if self._options.root and not is_own else folder
+        root = None if is_own else self._options.root
         is_path = isinstance(value, Location) or (isinstance(value, str) and field.meaning != "boxes")
         data: Any = bytes(value) if isinstance(value, bytearray | memoryview) else value
         try:
             if isinstance(value, Location):
                 data = read_file(value)
             elif is_path:
-                data = self._reader.read(value, folder, field.meaning)
+                data = self._reader.read(value, folder, root, field.meaning)
         except (OSError, ValueError) as error:
-            place = f" under {quote(str(folder) or '.')} (see {option('root')})" * isinstance(value, str)
+            place = f" under {quote(str(root or folder) or '.')} (see {option('root')})" * isinstance(value, str)
             return Unreadable(f"cannot read {quote(value)}{place}: {getattr(error, 'strerror', None) or error}")
         try:
             return self._prepared(name, data, value if is_path else name, learned)

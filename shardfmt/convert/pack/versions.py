@@ -11,13 +11,14 @@ from xxhash import xxh3_128
 from shardfmt.convert.archives import InArchive
 from shardfmt.convert.files import contents, opened, stamps, suffix
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.image_files import listed_path
+from shardfmt.convert.sources.media_tables import may_be_table
 from shardfmt.convert.sources.source import Source
 from shardfmt.errors import StorageError
 from shardfmt.format.field import Field
 from shardfmt.storage.location import Location, is_url
 from shardfmt.storage.remote.store import Info, Store
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 _MOST_HASHED = 2**28  # Bytes of input that each part of a job reads only to compare them.
 
 
@@ -41,7 +42,7 @@ def shared_version(source: Source) -> str:
         return ""
     paths = list(source.files())
     if set(source.listed) & set(source.types):  # A folder of media, in which each record has its own file.
-        paths = [path for path in paths if isinstance(path, InArchive) or suffix(path) in _TABLE_SUFFIXES]
+        paths = [path for path in paths if isinstance(path, InArchive) or _is_shared_table(path)]
     elif len(paths) == source.count:
         return ""
     files = {str(file): file for file in (path.archive.path if isinstance(path, InArchive) else path for path in paths)}
@@ -57,6 +58,11 @@ def shared_version(source: Source) -> str:
         for _, *size_and_time in stamps(files.values()):
             hasher.update(ascii(size_and_time).encode())
     return hasher.hexdigest()
+
+
+def _is_shared_table(path: Location) -> bool:
+    """Whether a file among media may describe many of them. A text file is more often one record's caption."""
+    return may_be_table(path.name) and suffix(path) != ".txt"
 
 
 def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:
@@ -75,7 +81,7 @@ def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:
             if isinstance(item, Location):
                 yield item
             elif isinstance(item, str) and not is_url(item.replace("\\", "/")):
-                yield (options.root or chunk.folder) / item
+                yield listed_path(item, chunk.folder, options.root)
 
 
 def _is_read(field: Field, options: PackSettings) -> bool:

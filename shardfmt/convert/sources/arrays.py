@@ -24,9 +24,9 @@ from shardfmt.convert.limits import check_size, read_up_to
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
-from shardfmt.convert.sources.splits import are_splits, by_name, note_if_joined, split_in, without_split
+from shardfmt.convert.sources.splits import are_splits, by_name, split_in, without_split
 from shardfmt.errors import InputError, listing, quote
-from shardfmt.options import is_in_command, option
+from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.writer import parse_classes
 
@@ -82,6 +82,15 @@ class ArrayFile(NamedTuple):
                     f"{self.where}: there is more data than its header says. Save each array to its own file."
                 )
 
+    def whole(self) -> Any:
+        """The array as one value."""
+        if not self.shape:
+            (values,) = self._replace(shape=(1,)).pieces(1)
+            return values[0]
+        check_size(self.shape[0] * self.row_size, self.where)
+        pieces = list(self.pieces(max(1, self.shape[0])))
+        return pieces[0] if pieces else np.empty(self.shape, self.dtype)
+
     def _runs(self, stream: IO[bytes], start: int, rows: int) -> Iterator[bytes]:
         for element in range(math.prod(self.shape[1:])):
             stream.seek(start + element * self.shape[0] * self.dtype.itemsize)
@@ -97,30 +106,33 @@ def read(paths: list[Location], options: PackSettings, split: bool = False) -> S
     """With `split`, the arrays' names lose the name of their split."""
     arrays = [array for path in paths for array in find_arrays(path, options)]
     if split:
-        arrays = [array._replace(name=without_split(array.name)) if split_in(array.name) else array for array in arrays]
+        arrays = [array._replace(name=_without_split(array.name)) for array in arrays]
     names = list(dict.fromkeys(array.name for array in arrays))
     if len(names) == len(paths) > 1 and (
         len({re.sub(r"\d+", "0", n) for n in names}) == 1 or len(names) >= _MANY_FILES
     ):
-        pattern = f"x={paths[0].parent / '*.npy'}"
-        options.note(
-            f"each of {len(names):,} files becomes a field of its own: {listing(names, 3)}. To join their rows in one "
-            f"field, pack {quote(pattern)}. To make each file a record, {'use Python: ' * is_in_command()}"
-            'shardfmt.pack(({"x": np.load(path)} for path in paths), out).'
+        raise InputError(
+            f"{paths[0].parent}: each of {len(names):,} files would be a field of its own: {listing(names, 3)}. Pass "
+            f"{option('per_file', True)} if each is one record. To join their rows in one field, pack "
+            f"{quote('x=' + str(paths[0].parent / '*.npy'))}. To keep them as fields, give each as NAME=PATH."
         )
     return _with_description(side_by_side(arrays, options), paths[0])
+
+
+def _without_split(name: str) -> str:
+    """`train-images-idx3-ubyte` gives `images`."""
+    return re.sub(r"[-.]idx\d-\w+$", "", without_split(name)) if split_in(name) else name
 
 
 def read_splits(path: Location, arrays: list[InputArray], options: PackSettings) -> dict[str, Source]:
     """The arrays of one file. Names such as `x_train` and `x_test` give splits, unless an option names one."""
     named = {array.name: array for array in arrays}
-    if are_splits(named) and not (options.append or named.keys() & options.named()):
+    if are_splits(named) and not named.keys() & options.named():
         splits = by_name(named, path, options)
         return {
             split: side_by_side([array._replace(name=without_split(array.name)) for array in inside], options)
             for split, inside in splits.items()
         }
-    note_if_joined(filter(options.wants, named), options)
     return {"": _with_description(side_by_side(arrays, options), path)}
 
 
@@ -142,7 +154,6 @@ def read_named(paths: list[tuple[str | None, Location]], options: PackSettings) 
         if name is not None and len(found) > 1:
             raise InputError(f"{path}: it holds {len(found)} arrays, which cannot all be named {quote(name)}.")
         arrays += [array._replace(name=array.name if name is None else name) for array in found]
-    note_if_joined((path.name for _, path in paths), options)
     return side_by_side(arrays, options)
 
 
@@ -187,20 +198,37 @@ def _chunks(files: dict[str, list[InputArray]]) -> Iterator[Chunk]:
 
 def find_arrays(path: Location, options: PackSettings | None = None) -> list[InputArray]:
     """The arrays in a file, whose kind is detected from its content."""
+    arrays = []
+    for name, file in _array_files(path):
+        if not file.shape:
+            raise InputError(f"{file.where}: this is one value, with no first axis to count records along.")
+        empty = np.empty((0, *file.shape[1:]), file.dtype)
+        arrays.append(InputArray(name, file.shape[0], file.row_size, empty, file.pieces, file.where))
+    return arrays
+
+
+def whole_arrays(path: Location, name_if_alone: str) -> dict[str, Any]:
+    """All that a file holds. Only the arrays of an .npz have names of their own."""
+    return {name if file.member else name_if_alone: file.whole() for name, file in _array_files(path)}
+
+
+def whole_array(path: Location) -> Any:
+    return _array_files(path)[0][1].whole()
+
+
+def _array_files(path: Location) -> list[tuple[str, ArrayFile]]:
     with _opened(path) as stream:
         is_zip = stream.read(2) == b"PK"
         members: list[str | None] = list(zipfile.ZipFile(stream).namelist()) if is_zip else [None]
     if not members:
         raise InputError(f"{path}: the archive holds no array.")
-    arrays = []
+    files = []
     for member in (member for member in members if member != SCHEMA_NAME):
         where = f"{path} ({member})" if member else str(path)
         with _opened(path, member) as stream:
             dtype, shape, fortran = _read_header(stream, where)
         name = re.sub(r"\.(npy|idx\d*)$", "", without_compression(member or path.name), flags=re.I)
-        if not shape:
-            raise InputError(f"{where}: this is one value, with no first axis to count records along.")
-        if min(shape) < 0 or math.prod(filter(None, (*shape, dtype.itemsize))) >= 2**63:
+        if min(shape, default=0) < 0 or math.prod(filter(None, (*shape, dtype.itemsize))) >= 2**63:
             raise InputError(f"{where}: the file is damaged: its header gives the shape {shape}.")
         if not dtype.itemsize and math.prod(shape) > _MOST_EMPTY:
             raise InputError(f"{where}: its header gives the shape {shape}, but its values have no bytes.")
@@ -209,9 +237,8 @@ def find_arrays(path: Location, options: PackSettings | None = None) -> list[Inp
                 f"{where}: the array holds Python objects, and unpickling them could run any code. "
                 "If you trust the file, load it in Python and pass the values to shardfmt.pack."
             )
-        file = ArrayFile(path, member, dtype, shape, fortran, where)
-        arrays.append(InputArray(name, shape[0], file.row_size, np.empty((0, *shape[1:]), dtype), file.pieces, where))
-    return arrays
+        files.append((name, ArrayFile(path, member, dtype, shape, fortran, where)))
+    return files
 
 
 @contextmanager

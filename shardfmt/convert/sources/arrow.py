@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from shardfmt.convert.description import METADATA_KEY
 from shardfmt.convert.files import opened
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.arrow_column import MEDIA, arrow_columns, has_union, inner_feature
+from shardfmt.convert.sources.arrow_column import arrow_columns, has_union, inner_feature, may_hold_files
 from shardfmt.convert.sources.csv_column import text_column
-from shardfmt.convert.sources.folder import note_other_columns
-from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, InputColumn, Source, ahead, counting, described
+from shardfmt.convert.sources.folder import check_same_columns
+from shardfmt.convert.sources.source import ANYWHERE, CHUNK_SIZE, Chunk, InputColumn, Source, ahead, counting, described
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location
 
@@ -39,7 +39,7 @@ def hub_classes(features: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def hub_source(chunks: Callable[[], Iterator[Chunk]], features: Mapping[str, Any], count: int | None = None) -> Source:
     """A source with what Hugging Face's features say: class names, and which fields may hold media by path."""
-    listed = [f"{name}.bytes" for name, feature in _leaves(features) if feature["_type"] in MEDIA]
+    listed = [f"{name}.bytes" for name, feature in _leaves(features) if may_hold_files(feature)]
     return Source(chunks, classes=hub_classes(features), count=count, listed=listed)
 
 
@@ -63,7 +63,7 @@ def arrow_chunks(
                 names = [name for name, _ in pairs]
                 raise InputError(f"{path or 'The input'}: two columns are named {quote(max(names, key=names.count))}.")
             where = counting(f"{path}: row" if path else "row", range(done, done + len(part) + 1))
-            yield Chunk(columns, len(part), where, path.parent if path else Location(""))
+            yield Chunk(columns, len(part), where, path.parent if path else ANYWHERE)
             done += len(part)
 
 
@@ -147,7 +147,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
             with _opened(path) as (schema, batches):
                 if hub_classes(features := hub_features(schema)) != classes or _own(schema) != _own(first):
                     raise InputError(f"{path}: its classes or types differ from {quote(paths[0])}'s. Append it alone.")
-                note_other_columns(path, schema.names, paths[0], first.names, options)
+                check_same_columns(path, schema.names, paths[0], first.names, options)
                 for chunk in arrow_chunks(
                     map(json_as_bytes, batches()) if facts else batches(), features, options, path
                 ):
@@ -166,7 +166,7 @@ def _own(schema: Any) -> Any:
 def _partitions(path: Location, chunk: Chunk, options: PackSettings) -> dict[str, InputColumn]:
     """Spark and Hive keep a column's value in the name of a folder, as in year=2024."""
     columns: dict[str, InputColumn] = {}
-    for folder in reversed(os.path.dirname(path).split(os.sep)):
+    for folder in reversed(os.path.dirname(path).replace(os.sep, "/").split("/")):
         name, equals, value = folder.partition("=")
         if not equals:
             break

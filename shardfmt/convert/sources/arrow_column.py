@@ -1,8 +1,10 @@
 """An Arrow array as the columns that `pack` takes."""
 
+import json
+import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +12,16 @@ import pyarrow.compute as pc
 
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.bulk import flat_texts, is_text, with_nulls
-from shardfmt.convert.sources.python_column import PythonColumn, from_bytes
+from shardfmt.convert.sources.python_column import PythonColumn, Unreadable, from_bytes
 from shardfmt.convert.sources.source import InputColumn
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
+from shardfmt.options import option
 from shardfmt.write.heap_column import Flat
 from shardfmt.write.infer import Guess, of_array, of_column
 
-MEDIA = ("Image", "Audio", "Video", "Pdf")  # Hugging Face holds these as a file's bytes, its path, or both.
+# Hugging Face's other features, such as Image, Nifti and Mesh, hold a file's bytes, its path, or both.
+_PLAIN_FEATURE = re.compile(r"Value|ClassLabel|Json|Translation\w*|Array\dD|Sequence|(Large)?List")
 
 _is = pa.types
 
@@ -94,6 +98,32 @@ class ArrowColumn:
         return [next(each) if is_valid else None for is_valid in present.tolist()]
 
 
+class JsonColumn(NamedTuple):
+    """Values that the input declares to be JSON, whatever they look like."""
+
+    items: list[Any]
+
+    def guess(self) -> Guess:
+        return Guess("json", (), any(item is None for item in self.items))
+
+    def values(self, field: Field) -> Any:
+        return self.items
+
+
+def _parsed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_parsed, value))
+    try:
+        return None if value is None else json.loads(value)
+    except (ValueError, RecursionError):
+        return Unreadable("its text is not JSON")
+
+
+def may_hold_files(feature: Any) -> bool:
+    kind = feature.get("_type") if isinstance(feature, dict) else None
+    return isinstance(kind, str) and not _PLAIN_FEATURE.fullmatch(kind)
+
+
 def _file(value: Any) -> Any:
     """The bytes of a Hugging Face media value, or else the path to read them from."""
     return (
@@ -147,14 +177,16 @@ def _storable(array: Any, name: str, options: PackSettings) -> Any:
             inner[: len(array) * kind.shape[0]], kind.shape[0], mask=array.is_null()
         )
     if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name == "pandas.period":
-            options.note(f"field {quote(name)}: periods are stored as their count from 1970")
+        if kind.extension_name == "pandas.period" and options.wants(name) and not options.declared(name):
+            raise InputError(
+                f"Field {quote(name)} has periods, which no type holds. Convert them with pandas' to_timestamp, or "
+                f"store their count from 1970 with {option('types', {name: 'int64'})}."
+            )
         return array.storage
     if _is.is_dictionary(kind):
         values = _plain_layout(array.dictionary)
         return (values.cast(pa.large_string()) if is_text(values) else values).take(array.indices)
     if _is.is_duration(kind):
-        options.note(f"field {quote(name)}: durations are stored as whole numbers of {kind.unit}")
         return array.cast(pa.int64())
     if _is.is_decimal(kind) or _is.is_time(kind):  # As text, no digit is lost.
         wanted = options.declared(name)
@@ -174,18 +206,21 @@ def inner_feature(feature: Any) -> Any:
 
 def arrow_columns(name: str, array: Any, feature: Any, options: PackSettings) -> Iterator[tuple[str, InputColumn]]:
     """A column; or for a struct or a list of structs, each member under a dotted name."""
+    is_json = getattr(array.type, "extension_name", None) == "arrow.json"
     array, feature = _storable(array, name, options), inner_feature(feature)
     kind, declared = array.type, options.declared(name)
     is_whole = options.keeps_whole(name)
     hub_type = feature.get("_type")
 
     def member(key: str, values: Any) -> Iterator[tuple[str, InputColumn]]:
-        if hub_type in MEDIA and key == "bytes":
+        if may_hold_files(feature) and key == "bytes":
             return iter([(f"{name}.{key}", ArrowColumn(array, "file"))])
         return arrow_columns(f"{name}.{key}", values, feature.get(key), options)
 
     if has_union(kind):  # Most of Arrow's functions fail or crash on one.
         yield name, PythonColumn(array.to_pylist())
+    elif (is_json or hub_type == "Json") and (declared is None or declared.dtype == "json"):
+        yield name, JsonColumn(_parsed(array.to_pylist()))
     elif _is.is_struct(kind) and (
         hub_type == "Image" or (declared and (declared.is_file or declared.meaning == "image"))
     ):

@@ -1,87 +1,117 @@
-"""Subfolders as classes, with a warning for each layout in which they probably are not."""
+"""Subfolders as classes, and the layouts in which they probably are not."""
 
-import logging
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 
+from shardfmt.convert.files import contents, file_text, is_clutter
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.splits import are_splits
-from shardfmt.errors import listing, quote
-from shardfmt.options import is_in_command, option
+from shardfmt.convert.sources.splits import lookalike_splits
+from shardfmt.errors import InputError, listing, quote
+from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.labels import natural
 
-_IMAGES = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
+_MEDIA = re.compile(r"(jpeg)?(images?|imgs?)|clips|wavs?|audios?", re.IGNORECASE)
 _MASKS = re.compile(r"masks?|labels?|annotations?|segmentation\w*", re.IGNORECASE)
 
 
-@dataclass
 class ClassFolders:
-    """What one split's folder holds."""
+    """The folders of one split. `files` has the names of its files by the folder that they are relative to."""
 
-    where: Location
-    classes: dict[str, set[str]] = field(default_factory=dict)  # The subfolders of each that have media; "" is itself.
-    empty: set[str] = field(default_factory=set)  # Folders with no media.
-    has_text_labels: bool = False  # There are files such as labels/a.txt.
+    def __init__(self, files: Mapping[Location, list[str]]) -> None:
+        self.where = next(iter(files))
+        self._depth = _wrappers(files)
+        self.classes: dict[str, set[str]] = {}  # The subfolders of each that have files; "" is itself.
+        self.loose: Location | None = None  # A file that is in no class's folder.
+        for root, names in files.items():
+            for name in names:
+                folders = name.split("/")[self._depth : -1]
+                if folders:
+                    self.classes.setdefault(file_text(folders[0]), set()).update(folders[1:2] or [""])
+                else:
+                    self.loose = root / name
+        if len(self.classes) == 1 and _MEDIA.fullmatch(next(iter(self.classes))):
+            self.classes = {}
+        # An empty folder is a class too, or the classes after it would have other numbers than in a full copy.
+        self.empty: set[str] = set()
+        for root, names in files.items():
+            if self.classes and names:
+                self.empty.update(_empty_folders(root, names[0].split("/")[: self._depth]))
+
+    def label(self, name: str) -> str | None:
+        folders = name.split("/")[self._depth : -1]
+        return file_text(folders[0]) if folders else None
+
+    def check(self, options: PackSettings) -> None:
+        """Refuse files outside the classes, and folders that are probably no classes unless `label` is declared."""
+        if not options.wants("label"):
+            return
+        declared = options.declared("label")
+        problem = None if declared else self._problem()
+        if problem:
+            as_classes = option("types", {"label": "label"})
+            raise InputError(f"{self.where}: {problem} If these folders are the classes, pass {as_classes}.")
+        if self.loose and options.on_error == "raise" and not (declared and declared.nullable):
+            raise InputError(
+                f"{quote(self.loose)} is in no class's folder, though other files are. "
+                f"Move it, or pass {option('types', {'label': 'label?'})} or {option('on_error', 'skip')}."
+            )
+
+    def _problem(self) -> str | None:
+        images = next(filter(_MEDIA.fullmatch, self.classes), None)
+        masks = next(filter(_MASKS.fullmatch, self.classes), None)
+        if images and masks:
+            return (
+                f"{listing([images, masks])} look like images and their masks. To pair them, pack "
+                f"{quote(f'image={self.where / images}')} and {quote(f'mask={self.where / masks}')} "
+                f"with {option('types', {'mask': 'mask'})}."
+            )
+        splits = lookalike_splits(self.classes)
+        if splits:
+            return f"{listing(sorted(splits), 4)} look like splits. If they are, pack each alone."
+        nested = sorted(name for name, inside in self.classes.items() if "" not in inside)
+        layouts = {frozenset(inside) for inside in self.classes.values()}
+        are_all_nested = len(nested) == len(self.classes) and len(layouts) > 1  # Not n01/images and n02/images.
+        if are_all_nested or any(len(self.classes[name]) > 1 for name in nested):
+            return f"{listing(nested, 3)} hold only folders. If the classes are the inner ones, pack each alone."
+        return None
+
+
+def _wrappers(files: Mapping[Location, list[str]]) -> int:
+    """How many levels of folders wrap all the class folders, as in photos/2024/cat and photos/2024/dog."""
+    folders = [folder.split("/") for folder in {name.rpartition("/")[0] for names in files.values() for name in names}]
+    for depth, level in enumerate(zip(*folders, strict=False)):
+        if len(set(level)) > 1:
+            return depth
+    return 0
+
+
+def _empty_folders(root: Location, wrappers: list[str]) -> Iterable[str]:
+    for wrapper in wrappers:
+        root = root / wrapper
+    for name, is_folder in contents(root).items():
+        if is_folder and not is_clutter(name) and all(map(is_clutter, contents(root / name))):
+            yield file_text(name)
 
 
 def class_names(splits: Mapping[str, ClassFolders], options: PackSettings) -> dict[str, list[str]]:
     """The class list of each split: one that they share, or none."""
     found = {split: set(folders.classes) for split, folders in splits.items()}
     train = next((split for split in splits if split.lower().startswith("train")), next(iter(splits)))
-    is_used = options.wants("label")
     for split, folders in splits.items():
         if len(found[split]) == 1 and len(found[train]) > 1 and not found[split] & found[train]:
-            options.note(
-                f"{folders.where}: there are no class folders here, only {listing(found[split])}, so this split has no "
-                f"label. If a table has its labels, pack that with {option('types', {'NAME': 'image'})}."
-            )
-            found[split] = set()
-        elif not found[split] and found[train]:
-            options.note(f"{folders.where}: there are no class folders here, so it has no label", logging.INFO)
-        elif is_used and (problem := _problem(folders, is_alone=len(set().union(*found.values())) == 1)):
-            options.note(f"{folders.where}: {problem}")
-    every = sorted(set().union(*found.values()), key=natural)
+            found[split] = set()  # Such as test/unknown/, which only holds the files.
+        if found[split]:
+            folders.check(options)
+            found[split] |= folders.empty
+    spellings = {name.casefold(): name for name in found[train]}
     for split, names in found.items():
-        if is_used and names and (absent := [name for name in every if name not in names]):
-            options.note(
-                f"{splits[split].where}: the splits' classes differ, and this one has no {listing(absent, 5)}. All "
-                "splits share one list with every name. If two names mean one class, rename the folder."
+        respelled = sorted(name for name in names - found[train] if name.casefold() in spellings)
+        if respelled and options.wants("label") and not options.declared("label"):
+            name = respelled[0]
+            raise InputError(
+                f"{splits[split].where}: the class {quote(name)} is {quote(spellings[name.casefold()])} in "
+                f"{quote(train)}. Rename the folder, or pass {option('types', {'label': 'label'})} if they differ."
             )
+    every = sorted(set().union(*found.values()), key=natural)
     return {split: every if names else [] for split, names in found.items()}
-
-
-def _problem(folders: ClassFolders, is_alone: bool) -> str | None:
-    classes = folders.classes
-    without_label = option("fields", "image,path" if is_in_command() else ["image", "path"])
-    if "images" in classes and folders.has_text_labels:
-        return (
-            'this is YOLO\'s layout. The boxes in "labels" are not read, and "images" became a class. '
-            f"To pack only the images, name {quote(folders.where / 'images')}."
-        )
-    images, masks = (next(filter(pattern.fullmatch, classes), None) for pattern in (_IMAGES, _MASKS))
-    if images and masks:
-        return (
-            f"{listing([images, masks])} became classes. To pair each image with its mask, pack "
-            f"{quote(f'image={folders.where / images}')} and {quote(f'mask={folders.where / masks}')} "
-            f"with {option('types', {'mask': 'mask'})}."
-        )
-    nested = [name for name, inside in classes.items() if "" not in inside]
-    layouts = {frozenset(inside) for inside in classes.values()}
-    are_all_nested = nested and len(nested) == len(classes) and (len(layouts) > 1 or is_alone)
-    if are_all_nested or any(len(classes[name]) > 1 for name in nested):  # Not n01/images and n02/images.
-        return (
-            f"{listing(sorted(nested), 3)} became classes, but hold only folders. If the classes are those inside, "
-            f"pack {quote(folders.where / min(nested))} and the others each alone."
-        )
-    if are_splits(classes):
-        return f"the classes {listing(sorted(classes), 4)} look like splits. If they are, pack each alone."
-    if is_alone and classes:
-        return f"{listing(classes)} is the only class. If it is not a class, name that folder, or pass {without_label}."
-    if folders.empty and classes:
-        return (
-            f"{listing(sorted(folders.empty), 3)}: a folder with no image is not a class, so the classes after it have "
-            f"lower numbers. To fix the numbers, pass {option('classes_from' if is_in_command() else 'classes')}."
-        )
-    return None

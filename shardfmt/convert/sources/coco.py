@@ -17,6 +17,7 @@ from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import CHUNK_RECORDS, Chunk, Source
 from shardfmt.convert.sources.text import open_text
 from shardfmt.errors import InputError, quote
+from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.labels import natural
 from shardfmt.write.writer import parse_types
@@ -58,8 +59,9 @@ def read(paths: list[Location], options: PackSettings) -> Source:
             classes = own
             files.append((path, images := _images(document, classes, path, options)))
             sizes |= _sizes(document["images"])
-            if doubt := _doubt(images, sizes) if "annotations" in document else 'it has no "annotations", so no boxes.':
-                options.note(f"{path}: {doubt}")
+            doubt = _doubt(images, sizes)
+            if doubt and options.wants("boxes") and not options.declared("boxes"):
+                raise InputError(f"{path}: {doubt} If they are right, pass {option('types', {'boxes': 'boxes'})}.")
         except (KeyError, TypeError) as error:
             problem = f"an item lacks {error}" if isinstance(error, KeyError) else "an item or its id has a wrong type"
             raise InputError(f"{path}: this is not valid COCO: {problem}.") from None
@@ -108,7 +110,7 @@ def _document(path: Location, options: PackSettings) -> dict[str, Any] | None:
     if not isinstance(images, list) or not all(isinstance(image, dict) and "file_name" in image for image in images):
         return None
     for key in sorted(outlined):
-        options.note(f"{path}: only the boxes are read, not {quote(key)}", logging.INFO)
+        options.note(f"{path}: skipped {quote(key)}, because only the boxes are read", logging.INFO)
     return dict(document)
 
 
@@ -161,7 +163,7 @@ def _doubt(images: list[tuple[str, list[Any]]], sizes: dict[str, tuple[float, fl
             count, largest = count + 1, max(largest, right, bottom)
             if right > 1.1 * width or bottom > 1.1 * height:
                 outside.append(name)
-    if 0 < largest < 2:
+    if largest < 2 and any(n % 1 for _, objects in images for box, _, _ in objects for n in box):
         return "every box ends within two pixels of the corner. If they are fractions of the image, make them pixels."
     if 10 * len(outside) > count:
         return (

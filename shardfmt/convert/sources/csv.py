@@ -1,24 +1,23 @@
-"""CSV and TSV: cutting the rows below the header into columns of text."""
+"""CSV and TSV: the rows below the header, as chunks of text columns."""
 
-import csv
-import io
-import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from contextlib import AbstractContextManager
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from shardfmt.convert.limits import MAX_LINE
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources import csv_block
 from shardfmt.convert.sources.csv_column import Cells, Memory, Style, is_numeral
 from shardfmt.convert.sources.csv_layout import Table, find_layout, simplified
-from shardfmt.convert.sources.csv_rows import rows_of
-from shardfmt.convert.sources.folder import note_other_columns
+from shardfmt.convert.sources.csv_rows import Block, CsvRow, parse, swallows_rows
+from shardfmt.convert.sources.folder import check_same_columns
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, ahead, counting
 from shardfmt.convert.sources.text import open_text
 from shardfmt.errors import quote
@@ -28,116 +27,209 @@ from shardfmt.storage.location import Location
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|合计|总计)\W*", re.IGNORECASE)
 _SAMPLE_LINES = 1000
 
+Opener = Callable[[Location, PackSettings], AbstractContextManager[IO[str]]]
 
-def read(paths: list[Location], options: PackSettings) -> Source:
-    csv.field_size_limit(max(csv.field_size_limit(), 2**26))
-    memory = Memory()
+
+def read(paths: list[Location], options: PackSettings, open_table: Opener = open_text) -> Source:
+    """`open_table` gives a file as CSV text, so that other kinds of table follow the same rules."""
+
+    def whole_column(name: str) -> Iterator[Any]:
+        for path in paths:
+            with open_table(path, options) as text:
+                table = _layout(path, text, options)
+                if name in table.names:
+                    yield from (block.columns[table.names.index(name)] for block in _blocks(table, text, options))
+
+    memory = Memory(whole_column)
 
     def chunks() -> Iterator[Chunk]:
         first = None
         for path in paths:
-            with open_text(path, options) as text, ThreadPoolExecutor(1) as pool:
-                sample = [simplified(line, options) for line in islice(text, _SAMPLE_LINES + (options.header or 0))]
-                table = find_layout(path, sample, options)
+            with open_table(path, options) as text, ThreadPoolExecutor(1) as pool:
+                table = _layout(path, text, options)
                 first = first or table
-                note_other_columns(path, table.names, first.path, first.names, options)
-                text.seek(0)
+                check_same_columns(path, table.names, first.path, first.names, options)
                 yield from ahead(_chunks(table, text, Style(table.delimiter, table.decimal, options, memory)), pool)
 
     return Source(chunks)
 
 
-def _chunks(table: Table, text: IO[str], style: Style) -> Iterator[Chunk]:
-    done, options = table.start, style.options
-    for _ in range(done):
+def _layout(path: Location, text: IO[str], options: PackSettings) -> Table:
+    """Leaves `text` at the first record."""
+    sample = "".join(islice(text, _SAMPLE_LINES + (options.header or 0)))
+    if options.quotes:
+        sample += _rest_of_cell(sample, text, options.delimiter or ",;\t|")
+    table = find_layout(path, simplified(sample, options), options)
+    text.seek(0)
+    for _ in range(table.start):
         text.readline()
-    is_first, last = True, ("", "")
-    while (block := simplified(_block(text, options.quotes), options)) or is_first:
-        cells, lines, after = _quickly(block, done, table, options) or _carefully(block, text, done, table, options)
+    return table
+
+
+def _chunks(table: Table, text: IO[str], style: Style) -> Iterator[Chunk]:
+    for block in _blocks(table, text, style.options):
+        where = counting(f"{table.path}: line", block.lines if len(block.lines) else [table.start])  # type: ignore[arg-type]
+        columns = {name: Cells(name, part, style, where) for name, part in zip(table.names, block.columns, strict=True)}
+        yield Chunk(columns, len(block.lines), where, table.path.parent)
+
+
+def _blocks(table: Table, text: IO[str], options: PackSettings) -> Iterator[Block]:
+    """The records, a few megabytes at a time, with a column for each name. There is at least one block."""
+    lines_before = table.start
+    following = _next_lines(table, text, options)
+    while True:
+        current = following
+        following = _next_lines(table, text, options)
+        block = parse(current, table.delimiter, table.quotes, table.width, lines_before)
+        lines_before = int(max([*block.ends[-1:], *(row.end for row in block.irregular[-1:])]))
+        block = _records(block, table, options)
         if options.delimiter not in (None, table.delimiter):  # Inside quotes, it was text.
-            cells = [pc.replace_substring(column, table.delimiter, options.delimiter) for column in cells]
-        where = counting(f"{table.path}: line", lines if len(lines) else [after])
-        if after - done > len(lines):
-            _note_swallowed_rows(cells, lines, table, options)
-        columns = {name: Cells(name, part, style, where) for name, part in zip(table.names, cells, strict=True)}
-        yield Chunk(columns, len(lines), where, table.path.parent)
-        is_first, done = False, after
-        last = (where(len(lines) - 1), cells[0][-1].as_py()) if len(lines) else last
-    if _TOTAL.fullmatch(last[1]):
-        options.note(f"{last[0]}: this looks like a row of totals, and was packed as a record. Delete it if it is one.")
+            columns = [pc.replace_substring(column, table.delimiter, options.delimiter) for column in block.columns]
+            block = block._replace(columns=columns)
+        if not following:
+            yield _without_totals(block, table, options)
+            return
+        yield block
 
 
-def _block(text: IO[str], quotes: bool) -> str:
-    """Whole lines, and a few more if a quoted cell is still open."""
-    lines = [text.read(CHUNK_SIZE // 2) + text.readline()]
-    marks = np.count_nonzero(np.frombuffer(lines[0].encode(), np.uint8) == ord('"')) if '"' in lines[0] else 0
-    is_open = quotes and bool(marks % 2)
-    while is_open and len(lines) < _SAMPLE_LINES and (line := text.readline()):
-        lines.append(line)
-        is_open = not line.count('"') % 2
-    return "".join(lines)
+def _next_lines(table: Table, text: IO[str], options: PackSettings) -> str:
+    lines = text.read(CHUNK_SIZE // 2) + text.readline()
+    if table.quotes:
+        lines += _rest_of_cell(lines, text, options.delimiter or table.delimiter)
+    return simplified(lines, options)
 
 
-def _quickly(block: str, done: int, table: Table, options: PackSettings) -> tuple[Any, Any, int] | None:
-    """As `_carefully`, for a block of regular rows."""
-    if (parsed := csv_block.parse(block, table, options.quotes)) is None:
-        return None
-    columns, bounds = parsed
-    lines, blank = done + 1 + bounds[:-1], csv_block.rows_equal(columns, [""] * len(columns))
-    if len(columns) > 1 and csv_block.rows_equal(columns, table.names).any():
-        return None
-    if blank.any():
-        _note_blank(table, options)
-        columns, lines = [column.filter(~blank) for column in columns], lines[~blank]
-    return columns, lines, done + int(bounds[-1])
-
-
-def _note_blank(table: Table, options: PackSettings) -> None:
-    if len(table.names) == 1:
-        options.note(f"{table.path}: skipped blank lines. In a table of one column, they may be missing values")
-
-
-def _carefully(block: str, text: IO[str], done: int, table: Table, options: PackSettings) -> tuple[Any, list[int], int]:
-    """The columns, each record's line, and the last line read: a quoted cell may go on past the block."""
-    lines, width = io.StringIO(block).readlines(), len(table.names)
-    later = (simplified(line, options) for line in iter(text.readline, ""))
-    last, kept = done + len(lines), []
-    for row in rows_of(chain(lines, later), table.delimiter, options.quotes, done):
-        where = f"{table.path}: line {row.line:,}" + (f" to {row.end:,}" if row.end > row.line else "")
-        if row.problem:
-            options.refuse(f"{where}: {row.problem}.")
-        elif row.cells[:width] == table.names and width > 1:
-            options.note(f"{where}: skipped a repeat of the header", logging.INFO)
-        elif not any(row.cells):
-            _note_blank(table, options)
-        elif len(row.cells) < width or any(row.cells[width:]):
-            options.refuse(
-                f"{where}: expected {width:,} cells, found {len(row.cells):,}. If the file is valid, "
-                f"pass {option('delimiter')} or {option('header')}."
-            )
-        else:
-            kept.append(row)
-        if (done := row.end) >= last:
+def _rest_of_cell(lines: str, text: IO[str], delimiters: str) -> str:
+    """If `lines` end inside a quoted cell, the lines of `text` up to the end of that row."""
+    more: list[str] = []
+    size = 0
+    is_open = _ends_in_quotes(lines, False, delimiters)
+    while is_open and size < MAX_LINE:
+        line = text.readline()
+        if not line:
             break
-    columns = [pa.array([row.cells[place] for row in kept], pa.string()) for place in range(width)]
-    return columns, [row.line for row in kept], done
+        more.append(line)
+        size += len(line)
+        is_open = _ends_in_quotes(line, True, delimiters)
+    return "".join(more)
 
 
-def _note_swallowed_rows(columns: list[Any], lines: Sequence[int], table: Table, options: PackSettings) -> None:
-    """Two stray quotes make one cell of all the rows between them. Each line of that cell then has a row's cells."""
-    delimiter, width = options.delimiter or table.delimiter, len(columns)
-    for column in columns if width > 1 else ():
-        breaks, marks = (np.asarray(pc.count_substring(column, text)) for text in ("\n", delimiter))
-        for row in np.flatnonzero((breaks > 0) & (marks == breaks * (width - 1)))[:100].tolist():
-            cells = [each[row].as_py() for each in columns]
-            rows = [line.split(delimiter) for line in delimiter.join(cells).split("\n")]
-            numeric = [place for place, cell in enumerate(cells) if is_numeral(cell)]
-            are_alike = all(len(r) == width and all(is_numeral(r[place].strip()) for place in numeric) for r in rows)
-            if are_alike and (numeric or delimiter != "," or ", " not in column[row].as_py()):
-                options.note(
-                    f"{table.path}: line {lines[row]:,}: a quoted cell spans {len(rows):,} lines that look like rows, "
-                    f"from {quote(column[row].as_py()[:30])} on. "
-                    f"If quotes are plain text, pass {option('quotes', False)}.",
-                    about=f"quotes in {table.path}",
+def _ends_in_quotes(lines: str, starts_in_quotes: bool, delimiters: str) -> bool:
+    """Goes back to the last quote that can only close a cell or be text. Each one after it opens or closes a cell."""
+    is_flipped = False
+    end = lines.rfind('"') + 1
+    while end:
+        start = end - 1
+        while start and lines[start - 1] == '"':
+            start -= 1
+        if (end - start) % 2:  # A doubled quote changes nothing.
+            before = start
+            while before and lines[before - 1] == " " and " " not in delimiters:
+                before -= 1
+            if before and lines[before - 1] not in delimiters + "\n":
+                return is_flipped
+            is_flipped = not is_flipped
+        end = lines.rfind('"', 0, start) + 1
+    return starts_in_quotes != is_flipped
+
+
+def _records(block: Block, table: Table, options: PackSettings) -> Block:
+    """`block` without blank rows, repeats of the header and empty cells at the end of rows. Bad rows are refused."""
+    width = len(table.names)
+    fitting = [row for row in block.irregular if _fits(row, table, options)]
+    is_kept = np.ones(len(block.lines), bool)
+    if table.width > width:
+        is_longer = ~_rows_equal(block.columns[width:], [""] * (table.width - width))
+        for number in np.flatnonzero(is_longer).tolist():
+            is_kept[number] = _fits(block.row(number), table, options)
+    block = block._replace(columns=block.columns[:width], irregular=[]).where(is_kept)
+    if fitting:
+        block = _with_rows(block, fitting)
+
+    is_blank = _rows_equal(block.columns, [""] * width)
+    if width == 1:
+        if (is_blank[:-1] & ~is_blank[1:]).any():
+            options.note(f"{table.path}: skipped blank lines. In a table of one column, they may be missing values")
+        return block.where(~is_blank)
+    block = block.where(~is_blank & ~_rows_equal(block.columns, table.names))
+    return _without_merged_rows(block, table, options)
+
+
+def _fits(row: CsvRow, table: Table, options: PackSettings) -> bool:
+    """Whether a row of another length is a record all the same, because its last cells are empty."""
+    width = len(table.names)
+    where = f"{table.path}: line {row.line:,}" + (f" to {row.end:,}" if row.end > row.line else "")
+    if row.problem:
+        options.refuse(f"{where}: {row.problem}.")
+        return False
+    if not any(row.cells):
+        return False
+    if len(row.cells) < width or any(row.cells[width:]):
+        advice = option("quotes", False) if row.end > row.line else f"{option('delimiter')} or {option('header')}"
+        options.refuse(
+            f"{where}: expected {width:,} cells, found {len(row.cells):,}. If the file is valid, pass {advice}."
+        )
+        return False
+    return True
+
+
+def _with_rows(block: Block, rows: list[CsvRow]) -> Block:
+    lines = np.concatenate([block.lines, [row.line for row in rows]])
+    ends = np.concatenate([block.ends, [row.end for row in rows]])
+    order = lines.argsort()
+    columns = []
+    for place, column in enumerate(block.columns):
+        more = pa.array([row.cells[place] for row in rows], pa.string())
+        columns.append(pa.concat_arrays([column, more]).take(order))
+    return Block(columns, lines[order], ends[order], [])
+
+
+def _rows_equal(columns: list[Any], cells: list[str]) -> NDArray[np.bool_]:
+    """Which rows have exactly these cells."""
+    matches = np.ones(len(columns[0]), bool)
+    for column, cell in zip(columns, cells, strict=True):
+        matches &= np.asarray(pc.equal(column, cell))
+        if not matches.any():
+            break
+    return matches
+
+
+def _without_merged_rows(block: Block, table: Table, options: PackSettings) -> Block:
+    """Two stray quotes make one cell of all the rows between them. That cell has a row's delimiters for each line."""
+    breaks = block.ends - block.lines
+    if not breaks.any():
+        return block
+    is_kept = np.ones(len(breaks), bool)
+    for name, column in zip(table.names, block.columns, strict=True):
+        if options.declared(name):
+            continue
+        delimiters = np.asarray(pc.count_substring(column, table.delimiter))
+        for number in np.flatnonzero((breaks > 0) & (delimiters == breaks * (len(table.names) - 1))).tolist():
+            row = block.row(number)
+            if swallows_rows(row, table.delimiter):
+                options.refuse(
+                    f"{table.path}: line {row.line:,}, field {quote(name)}: a quoted cell spans "
+                    f"{row.end - row.line + 1:,} lines that look like rows. Pass {option('quotes', False)} if quotes "
+                    f"are plain text, or {option('types', {name: 'str'})} if it is one cell."
                 )
-                return
+                is_kept[number] = False
+    return block.where(is_kept)
+
+
+def _without_totals(block: Block, table: Table, options: PackSettings) -> Block:
+    """Refuse a last row that has the word "Total" and then only numbers."""
+    count = len(block.lines)
+    if count < 2 or options.declared(table.names[0]):
+        return block
+    last = block.row(count - 1)
+    word, *others = last.cells
+    numbers = [cell for cell in others if cell]
+    if not (_TOTAL.fullmatch(word) and numbers and all(map(is_numeral, numbers))):
+        return block
+    if pc.index(block.columns[0], word).as_py() < count - 1:
+        return block
+    options.refuse(
+        f"{table.path}: line {last.line:,} looks like a row of totals. "
+        f"If it is a record, pass {option('types', {table.names[0]: 'str'})}."
+    )
+    return block.where(np.arange(count) < count - 1)

@@ -13,31 +13,36 @@ from numpy.typing import NDArray
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.bulk import flat_texts, with_nulls
 from shardfmt.convert.sources.csv_lists import nested
+from shardfmt.convert.sources.dates import day_comes_first, read_times
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
-from shardfmt.options import option
+from shardfmt.options import is_in_command, option
 from shardfmt.write.heap_column import Flat
 from shardfmt.write.infer import EXACT, Guess, of_array
 
 # Missing values among numbers. Among text they are kept, because NA is also Namibia's code.
-_NULLS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+NULLS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]
+NULLS += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]  # What a formula gives in place of a value.
 _WRITTEN = {
     mark: rf"^[-+−]?([0-9]+|[1-9][0-9]{{0,2}}([{group}'’\xa0 ][0-9]{{3}})+)(\{mark}[0-9]+)?([eE][-+]?[0-9]+)?$"
     for mark, group in (".,", ",.")
 }
 _IS_WRITTEN = {mark: re.compile(pattern).match for mark, pattern in _WRITTEN.items()}
-_CURRENCY = "[$¢-¥฿₠-₿＄￠￡￥￦]"
-# These two are for Python's `re`, because Arrow takes milliseconds to compile a class of Unicode letters, on each call.
-_LOOSE_NUMBER = re.compile(rf"[-+(]?{_CURRENCY}? ?-?\d[\d.,．]*[-)]?( ?({_CURRENCY}|%|[^\W\d_]{{1,3}}))?")
-_LOOSE_DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][^\W\d_]{3,9}[- ]\d{2,4})([T ]\d\d?:\d\d.*)?")
-_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+_PRICE = re.compile(r"-?([$£¥€₹₩₽]) ?-?[\d.,]+|-?[\d.,]+\s?([$£¥€₹₩₽])")
+_MARK = re.compile(r"[\W_]{1,3}")  # Such as "?" or "--".
+_ODD_NUMBER = re.compile(
+    r"\(\d[\d.,]*\)|\d[\d.,]*-|[-－]?[０-９．.]*[０-９]"
+)  # As accountants write, or in wide digits.
 _FILE_NAME = re.compile(r"[^\n]{1,255}\.[A-Za-z]\w{1,4}")
 
 
 class Memory:
     """What earlier chunks of the input showed of its columns."""
 
-    def __init__(self) -> None:
+    def __init__(self, whole_column: Callable[[str], Iterable[Any]]) -> None:
+        self.whole_column = whole_column  # Reads the input once more, for the cells of one column.
+        self.currencies: dict[str, str] = {}
+        self.day_first: dict[str, bool | None] = {}
         self.texts: set[str] = set()  # Those that can only be text.
         self.separators: dict[str, str] = {}  # Between the items of lists. " " stands for any white space.
 
@@ -81,7 +86,7 @@ class Cells:
         cells, missing = self._cells, self._style.options.missing
         if not missing and (numbers := self._numbers(cells, False)) is not None and (numbers == numbers).all():
             return numbers, None
-        nulls = self._among(["", *_NULLS, *missing])
+        nulls = self._among(["", *NULLS, *missing])
         present = cells.filter(~nulls) if nulls.any() else cells
         values = self._numbers(present, False)
         if values is None and len(present):
@@ -90,8 +95,43 @@ class Cells:
 
     def _otherwise(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """The values of cells that are not plain numbers."""
-        values = next((found for read in (_booleans, _times) if (found := read(cells)) is not None), None)
+        values = _booleans(cells)
+        if values is None:
+            values = read_times(cells, lambda: self._is_day_first(cells[0]))
+        if values is None:
+            values = self._prices(cells)
         return self._styled(cells, declared) if values is None else values
+
+    def _prices(self, cells: Any) -> NDArray[Any] | None:
+        """Numbers that all have the same sign of a currency."""
+        first = _PRICE.fullmatch(cells[0].as_py())
+        if not first:
+            return None
+        sign = self._style.memory.currencies.setdefault(self._name, first[1] or first[2])
+        if not _all(cells, rf"^-?[{sign}][^{sign}]+$|^[^{sign}]+[{sign}]$"):
+            return None
+        amounts = pc.replace_substring_regex(cells, rf"[ \xa0]?[{sign}] ?", "")
+        style = self._style._replace(memory=Memory(lambda _: []))
+        if style.decimal is None and first[1] in ("$", "£"):
+            style = style._replace(decimal=".")
+        places = pc.index_in(cells, self._cells)
+        values, _ = Cells(self._name, amounts, style, lambda row: self._where(places[row].as_py()))._typed
+        return values if values is not None and len(values) == len(cells) and values.dtype.kind in "iuf" else None
+
+    def _is_day_first(self, cell: Any) -> bool:
+        memory = self._style.memory
+        if self._name not in memory.day_first:
+            memory.day_first[self._name] = day_comes_first(memory.whole_column(self._name))
+        is_day_first = memory.day_first[self._name]
+        if is_day_first is None:
+            raise InputError(
+                f"{self._place(cell)}: no date shows whether the day or the month comes first in {quote(cell)}. Write "
+                f"the dates as 2024-01-31, or keep them as text with {option('types', {self._name: 'str'})}."
+            )
+        return is_day_first
+
+    def _place(self, cell: Any) -> str:
+        return f"{self._where(pc.index(self._cells, cell).as_py())}, field {quote(self._name)}"
 
     def _among(self, texts: list[str]) -> NDArray[np.bool_]:
         if not len(self._cells) or self._shortest > max(map(len, map(str.encode, texts)), default=-1):
@@ -122,9 +162,8 @@ class Cells:
                 return None
             cell = cells.filter(pc.match_substring_regex(cells, "[.,]"))[0]
             raise InputError(
-                f"{self._where(pc.index(self._cells, cell).as_py())}, field {quote(self._name)}: {quote(cell)} can be "
-                f"read in more than one way. Pass {option('decimal', '.')} or {option('decimal', ',')} "
-                f"or {option('types', {self._name: 'str'})}."
+                f"{self._place(cell)}: {quote(cell)} can be read in more than one way. "
+                f"Pass {option('decimal', '.')} or {option('decimal', ',')} or {option('types', {self._name: 'str'})}."
             )
         bare = pc.replace_substring_regex(cells, rf"^\+|[^-+−0-9eE\{mark}]", "")
         return _plain_numbers(pc.replace_substring(pc.replace_substring(bare, mark, "."), "−", "-"), declared)
@@ -142,29 +181,34 @@ class Cells:
         else:
             guess = Guess("str", ())
             if not self._style.options.declared(self._name):
-                self._note_near_numbers(nulls)
+                self._refuse_near_numbers(nulls)
             self._style.memory.texts.add(self._name)
         is_empty = nulls is not None and bool(self._among(["", *self._style.options.missing]).any())
         return guess._replace(nullable=is_empty, spelled_nulls=nulls is not None, fallback="str")
 
-    def _note_near_numbers(self, nulls: NDArray[np.bool_] | None) -> None:
-        """Warn if text was probably meant to be numbers or dates."""
-        sample = self._cells if nulls is None else self._cells.filter(~nulls)
-        first = list(flat_texts(sample[:1000]))
-        if all(map(_LOOSE_DATE.fullmatch, first)):
-            cause, advice = sample[0], "Only dates written as 2024-01-31 are read as dates."
-        elif 2 * sum(map(bool, map(_LOOSE_NUMBER.fullmatch, first))) >= len(first):
-            others = sample.filter(pc.invert(pc.match_substring_regex(sample, _WRITTEN[self._style.decimal or "."])))
-            if not len(others):
-                return
-            cause, advice = others[0], f"If that marks a missing value, pass it to {option('missing')}."
-        else:
+    def _refuse_near_numbers(self, nulls: NDArray[np.bool_] | None) -> None:
+        """Refuse a column of numbers that a few marks, or numbers in an odd form, would turn into text."""
+        present = self._cells if nulls is None else self._cells.filter(~nulls)
+        first = present[0].as_py()
+        if not (is_numeral(first) or _MARK.fullmatch(first) or _ODD_NUMBER.fullmatch(first)):
             return
-        self._style.options.note(
-            f"{self._where(pc.index(self._cells, cause).as_py())}: field {quote(self._name)} is stored as text, "
-            f"because of {quote(cause.as_py()[:40])}. {advice}",
-            about=f"text in {self._name}",
-        )
+        is_number = pc.match_substring_regex(present, _WRITTEN[self._style.decimal or "."])
+        others = present.filter(pc.invert(is_number)).unique()
+        if not len(others) or not pc.any(is_number).as_py():
+            return
+        as_text = option("types", {self._name: "str"})
+        if len(others) <= 3 and all(map(_MARK.fullmatch, others.to_pylist())):
+            mark = others[0].as_py()
+            as_missing = option("missing", f"'{mark}'" if is_in_command() else [mark])
+            raise InputError(
+                f"{self._place(others[0])}: expected a number, found {quote(mark)}. Pass {as_missing} if that marks a "
+                f"missing value, or {as_text} to keep the column as text."
+            )
+        if all(map(_ODD_NUMBER.fullmatch, others.to_pylist())):
+            raise InputError(
+                f"{self._place(others[0])}: expected a number such as -1.5, found {quote(others[0])}. Write it that "
+                f"way, or keep the column as text with {as_text}."
+            )
 
     def values(self, field: Field) -> Any:
         options = self._style.options
@@ -172,11 +216,8 @@ class Cells:
             separator = self._separator() if field.shape and (field.meaning or not field.is_array) else None
             return [cell and nested(cell, field, separator) for cell in self._texts()]
         if not field.is_array or field.meaning:
-            if (kept := self._among([text for text in _NULLS if text not in options.missing])).any():
-                cell = quote(self._cells[int(kept.argmax())])
-                options.note(f"field {quote(self._name)}: {cell} is kept as text. See {option('missing')}.")
             if field.dtype == "bytes" and not field.meaning and not options.root:
-                self._note_file_names()
+                self._refuse_file_names()
                 return [text and text.encode() for text in self._texts()]
             return self._texts()
         values, nulls = self._typed
@@ -188,12 +229,12 @@ class Cells:
         nulls = self._among(["", *self._style.options.missing])
         return flat_texts(self._cells, nulls if nulls.any() else None)
 
-    def _note_file_names(self) -> None:
-        if (names := list(filter(None, self._texts()[:20]))) and all(map(_FILE_NAME.fullmatch, names)):
-            self._style.options.note(
-                f"field {quote(self._name)} stores the text of names such as {quote(names[0])}. "
-                f"To store those files, pass {option('root')}.",
-                about=f"names in {self._name}",
+    def _refuse_file_names(self) -> None:
+        names = list(filter(None, self._texts()[:20]))
+        if names and all(map(_FILE_NAME.fullmatch, names)):
+            raise InputError(
+                f"{self._where(0)}, field {quote(self._name)}: {quote(names[0])} looks like the name of a file. Pass "
+                f"{option('root')} to store such files, or {option('types', {self._name: 'str'})} to store the names."
             )
 
     def _separator(self) -> str:
@@ -218,7 +259,8 @@ class Cells:
 
 def text_column(name: str, texts: list[str], options: PackSettings, where: Callable[[int], str]) -> Cells:
     """Text from elsewhere, read as the cells of a table are."""
-    return Cells(name, pa.array(texts, pa.string()), Style(",", options.decimal, options, Memory()), where)
+    cells = pa.array(texts, pa.string())
+    return Cells(name, cells, Style(",", options.decimal, options, Memory(lambda _: [cells])), where)
 
 
 def _all(cells: Any, pattern: str) -> bool:
@@ -266,11 +308,3 @@ def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
 
 def _booleans(cells: Any) -> NDArray[Any] | None:
     return np.asarray(pc.equal(pc.ascii_lower(cells), "true")) if _all(cells, "^(?i:true|false)$") else None
-
-
-def _times(cells: Any) -> NDArray[Any] | None:
-    """Only ISO 8601: 01/02/2024 stays text. Times with a zone become UTC."""
-    if not _all(cells, _TIME):
-        return None
-    kinds = [pa.date32(), *(pa.timestamp(unit, zone) for unit in ("s", "us", "ns") for zone in (None, "UTC"))]
-    return next((times for kind in kinds if (times := _cast(cells, kind)) is not None), None)

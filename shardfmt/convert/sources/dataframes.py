@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.arrow import arrow_chunks, hub_classes, hub_features, hub_source
-from shardfmt.convert.sources.arrow_column import MEDIA, arrow_columns
+from shardfmt.convert.sources.arrow_column import JsonColumn, arrow_columns, inner_feature, may_hold_files
 from shardfmt.convert.sources.python_column import PythonColumn, plain
 from shardfmt.convert.sources.source import (
     CHUNK_RECORDS,
@@ -41,7 +41,7 @@ def from_object(given: Any, options: PackSettings) -> Source:
 def from_stream(given: Any, options: PackSettings) -> Source:
     """A Hugging Face `IterableDataset`. Its media are not decoded, so they keep their bytes."""
     features = given.features.to_dict() if given.features else {}
-    media = [name for name, feature in features.items() if isinstance(feature, dict) and feature.get("_type") in MEDIA]
+    media = [name for name, feature in features.items() if may_hold_files(feature)]
     for name in media:
         given = given.cast_column(name, dataclasses.replace(given.features[name], decode=False))
     classes = {name: names for name, names in hub_classes(features).items() if name in features}
@@ -60,6 +60,8 @@ def from_stream(given: Any, options: PackSettings) -> Source:
             for name, values in transposed(group).items():
                 if name in media:
                     columns.update(arrow_columns(name, pa.array(values, _FILE), features[name], options))
+                elif inner_feature(features.get(name)).get("_type") == "Json":
+                    columns[name] = JsonColumn(values)
                 else:
                     columns[name] = PythonColumn(values)
             yield Chunk(columns, len(group), counting("record", range(done, done + len(group))))

@@ -8,9 +8,23 @@ from dataclasses import replace
 from typing import Any
 
 from shardfmt.convert.archives import InArchive
-from shardfmt.convert.files import as_folder, contents, exists, expand, head_of, is_clutter, is_folder, suffix
+from shardfmt.convert.files import (
+    ListedOnce,
+    as_folder,
+    contents,
+    exists,
+    expand,
+    head_of,
+    is_clutter,
+    is_folder,
+    relative_name,
+    relative_names,
+    suffix,
+)
+from shardfmt.convert.options import InputOptions
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import (
+    arff,
     arrays,
     arrow,
     coco,
@@ -20,27 +34,30 @@ from shardfmt.convert.sources import (
     jsonl,
     megatron,
     paired,
+    per_file,
     python,
+    spreadsheet,
     text,
     tfrecord,
     tokens,
     webdataset,
 )
-from shardfmt.convert.sources.folder import data_files, note_if_classes, without_descriptions
+from shardfmt.convert.sources.folder import data_files, without_descriptions
 from shardfmt.convert.sources.image_files import is_image
 from shardfmt.convert.sources.image_folder import holds_media, media_folders
 from shardfmt.convert.sources.source import Source
-from shardfmt.convert.sources.splits import by_name, note_if_joined, split_folders
+from shardfmt.convert.sources.splits import beside_splits, by_name, split_folders, split_in
 from shardfmt.convert.sources.tfrecord_file import compression
 from shardfmt.convert.tfrecord_format import is_header
 from shardfmt.errors import InputError, UsageError, listing, quote
 from shardfmt.format import index
 from shardfmt.media.audio import SOUND_SUFFIXES
-from shardfmt.options import option
+from shardfmt.options import choices_of, option
 from shardfmt.read.dataset import open
 from shardfmt.storage.location import Location, is_url
 
 _READERS: dict[str, Callable[[list[Location], PackSettings], Source]] = {
+    "arff": arff.read,
     "arrays": arrays.read,
     "arrow": arrow.read,
     "coco": coco.read,
@@ -49,6 +66,7 @@ _READERS: dict[str, Callable[[list[Location], PackSettings], Source]] = {
     "jsonl": jsonl.read,
     "megatron": megatron.read,
     "parquet": arrow.read,
+    "spreadsheet": spreadsheet.read,
     "text": text.read,
     "tfrecord": tfrecord.read,
     "tokens": tokens.read,
@@ -60,14 +78,16 @@ _BY_SUFFIX = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
     **dict.fromkeys([".h5", ".hdf5"], "hdf5"),
-    ".txt": "text",
+    **dict.fromkeys([".txt", ".text", ".md"], "text"),
+    ".arff": "arff",
 }
 _ZIP = (b"PK\3\4", b"PK\5\6")
 # The formats that use each of these options.
 _USED_BY = {
-    **dict.fromkeys(["delimiter", "header", "quotes", "decimal"], ("csv",)),
-    "encoding": ("coco", "csv", "jsonl", "text"),
-    "missing": ("csv", "jsonl"),
+    **dict.fromkeys(["delimiter", "quotes"], ("csv",)),
+    **dict.fromkeys(["header", "decimal"], ("csv", "spreadsheet")),
+    "encoding": ("arff", "coco", "csv", "images", "jsonl", "text"),
+    "missing": ("arff", "csv", "jsonl", "spreadsheet"),
     "raw": ("tfrecord",),
 }
 
@@ -80,76 +100,144 @@ def sources(given: Any, options: PackSettings) -> dict[str, Source]:
         options.note_unused(["format"], "the input is a Python object")
         return python.sources(given, options)
     named: list[tuple[str | None, Location]] = []
+    has_pattern = False
     for each in names:
         name, pattern = (None, each) if isinstance(each, Location) else _with_name(os.fspath(each))
-        found = expand(place := options.locate(pattern))
+        place = options.locate(pattern)
+        found = expand(place)
         if len(found) > 1 and glob.has_magic(str(place)):
             found = without_descriptions(found, place, options) or found
+            has_pattern = True
         named += [(name, path) for path in found]
-    paths = [path for _, path in named]
     if any(name is not None for name, _ in named):
-        if paired.is_media(paths[0]):
-            _note_unused("images", options)
-            return {"": paired.read(named, options)}
-        _note_unused("arrays", options)
-        return {"": replace(arrays.read_named(named, options), files=lambda: paths)}
+        _note_unused("text" if options.per_file else "paired files", options)
+        return paired.read(named, has_pattern, options)
+
+    paths = [path for _, path in named]
     if len(paths) == 1 or suffix(paths[0]) == ".zip" or options.format == "images":
-        paths = [_entered(path, options) for path in paths]
-    is_one_folder = len(paths) == 1 and is_folder(paths[0]) and not _is_dataset(paths[0])
-    splits = (is_one_folder and split_folders(paths[0], options)) or {"": paths}
-    are_folders = all(map(is_folder, paths))
-    if are_folders and all(_is_dataset(path) for inside in splits.values() for path in inside):
-        _note_unused("a data set", options)
-        return {split: datasets.read([open(path) for path in inside], options) for split, inside in splits.items()}
-    if other := next((path for path in paths if are_folders and _is_dataset(path)), None):
-        raise InputError(f"{other}: this is a data set, but other inputs are not. Pack them, and then join the two.")
-    if len(paths) > 1:
-        note_if_joined((path.name for path in paths), options)
-    if options.format == "images" or (
-        not options.format and are_folders and holds_media(next(iter(splits.values()))[0])
-    ):
-        return _media(splits, options)
-    if is_one_folder and "" in splits:
-        return _folder(paths[0], options)
-    if len(paths) == 1 and "" in splits and (kind := options.format or _format(paths[0], options)) in _ARRAY_FINDERS:
-        _note_unused(kind, options)
-        found_in = arrays.read_splits(paths[0], _ARRAY_FINDERS[kind](paths[0], options), options)
-        return {split: replace(source, files=lambda: paths) for split, source in found_in.items()}
-    return {split: _folders_and_files(inside, options) for split, inside in splits.items()}
+        paths = [_entered(path, options, len(paths) == 1) for path in paths]
+    if not all(map(is_folder, paths)):
+        return _named_files(paths, options)
+    others = [path for path in paths if not _is_dataset(path)]
+    if not others:
+        return _datasets({"": paths}, options)
+    if len(others) < len(paths):
+        dataset = next(path for path in paths if path not in others)
+        raise InputError(f"{dataset}: this is a data set, but other inputs are not. Pack them, and then join the two.")
+    return _folders([path if isinstance(path, InArchive) else ListedOnce(path) for path in paths], options)
+
+
+def _named_splits(paths: list[Location], options: PackSettings) -> dict[str, list[Location]]:
+    by_path = dict(zip(relative_names(paths), paths, strict=True))
+    if options.per_file and not all(map(split_in, by_path)):
+        return {}
+    return by_name(by_path, "The input", options, may_skip=False)
+
+
+def _named_files(paths: list[Location], options: PackSettings) -> dict[str, Source]:
+    """Files that were named or that patterns matched. There may be folders among them."""
+    if options.format == "images":
+        raise InputError(f"{paths[0]}: {option('format', 'images')} takes folders, zip files and tar files.")
+    if len(paths) == 1 and not options.per_file:
+        kind = options.format or _format(paths[0], options)
+        if kind in _ARRAY_FINDERS:
+            _note_unused(kind, options)
+            found = arrays.read_splits(paths[0], _ARRAY_FINDERS[kind](paths[0], options), options)
+            return {split: replace(source, files=lambda: paths) for split, source in found.items()}
+    splits = _named_splits(paths, options)
+    return {
+        split: _folders_and_files(inside, options, bool(split)) for split, inside in (splits or {"": paths}).items()
+    }
+
+
+def _folders(folders: list[Location], options: PackSettings) -> dict[str, Source]:
+    beside: list[Location] = []
+    if len(folders) > 1:
+        splits = _named_splits(folders, options) or {"": folders}
+    else:
+        top = _unwrapped(folders[0])
+        inside = split_folders(top)
+        splits = {split: [folder] for split, folder in inside.items()} or {"": folders}
+        if inside:
+            beside = [top / name for name in beside_splits(top, inside, options)]
+    first = next(iter(splits.values()))[0]
+    are_datasets = all(_is_dataset(folder) for inside in splits.values() for folder in inside)
+    if not are_datasets and (options.format == "images" or (not options.format and holds_media(first))):
+        return _media(splits, [path for path in beside if not is_folder(path)], options)
+    if beside:
+        names = [path.name for path in beside]
+        options.note(f"{beside[0].parent}: skipped {len(names):,} beside the split folders: {listing(names, 3)}")
+    if are_datasets:
+        return _datasets(splits, options)
+    if len(folders) == 1 and "" in splits:
+        return _folder(first, options)
+    return {split: _folders_and_files(inside, options, False) for split, inside in splits.items()}
+
+
+def _unwrapped(folder: Location) -> Location:
+    """The only thing in `folder`, if that is a folder of splits. Otherwise `folder`."""
+    names = [name for name in contents(folder) if not is_clutter(name)]
+    if len(names) == 1 and is_folder(folder / names[0]) and len(split_folders(folder / names[0])) > 1:
+        return folder / names[0]
+    return folder
+
+
+def _datasets(splits: dict[str, list[Location]], options: PackSettings) -> dict[str, Source]:
+    _note_unused("a data set", options)
+    return {split: datasets.read([open(path) for path in inside], options) for split, inside in splits.items()}
 
 
 def _note_unused(kind: str, options: PackSettings) -> None:
     if options.raw and kind in _READERS and kind != "tfrecord":
         raise UsageError(f"{option('raw', True)} is for TFRecord files, but the input is {kind}.")
+    if options.per_file and kind not in ("arrays", "images", "text"):
+        raise UsageError(f"{option('per_file', True)} is for text files and array files, but the input is {kind}.")
     converts = ("decimal", "missing") if options.types or kind in ("arrow", "parquet") else ()  # Text to other types.
     unused = [name for name, kinds in _USED_BY.items() if kind not in kinds and name not in converts]
     options.note_unused(unused, f"the input is {kind}")
 
 
 def _is_dataset(folder: Location) -> bool:
+    if isinstance(folder, ListedOnce):
+        return index.NAME in contents(folder)
     return not isinstance(folder, InArchive) and exists(folder / index.NAME)
 
 
-def _entered(path: Location, options: PackSettings) -> Location:
+def _entered(path: Location, options: PackSettings, is_only_input: bool = False) -> Location:
     """A zip file, or a tar of images, as a folder; any other path as it is."""
     if is_folder(path) or options.format == "tokens" or (options.dtype and suffix(path) == ".bin"):
         return path
     if options.format == "tfrecord" or compression(path) is not None:
         return path
-    if not (is_zip := head_of(path, 4) in _ZIP) and options.format != "images":
+    head = head_of(path)
+    is_zip = head.startswith(_ZIP)
+    is_images = options.format == "images"
+    if is_only_input and not options.format and _is_tar(head):
+        is_images = webdataset.holds_class_folders(path)
+    if not (is_zip or is_images):
         return path
     folder: Location = (top := as_folder(path, is_zip))
     names = [name for name in top.archive.files if not any(map(is_clutter, name.split("/")))]
     if "[Content_Types].xml" in names or "META-INF/manifest.xml" in names:
-        raise InputError(f"{path}: this is a spreadsheet or a document. Save it as CSV.")
+        if _is_spreadsheet(path, head):
+            return path
+        raise InputError(f"{path}: this is an office document. Save a spreadsheet as .xlsx or .ods, and text as .txt.")
     if is_zip and all(name.endswith(".npy") or name == "schema.json" for name in top.archive.files):
         return path
     while len(inside := [name for name in contents(folder) if not is_clutter(name)]) == 1:
         # An archive usually wraps everything in one folder, which is not a class.
         if not is_folder(inner := folder / inside[0]):
-            return folder if options.format == "images" or is_image(head_of(inner)) else inner
+            return folder if is_images or is_image(head_of(inner)) else inner
         folder = inner
     return folder
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+def _is_spreadsheet(path: Location, head: bytes) -> bool:
+    return suffix(path) in spreadsheet.SUFFIXES and (not head or head.startswith((*_ZIP, spreadsheet.OLD_EXCEL)))
 
 
 def _with_name(given: str) -> tuple[str | None, str]:
@@ -160,31 +248,41 @@ def _with_name(given: str) -> tuple[str | None, str]:
     return (None, given) if is_path or is_glob else (name, pattern)
 
 
-def _media(splits: dict[str, list[Location]], options: PackSettings) -> dict[str, Source]:
-    tables: list[Location] = []
+def _media(splits: dict[str, list[Location]], beside: list[Location], options: PackSettings) -> dict[str, Source]:
+    kinds = ["images"]
 
-    def read_table(path: Location) -> Source:
-        tables.append(path)
-        return _READERS[_BY_SUFFIX.get(suffix(path), "parquet")]([path], options)
+    def read_table(path: Location, options: PackSettings) -> Source:
+        kinds.append("csv" if options.format == "csv" else _format(path, options))
+        return _READERS[kinds[-1]]([path], options)
 
-    found = media_folders(splits, options, read_table)
-    _note_unused(_BY_SUFFIX.get(suffix(tables[0]), "parquet") if tables else "images", options)
+    found = media_folders(splits, beside, options, read_table)
+    _note_unused(kinds[-1], options)
     return found
 
 
 def _folder(folder: Location, options: PackSettings) -> dict[str, Source]:
     """A folder with no split folders. The names of its files may show splits."""
-    paths = {str(path)[len(os.path.join(folder, "")) :]: path for path in data_files(folder, options)}
-    if not options.append and (splits := by_name(paths, folder, options)):
+    paths = {relative_name(path, folder): path for path in data_files(folder, options)}
+    # Among the names of single samples, words such as "train" and "test" come by chance.
+    are_samples = options.per_file or _are_texts_in_classes(list(paths.values()), folder, options)
+    splits = {} if are_samples and not all(map(split_in, paths)) else by_name(paths, folder, options)
+    if splits:
         return {split: _files(inside, options, split=True) for split, inside in splits.items()}
-    note_if_joined(paths, options)
     return {"": _files(list(paths.values()), options, folder)}
 
 
-def _folders_and_files(given: list[Location], options: PackSettings) -> Source:
+def _are_texts_in_classes(paths: list[Location], folder: Location, options: PackSettings) -> bool:
+    if options.format or options.delimiter or options.header is not None:
+        return False
+    are_texts = all(_BY_SUFFIX.get(suffix(path)) == "text" for path in paths)
+    return are_texts and per_file.are_in_class_folders(paths, folder)
+
+
+def _folders_and_files(given: list[Location], options: PackSettings, split: bool) -> Source:
     if len(given) == 1 and is_folder(given[0]):
         return _files(data_files(given[0], options), options, given[0])
-    return _files([p for path in given for p in (data_files(path, options) if is_folder(path) else [path])], options)
+    paths = [file for path in given for file in (data_files(path, options) if is_folder(path) else [path])]
+    return _files(paths, options, split=split)
 
 
 def _files(paths: list[Location], options: PackSettings, folder: Location | None = None, split: bool = False) -> Source:
@@ -200,8 +298,13 @@ def _files(paths: list[Location], options: PackSettings, folder: Location | None
         raise InputError(f"The inputs are of different formats: {mix}. Name those of one format.")
     (kind,) = kinds
     _note_unused(kind, options)
-    if folder:
-        note_if_classes(folder, paths, kind, options)
+    if options.per_file or (folder and kind == "text" and _are_texts_in_classes(paths, folder, options)):
+        return per_file.read(paths, kind, folder, options)
+    if folder and kind == "arrays" and per_file.are_in_class_folders(paths, folder):
+        raise InputError(
+            f"{folder}: its arrays are in several folders, which may be classes. Pass {option('per_file', True)} if "
+            f"each file is one record. To join the rows of the files, pack {quote(folder / '**/*.np[yz]')}."
+        )
     source = arrays.read(paths, options, split) if kind == "arrays" else _READERS[kind](paths, options)
     return replace(source, files=source.files or (lambda: paths))
 
@@ -225,7 +328,9 @@ def _format(path: Location, options: PackSettings) -> str:
         return "parquet"
     if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return "arrow"
-    if head[257:262] == b"ustar":
+    if _is_spreadsheet(path, head):
+        return "spreadsheet"
+    if _is_tar(head):
         return "webdataset"
     if head.startswith((b"\x93NUMPY", *_ZIP)) or re.match(rb"\0\0[\x08\x09\x0b-\x0e][\1-\x10]", head):
         return "arrays"
@@ -243,8 +348,19 @@ def _format(path: Location, options: PackSettings) -> str:
         return "tokens"
     if suffix(path) != ".bin" and (head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", head)):
         is_json = re.match(rb'\s*(\[\s*)?\{\s*"', head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"))
-        return "jsonl" if is_json else "csv" if options.delimiter or options.header is not None else "text"
+        if is_json and not options.per_file:
+            return "jsonl"
+        if options.delimiter or options.header is not None:
+            return "csv"
+        if options.per_file:
+            return "text"
+        raise InputError(
+            f"{path}: cannot tell what kind of text this is. For a table, pass {option('header', 1)}, or "
+            f"{option('header', 0)} if no line names the columns. For a record from each line, pass "
+            f"{option('format', 'text')}, and for one from each file, {option('per_file', True)}."
+        )
     raise InputError(
-        f"{path}: cannot detect the format. Pass {option('format')} with one of {listing(_READERS)}; "
-        f"for raw tokens, pass {option('blocks')} and {option('dtype')}."
+        f"{path}: cannot detect the format. If another library wrote it, give that library's data set, or a generator "
+        f"of records, to Python: shardfmt.pack(records, out). Otherwise pass {option('format')} with one of "
+        f"{listing(choices_of(InputOptions, 'format'), 20)}; for raw tokens, {option('blocks')} and {option('dtype')}."
     )

@@ -17,11 +17,14 @@ _NEVER_DATA = re.compile(
 _SELDOM_DATA = re.compile(r"(readme|licen[cs]e).*|dataset_\w+\.json", re.I)
 
 
+def is_description(name: str) -> bool:
+    return bool(_NEVER_DATA.fullmatch(name))
+
+
 def data_files(folder: Location, options: PackSettings) -> list[Location]:
     clutter: list[str] = []
     paths = list(walk(folder, clutter))
-    if clutter:
-        note_clutter(folder, clutter, options)
+    note_clutter(folder, clutter, options)
     for state in [path for path in paths if path.name == "state.json"]:
         paths = _as_listed(state, paths, options)
     return without_descriptions(paths, folder, options)
@@ -58,25 +61,15 @@ def without_descriptions(paths: list[Location], where: object, options: PackSett
     return [path for path in paths if not describes(path)]
 
 
-def note_if_classes(folder: Location, paths: list[Location], kind: str, options: PackSettings) -> None:
-    """Warn if the subfolders may be classes. Dates, numbered parts and Hive's `key=value` are not."""
-    names = dict.fromkeys(os.path.dirname(path)[len(os.path.join(folder, "")) :] for path in paths)
-    parts = [set(name.split(os.sep)) for name in names]
-    differing = set.union(*parts) - set.intersection(*parts)
-    if differing and not any(re.search("=" if kind == "text" else r"[=\d]", name) for name in differing):
-        options.note(
-            f"{folder}: the names of the folders {listing(filter(None, names), 3)} are not kept. If they are classes, "
-            f"list each file and its class in a table, and pack that with {option('types', {'file': 'bytes'})} "
-            f"and {option('root')}."
-        )
-
-
-def note_other_columns(
+def check_same_columns(
     path: Location, names: list[str], first: Location, first_names: list[str], options: PackSettings
 ) -> None:
-    if odd := sorted(filter(options.wants, set(names) ^ set(first_names))):
-        options.note(
-            f"{path}: only one of this file and {quote(first)} has {listing(odd, 3)}. Their rows follow one another, "
-            f"with missing values there. To keep only the columns that they share, pass {option('fields')}.",
-            about="columns",
-        )
+    """Refuse a column that only some files have, unless it is left out or may be missing."""
+    for name in sorted(filter(options.wants, set(names) ^ set(first_names))):
+        declared = options.declared(name)
+        if not (declared and declared.nullable):
+            raise InputError(
+                f"{path}: only one of this file and {quote(first)} has the column {quote(name)}. Choose the columns "
+                f"that they share with {option('fields')}, or let it be missing, as in "
+                f"{option('types', {name: 'str?'})}."
+            )

@@ -11,9 +11,9 @@ from unicodedata import normalize
 
 import numpy as np
 
-from shardfmt.convert.files import contents, exists, read_file
-from shardfmt.convert.settings import PackSettings
-from shardfmt.errors import listing, quote
+from shardfmt.convert.files import contents, exists, is_inside, read_file
+from shardfmt.convert.sources.source import CallersFolder
+from shardfmt.errors import listing
 from shardfmt.media.audio import SOUND_SUFFIXES
 from shardfmt.options import option
 from shardfmt.storage.location import Location, is_url
@@ -36,32 +36,41 @@ def mostly_images(values: Sequence[bytes]) -> bool:
     return 2 * sum(map(bool, map(_MAGIC.match, values))) >= max(1, sum(map(bool, values)))
 
 
+def listed_path(name: str, table_folder: Location, root: Location | None) -> Location:
+    """Where a name in a table leads: from `root`, but from the table's folder if it climbs out of `root`."""
+    if root is None:
+        return table_folder / name
+    climbs_out = ".." in name and not is_inside(root / name.replace("\\", "/"), root)
+    return (table_folder if climbs_out else root) / name
+
+
 class ListedFiles:
     """Reads the files that a table names, perhaps with Windows's separators, or without their extension."""
 
-    def __init__(self, options: PackSettings) -> None:
-        self._options = options
+    def __init__(self) -> None:
         self._stems: dict[str, dict[str, list[str]]] = {}  # By folder, the files of each stem.
 
-    def read(self, name: str, folder: Location, meaning: str | None) -> bytes:
+    def read(self, name: str, table_folder: Location, root: Location | None, meaning: str | None) -> bytes:
+        """Only a file under `root`, or with no `root` under the table's folder, is read."""
         if is_url(name.replace("\\", "/")):  # A table must not choose the hosts that are sent this user's credentials.
             raise FileNotFoundError(
                 errno.ENOENT, f"a table must list paths relative to {option('root')}, which may be a URL"
             )
-        path = folder / name
+        path = listed_path(name, table_folder, root)
         if "\\" in name and not exists(path):
-            path = folder / name.replace("\\", "/")
-        if folder is self._options.root and (".." in name or os.path.isabs(name)):
-            root = os.path.join(os.path.abspath(folder), "")
-            if not os.path.abspath(path).startswith(root):
-                self._options.note(
-                    f"{quote(name)} is outside {option('root', str(folder))}, but was read", about="root"
-                )
+            name = name.replace("\\", "/")
+            path = listed_path(name, table_folder, root)
+        allowed = root or table_folder
+        if not isinstance(allowed, CallersFolder) and not is_inside(path, allowed):
+            raise PermissionError(
+                errno.EACCES, f"it is outside that folder. To allow it, pass a {option('root')} that holds it"
+            )
         try:
             return read_file(path)
         except FileNotFoundError:
             for form in ("NFC", "NFD"):  # macOS stores accents as separate characters.
-                if not name.isascii() and exists(other := folder / normalize(form, name.replace("\\", "/"))):
+                other = listed_path(normalize(form, name), table_folder, root)
+                if not name.isascii() and exists(other):
                     return read_file(other)
             suffixes = SOUND_SUFFIXES if meaning == "audio" else tuple(SUFFIXES | MORE_SUFFIXES)
             if not (meaning and (found := [n for n in self._with_stem(path) if n.lower().endswith(suffixes)])):

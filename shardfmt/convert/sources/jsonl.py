@@ -6,13 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import IO, Any
 
 from shardfmt.convert.files import head_of, suffix
 from shardfmt.convert.limits import MAX_FIELDS, MAX_LINE
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.json_document import records_in
 from shardfmt.convert.sources.source import Source
-from shardfmt.convert.sources.text import lines_of, text_chunks
+from shardfmt.convert.sources.text import lines_of, open_text, read_limited, text_chunks
 from shardfmt.errors import InputError, quote
 from shardfmt.options import option
 from shardfmt.storage.location import Location
@@ -21,37 +23,49 @@ from shardfmt.write.field_encoder import MAX_JSON_DEPTH
 _READ_SIZE = 2**20
 _FEW_FIELDS, _SPARSEST = 500, 100  # Past this many fields, records must have one in this many of them.
 _SPACE = re.compile(r"[ \t\n\x1a]*")
-_DOCUMENT = "Load it in Python, with json.load or pandas.read_json, and pass its records to shardfmt.pack."
 
 
 def read(paths: list[Location], options: PackSettings) -> Source:
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 
-    def records(keys: _Keys, path: Location, text: IO[str]) -> Iterator[tuple[int, Any, int]]:
-        is_array = text.read(4096).lstrip().startswith("[")
-        text.seek(0)
-        count, value = 0, None
-        for number, item in _items(text, path) if is_array else lines_of(text, path, options):
-            count += 1
-            try:
-                if isinstance(value := decoder.decode(item), dict):
-                    keys.add(record := _flat(value, "", options, {}), path, number)
-                    yield number, record, len(item)
-                    continue
-                problem = "it is not a JSON object"
-            except json.JSONDecodeError as error:
-                if count == 1 and item.strip() == "{":
-                    raise InputError(f"{path}: this is one JSON document, not records. {_DOCUMENT}") from None
-                problem = f"it is not JSON at column {error.colno:,}: {error.msg}"
-            except InputError:
-                raise
-            except (ValueError, RecursionError) as error:
-                problem = _problem(error)
-            options.refuse(f"{path}: line {number:,}: {problem}.")
-        if count == 1 and not is_array and suffix(path) not in (".jsonl", ".ndjson") and _holds_records(value):
-            options.note(f"{path}: this is one JSON document, and became one record. {_DOCUMENT}", about="document")
+    def records(keys: _Keys, path: Location) -> Iterator[tuple[int, Any, int]]:
+        with open_text(path, options, _is_lines(path)) as text:
+            is_document, items = _texts(text, path, options)
+            for number, item in items:
+                try:
+                    value = decoder.decode(item)
+                    if not isinstance(value, dict):
+                        raise ValueError("it is not a JSON object")
+                    members = records_in(value, path, len(paths) == 1, options) if is_document else [value]
+                    flat = [_flat(member, "", options, {}) for member in members]
+                except json.JSONDecodeError as error:
+                    line = number + error.lineno - 1
+                    options.refuse(f"{path}: line {line:,}: it is not JSON at column {error.colno:,}: {error.msg}.")
+                except InputError:
+                    raise
+                except (ValueError, RecursionError) as error:
+                    options.refuse(f"{path}: line {number:,}: {_problem(error)}.")
+                else:
+                    for record in flat:
+                        keys.add(record, path, number)
+                        yield number, record, len(item) // len(flat)
 
-    return Source(lambda: text_chunks(paths, options, partial(records, _Keys(options)), _is_lines))
+    return Source(lambda: text_chunks(paths, options, partial(records, _Keys(options))))
+
+
+def _texts(text: IO[str], path: Location, options: PackSettings) -> tuple[bool, Iterator[tuple[int, str]]]:
+    """Whether the file is one object, and the text of each object, after the line where it starts."""
+    is_array = text.read(4096).lstrip().startswith("[")
+    text.seek(0)
+    if is_array:
+        return False, _items(text, path)
+    first_lines = list(islice(filter(None, map(str.strip, text)), 2))
+    text.seek(0)
+    is_indented = bool(first_lines) and first_lines[0] == "{"
+    is_continued = len(first_lines) == 1 or (bool(first_lines) and first_lines[0].endswith(("{", "[")))
+    if is_indented or (is_continued and suffix(path) not in (".jsonl", ".ndjson")):
+        return True, iter([(1, read_limited(text, path).rstrip("\x1a"))])
+    return False, lines_of(text, path, options)
 
 
 def _is_lines(path: Location) -> bool:
@@ -90,16 +104,6 @@ class _Keys:
                 + f" If they are fields, choose some with {option('fields')}, or declare their types."
                 * is_sparse
             )
-
-
-def _holds_records(value: Any) -> bool:
-    """Whether an object is like a table: rows under one key, rows by key, or columns."""
-    if not isinstance(value, dict):
-        return False
-    members = list(value.values())
-    has_rows = any(isinstance(m, list) and m and isinstance(m[0], dict | list) for m in members)
-    is_keyed = any(isinstance(m, dict) and len(m) > 1 and all(map(str.isdigit, m)) for m in [value, *members])
-    return has_rows or is_keyed or (bool(members) and all(isinstance(m, dict | list) and len(m) > 1 for m in members))
 
 
 def _items(text: IO[str], path: Location) -> Iterator[tuple[int, str]]:

@@ -24,11 +24,18 @@ class InputColumn(Protocol):
         """An array or a list for the writer. A value that does not convert is left as it is, to be refused there."""
 
 
+class CallersFolder(Location):
+    """The working folder, for paths that the caller's own program gives. Unlike a file's, they may lead anywhere."""
+
+
+ANYWHERE = CallersFolder("")
+
+
 class Chunk(NamedTuple):
     columns: Mapping[str, InputColumn]
     length: int
     where: Callable[[int], str]  # A row's place in the input: "labels.csv: line 7".
-    folder: Location = Location("")  # What the paths in it are relative to.
+    folder: Location = ANYWHERE  # What the paths in it are relative to.
     step: int | None = None  # Which of a transform's input batches it came from.
 
 

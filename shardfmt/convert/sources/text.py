@@ -22,25 +22,26 @@ from shardfmt.storage.location import Location
 
 _BLOCK = 2**20
 _NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
-_WITH_MARK = ("utf-8-sig", "utf-16", "utf-32")
-# chardet mistakes some Western words, such as "niño" or "£3", for other alphabets. This matches lone accents and signs.
-_WESTERN = re.compile(
-    r"(?s)(?!.*?([^\0-\x7f]{4}|(?<![^\0-@])[À-ÿ]{2,}(?![^\0-@])))"
-    r"[\0-\x7fÀ-ÏÑ-ÜßŒœà-ïñ-üÿ€£¥¢©®°±²µ·«»¿¡ºª§½¼×™…•–—‘’‚“”„\xa0]*"
-)
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 @contextmanager
-def open_text(path: Location, options: PackSettings, is_lines: bool = True) -> Iterator[IO[str]]:
+def open_text(
+    path: Location, options: PackSettings, is_lines: bool = True, keeps_returns: bool = False
+) -> Iterator[IO[str]]:
     """The text without its byte-order mark, and with every kind of line end as a newline.
 
-    With `is_lines`, the caller reads whole lines, so their length is limited.
+    With `is_lines`, the caller reads whole lines, so their length is limited. With `keeps_returns`, a file that has
+    newlines keeps its carriage returns.
     """
     with opened(path) as file:
         stream = io.BufferedReader(ShortLines(file, path), _BLOCK) if is_lines else file
+        newline = "\n" if keeps_returns and b"\n" in stream.read(_BLOCK) else None
+        stream.seek(0)
         encoding = _encoding(stream, path, options, None if is_lines else MAX_LINE // _BLOCK)
         stream.seek(0)
-        text = io.TextIOWrapper(stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        text = io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else encoding, newline=newline)
         try:
             yield text
         except UnicodeDecodeError as error:
@@ -52,43 +53,71 @@ def open_text(path: Location, options: PackSettings, is_lines: bool = True) -> I
             text.detach()
 
 
-def _encoding(stream: IO[bytes], path: Location, options: PackSettings, blocks: int | None) -> str:
-    """A byte-order mark comes first, then the user's choice, then a guess from where the text stops being ASCII.
-
-    That place is looked for in the first `blocks`, or in all.
-    """
-    sample, lines = stream.read(4096), []
-    if sample.count(0) <= len(sample) // 16 and not sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def _encoding(stream: IO[bytes], path: Location, options: PackSettings, most_blocks: int | None) -> str:
+    """A byte-order mark comes first, then the user's choice, then UTF-8, then chardet's guess."""
+    sample = stream.read(4096)
+    has_mark = sample.startswith(_BYTE_ORDER_MARKS)
+    if options.encoding and not has_mark:
+        return str(options.encoding)
+    is_wide = sample.count(0) > len(sample) // 8  # UTF-16 or UTF-32.
+    if not has_mark and not is_wide:
         stream.seek(0)
-        block = next(filterfalse(bytes.isascii, islice(iter(lambda: stream.read(_BLOCK), b""), blocks)), b"")
-        if len(rest := stream.readline(_BLOCK) if block else b"") == _BLOCK:  # Its last character may be cut in two.
-            rest = rest[:-4] + re.sub(rb"[\xc0-\xff][\x80-\xbf]*\Z", b"", rest[-4:])
-        lines = list(filterfalse(bytes.isascii, (block + rest).splitlines()))
+        lines = _first_lines_beyond_ascii(stream, most_blocks)
+        if not lines or _is_utf8(lines[0]):
+            return "utf-8"
         sample = b"\n".join(lines)
-    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
-    encoding = codecs.lookup(found or "utf-8").name
-    if encoding in _WITH_MARK or options.encoding:
-        return encoding if encoding in _WITH_MARK else str(options.encoding)
-    # A UTF-8 file with a stray byte must fail at that byte. Only GBK is often valid UTF-8 by chance.
-    is_utf8 = any if encoding != "gb18030" else all
-    if not lines or is_utf8(line.decode(errors="ignore").encode() == line for line in lines):
-        return encoding if encoding.startswith(("utf-16", "utf-32")) and not lines else "utf-8"
-    encoding = "cp1252" if _WESTERN.fullmatch(sample.decode("cp1252", "replace")) else encoding
-    options.note(f"{path}: it is not UTF-8, and was read as {encoding}. If that is wrong, pass {option('encoding')}.")
+    guess = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
+    encoding = codecs.lookup(guess or "utf-8").name
+    if not encoding.startswith("utf"):
+        options.note(
+            f"{path}: it is not UTF-8, and was read as {encoding}. If that is wrong, pass {option('encoding')}.",
+            about=f"read as {encoding}",
+        )
     return encoding
 
 
+def _first_lines_beyond_ascii(stream: IO[bytes], most_blocks: int | None) -> list[bytes]:
+    """Only these say anything about the encoding, and they may come late."""
+    blocks = islice(iter(lambda: stream.read(_BLOCK), b""), most_blocks)
+    block = next(filterfalse(bytes.isascii, blocks), b"")
+    return list(filterfalse(bytes.isascii, (block + stream.readline(_BLOCK)).splitlines(keepends=True)))
+
+
+def _is_utf8(line: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(line, "strict", len(line) < _BLOCK)  # A longer line may be cut inside a character.
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def read(paths: list[Location], options: PackSettings) -> Source:
-    def records(path: Location, text: IO[str]) -> Iterator[tuple[int, Any, int]]:
-        if not options.format:
-            _note_if_table(path, [line.strip() for line in islice(text, 100) if line.strip()], options)
-            text.seek(0)
-        return ((number, {"text": line}, len(line)) for number, line in lines_of(text, path, options))
+    def records(path: Location) -> Iterator[tuple[int, Any, int]]:
+        with open_text(path, options, keeps_returns=True) as text:
+            if not options.format:
+                _refuse_table(path, [line.strip() for line in islice(text, 100) if line.strip()])
+                text.seek(0)
+            for number, line in lines_of(text, path, options):
+                yield number, {"text": line}, len(line)
 
     return Source(lambda: text_chunks(paths, options, records))
 
 
-def _note_if_table(path: Location, lines: list[str], options: PackSettings) -> None:
+def whole_text(path: Location, options: PackSettings) -> str:
+    """A file as one document, with its line breaks."""
+    with open_text(path, options, is_lines=False, keeps_returns=True) as text:
+        document = read_limited(text, path)
+    return document.replace("\r\n", "\n")
+
+
+def read_limited(text: IO[str], path: Location) -> str:
+    pieces = list(islice(iter(lambda: text.read(_BLOCK), ""), MAX_LINE // _BLOCK + 1))
+    if sum(map(len, pieces)) > MAX_LINE:
+        raise InputError(f"{path}: it is one document, of more than the limit of {MAX_LINE:,} characters. Divide it.")
+    return "".join(pieces)
+
+
+def _refuse_table(path: Location, lines: list[str]) -> None:
     """Every line has as many cells as the first, and tabs separate them or one column has only numbers."""
     for delimiter in ("\t", "::", ",", ";", "|", " "):
         rows = [line.split(None if delimiter == " " else delimiter) for line in lines]
@@ -96,20 +125,20 @@ def _note_if_table(path: Location, lines: list[str], options: PackSettings) -> N
             continue
         numeric = [all(map(_NUMBER.fullmatch, column)) for column in zip(*rows[len(rows) > 2 :], strict=True)]
         if delimiter == "\t" or sum(numeric) > (len(numeric) // 2 if delimiter == " " else 0):
-            shown = {"\t": "tab", " ": "' '" if is_in_command() else " "}.get(delimiter, delimiter)
-            options.note(
-                f"{path}: it looks like a table of {len(numeric):,} columns, but each line is packed as one text. "
-                f"Pass {option('delimiter', shown)} to read the columns, or {option('format', 'text')}.",
-                about="text as a table",
+            shown = delimiter
+            if is_in_command():
+                shown = "tab" if delimiter == "\t" else f"'{delimiter}'"
+            raise InputError(
+                f"{path}: it looks like a table of {len(numeric):,} columns. Pass {option('delimiter', shown)} to read "
+                f"the columns, or {option('format', 'text')} to pack each line as one text."
             )
-            return
 
 
 def lines_of(text: IO[str], path: Location, options: PackSettings) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, with its number."""
     blank = 0
     for number, line in enumerate(text, 1):
-        line = line.removesuffix("\n").removeprefix("\ufeff")  # Joined files have marks in the middle.
+        line = line.rstrip("\r\n").removeprefix("\ufeff")  # Joined files have marks in the middle.
         if line.strip(" \t\x1a"):
             yield number, line
         else:
@@ -119,18 +148,14 @@ def lines_of(text: IO[str], path: Location, options: PackSettings) -> Iterator[t
 
 
 def text_chunks(
-    paths: list[Location],
-    options: PackSettings,
-    parse: Callable[[Location, IO[str]], Iterator[tuple[int, Any, int]]],
-    is_lines: Callable[[Location], bool] = lambda _: True,
+    paths: list[Location], options: PackSettings, records: Callable[[Location], Iterator[tuple[int, Any, int]]]
 ) -> Iterator[Chunk]:
-    """`parse` gives each record of a file, after the line where it starts and before its length in characters."""
+    """`records` gives each record of a file, after the line where it starts and before its length in characters."""
     for path in paths:
-        with open_text(path, options, is_lines(path)) as text:
-            is_empty = True
-            for group in in_groups(((number, record), 4 * size) for number, record, size in parse(path, text)):
-                numbers, rows = zip(*group, strict=True)
-                is_empty = False
-                yield Chunk(value_columns(transposed(rows)), len(rows), counting(f"{path}: line", numbers), path.parent)
+        is_empty = True
+        for group in in_groups(((number, record), 4 * size) for number, record, size in records(path)):
+            numbers, rows = zip(*group, strict=True)
+            is_empty = False
+            yield Chunk(value_columns(transposed(rows)), len(rows), counting(f"{path}: line", numbers), path.parent)
         if is_empty and len(paths) > 1:
-            options.note(f"{path}: the file holds no record")
+            options.note(f"{path}: skipped, because it holds no record")

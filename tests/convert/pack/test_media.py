@@ -139,8 +139,9 @@ def test_coco_gives_a_record_for_each_image(indent, caplog):
     }
     assert (shardfmt.open("out").classes("label"), warned(caplog)) == (["zèbre", "unused", "ant"], "")
     assert packed(write_coco(), root="d/train2017", resize=15)["boxes"][1][0] == [[1, 2, 6, 12.25], [0, 0, 20, 15]]
-    packed("d")
-    assert "this is COCO's layout" in warned(caplog)
+    with pytest.raises(shardfmt.InputError, match=r"this is COCO's layout.*instances\.json.*root="):
+        packed("d")
+    assert list(packed("d", fields=["image", "path"])) == ["image", "path"]
 
 
 @pytest.mark.parametrize(
@@ -191,12 +192,17 @@ def test_a_coco_image_of_another_size_than_was_annotated_is_refused(options, cap
             lambda d: (set_all("images", width=40, height=30)(d), set_all("annotations", bbox=[20, 9, 39, 29])(d)),
             "corners",
         ),
-        (lambda document: document.pop("annotations"), 'no "annotations"'),
     ],
 )
-def test_coco_boxes_that_may_not_be_what_was_meant_get_a_warning(change, says, caplog):
-    packed(changed_coco(change), root="d/train2017")
-    assert says in warned(caplog)
+def test_coco_boxes_that_may_not_be_what_was_meant_are_refused_unless_declared(change, says):
+    with pytest.raises(shardfmt.InputError, match=says):
+        packed(changed_coco(change), root="d/train2017")
+    assert len(packed(changed_coco(change), root="d/train2017", types={"boxes": "boxes"})["boxes"][1]) == 3
+
+
+def test_coco_without_annotations_has_no_boxes(caplog):
+    path = changed_coco(lambda document: document.pop("annotations"))
+    assert (packed(path, root="d/train2017")["boxes"][1], warned(caplog)) == ([[], [], []], "")
 
 
 def test_coco_written_by_other_programs_keeps_its_meaning():
@@ -212,17 +218,17 @@ def test_coco_written_by_other_programs_keeps_its_meaning():
         packed(changed_coco(set_all("categories", name=None)), root="d/train2017")
 
 
-def test_masks_that_would_spoil_training_are_refused_when_they_are_packed(caplog):
+def test_masks_that_would_spoil_training_are_refused_when_they_are_packed():
     for split in ("train", "val"):
         save(f"d/images/{split}/a.jpg", image_file())
         save(f"d/masks/{split}/a.png", saved(IDS.astype(np.uint8)))
     with pytest.raises(shardfmt.UsageError, match='Field "seg" has images with few distinct values'):
         packed(["image=d/images", "seg=d/masks"])
-    assert "look like different splits" in warned(caplog)
+    assert list(shardfmt.pack(["image=d/images", "seg=d/masks"], "splits", types={"seg": "image"})) == ["train", "val"]
     with pytest.raises(shardfmt.InputError, match="the mask is 4 by 3, but its image is 40 by 30"):
         packed(["image=d/images", "seg=d/masks"], types={"seg": "mask"})
-    packed("d")
-    assert 'pack "image=d/images" and "mask=d/masks"' in warned(caplog)
+    with pytest.raises(shardfmt.InputError, match='pack "image=d/images" and "mask=d/masks"'):
+        packed("d")
     Image.new("L", (4, 4)).save(jpeg := io.BytesIO(), "JPEG")
     with pytest.raises(shardfmt.InputError, match="this mask is a JPEG"):
         packed([{"seg": jpeg.getvalue()}], types={"seg": "mask"})
@@ -231,7 +237,9 @@ def test_masks_that_would_spoil_training_are_refused_when_they_are_packed(caplog
 @pytest.mark.parametrize("count", [1, 2])
 def test_json_that_only_resembles_coco_keeps_its_records(count):
     save("t.json", '{"images": [{"file_name": "a.jpg"}]}\n' * count)
-    assert packed("t.json") == {"images": ("json", [[{"file_name": "a.jpg"}]] * count)}
+    lines = {"images": ("json", [[{"file_name": "a.jpg"}]] * count)}
+    assert packed("t.json", format="jsonl") == lines
+    assert packed("t.json") == (lines if count > 1 else {"file_name": ("str", ["a.jpg"])})
 
 
 def test_a_folder_of_sounds_gets_labels_and_lengths_and_is_checked():

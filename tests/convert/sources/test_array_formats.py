@@ -18,12 +18,54 @@ def test_an_npz_with_train_and_test_arrays_has_splits():
     assert packed("m.npz", fields=["x_test"]) == {"x_test": ("int64", [7])}
 
 
-def test_a_file_for_each_sample_gets_a_warning(caplog):
+def test_a_file_for_each_sample_is_refused_unless_it_is_a_record_or_its_rows_are():
     for number in range(3):
         np.save(save(f"in/clip{number}.npy", ""), [number])
-    packed("in")
-    assert "x=in/*.npy" in warned(caplog)
+    with pytest.raises(shardfmt.InputError, match=r"per_file=True.*x=in/\*.npy"):
+        packed("in")
     assert packed("x=in/*.npy") == {"x": ("int64", [0, 1, 2])}
+    records = {"x": ("int64[1]", [[0], [1], [2]]), "path": ("str", ["clip0.npy", "clip1.npy", "clip2.npy"])}
+    assert packed("in", per_file=True) == packed("in/*.npy", per_file=True) == records
+    assert packed("x=in/*.npy", per_file=True) == records
+
+
+def test_arrays_in_class_folders_are_records_of_any_length_with_labels():
+    np.savez(save("in/cat/0.npz", ""), wave=[1, 2], rate=8)
+    np.savez(save("in/dog/0.npz", ""), wave=[3], rate=16)
+    with pytest.raises(shardfmt.InputError, match="per_file=True"):
+        packed("in")
+    found = packed("in", per_file=True)
+    assert (found["wave"], found["rate"]) == (("int64[*]", [[1, 2], [3]]), ("int64", [8, 16]))
+    assert (found["label"], shardfmt.open("out").classes("label")) == (("label", [0, 1]), ["cat", "dog"])
+
+
+@pytest.mark.parametrize("names", [("img/{}", "seg/{}"), ("img_{}", "seg_{}"), ("{}/img", "{}/seg"), ("p{}a", "p{}b")])
+@pytest.mark.parametrize("per_file", [False, True])
+def test_patterns_of_arrays_are_paired_by_name(names, per_file):
+    for name, patients in zip(names, ([1, 2, 3], [1, 3, 4]), strict=True):
+        for patient in patients:
+            np.save(save(f"in/{name.format(patient)}.npy", ""), [patient])
+    given = [f"{field}=in/{name.format('*')}.npy" for field, name in zip("xy", names, strict=True)]
+    with pytest.raises(shardfmt.InputError, match=r'2.*no partner, because "y" has no file'):
+        packed(given, per_file=per_file)
+    found = packed(given, per_file=per_file, on_error="skip")
+    assert found["x"][1] == found["y"][1] == ([[1], [3]] if per_file else [1, 3])
+
+
+def test_partners_with_different_numbers_of_rows_are_refused():
+    for name, length in {"x/1": 1, "x/2": 2, "y/1": 2, "y/2": 1}.items():
+        np.save(save(f"{name}.npy", ""), [0] * length)
+    with pytest.raises(shardfmt.InputError, match=r"has 1 rows, but its partner .* has 2.*per_file"):
+        packed(["x=x/*.npy", "y=y/*.npy"])
+
+
+def test_a_folder_like_mnist_has_two_splits():
+    for split, count in {"train": 3, "t10k": 2}.items():
+        save(f"in/{split}-images-idx3-ubyte", struct.pack(">4I", 0x803, count, 1, 1) + bytes(count))
+        save(f"in/{split}-labels-idx1-ubyte", struct.pack(">2I", 0x801, count) + bytes(range(count)))
+    made = shardfmt.pack("in", "out")
+    assert len(made["train"]) == 3
+    assert contents(made["test"]) == {"images": ("uint8[1,1]", [[[0]], [[0]]]), "labels": ("uint8", [0, 1])}
 
 
 def test_a_fortran_array_in_an_npz_is_decompressed_once(monkeypatch):

@@ -57,14 +57,32 @@ def test_a_word_that_only_contains_a_splits_name_is_no_split(caplog):
     assert not warned(caplog)
 
 
-@pytest.mark.parametrize(
-    ("source", "options"), [(["in/test.csv", "in/train.csv"], {}), ("in/*.csv", {}), ("in", {"append": True})]
-)
-def test_named_files_globs_and_appends_join_splits_with_a_warning(source, options, caplog):
-    save("in/train.csv", "x\n1\n")
-    save("in/test.csv", "x\n3\n")
-    assert shardfmt.pack(source, "out", **options).column("x").tolist() == [3, 1]
-    assert "different splits" in warned(caplog)
+@pytest.mark.parametrize("source", [["in/test.csv", "in/train.csv"], "in/*.csv", "nested/*/*.csv", "x=arrays/*.npy"])
+def test_named_files_and_globs_keep_splits_apart(source, caplog):
+    for split, value in {"train": 1, "test": 3}.items():
+        save(f"in/{split}.csv", f"x\n{value}\n")
+        save(f"nested/{split}/0.csv", f"x\n{value}\n")
+        np.save(save(f"arrays/{split}.npy", ""), [value])
+    assert numbers(shardfmt.pack(source, "out")) == {"train": [1], "test": [3]}
+    assert not warned(caplog)
+
+
+def test_splits_are_joined_only_by_appending_each_alone():
+    names = [save(f"in/{name}.csv", f"x\n{value}\n") for value, name in enumerate(["train", "test", "more"])]
+    with pytest.raises(shardfmt.InputError, match="Append each alone"):
+        shardfmt.pack("in", "out", append=True)
+    with pytest.raises(shardfmt.InputError, match=r'"more.csv" is in none'):
+        shardfmt.pack(names, "out")
+    shardfmt.pack(names[0], "out")
+    assert shardfmt.pack(names[1], "out", append=True).column("x").tolist() == [0, 1]
+
+
+def test_files_whose_columns_differ_are_refused_unless_those_may_be_missing():
+    names = [save("a.csv", "x,y\n1,2\n"), save("b.csv", "x\n3\n")]
+    with pytest.raises(shardfmt.InputError, match=r'column "y".*fields='):
+        packed(names)
+    assert packed(names, fields=["x"]) == {"x": ("int64", [1, 3])}
+    assert packed(names, types={"y": "int8?"})["y"] == ("int8?", [2, None])
 
 
 def test_a_named_file_is_never_skipped_and_others_are_counted(caplog):
@@ -90,35 +108,65 @@ def test_metadata_is_joined_with_the_media_beside_it(caplog):
     for seed, name in enumerate("abc"):
         save(f"in/{name}.jpg", image_file(seed))
     save("in/metadata.jsonl", '{"file_name": "b.jpg", "text": "B"}\n{"file_name": "./a.jpg", "text": "A"}\n')
-    assert packed("in") == {
+    with pytest.raises(shardfmt.InputError, match=r'c.jpg: it is not in "in/metadata.jsonl"'):
+        packed("in")
+    assert packed("in", types={"text": "str?"}) == {
         "image": ("image", [image_file(1), image_file(0), image_file(2)]),
         "path": ("str", ["b.jpg", "a.jpg", "c.jpg"]),
         "text": ("str?", ["B", "A", None]),
     }
-    assert "not in the metadata" in warned(caplog)
+    assert not warned(caplog)
     save("sound/clips/a.m4a", b"RIFF")
     save("sound/metadata.csv", "file_name,n\nclips/a.m4a,4\n")
     assert packed("sound") == {"audio": ("bytes", [b"RIFF"]), "path": ("str", ["clips/a.m4a"]), "n": ("int64", [4])}
 
 
-@pytest.mark.parametrize(
-    ("names", "says"),
-    [
-        (["seg_a/x/1.jpg", "seg_a/y/1.jpg", "seg_b/x/1.jpg", "seg_b/y/1.jpg"], "hold only folders"),
-        (["train2017/1.jpg", "val2017/1.jpg"], "look like splits"),
-        (["images/train/1.jpg", "labels/train/1.txt"], "YOLO"),
-        (["photos/1.jpg"], "only class"),
-        (["a/1.jpg", "b/.keep", "c/1.jpg"], '"b": a folder with no image'),
-        (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "val/B/1.jpg"], "classes differ"),
-        (["train/a/images/1.jpg", "train/b/images/1.jpg"], ""),
-        (["train/a/1.jpg", "train/b/1.jpg", "test/1.jpg"], ""),
-    ],
-)
-def test_folders_that_may_not_be_classes_get_a_warning(names, says, caplog):
+def save_all(names):
     for name in names:
         save(f"in/{name}", image_file() if name.endswith("jpg") else "")
-    shardfmt.pack("in", "out")
-    assert says in warned(caplog) if says else not warned(caplog)
+
+
+@pytest.mark.parametrize(
+    ("names", "says", "options"),
+    [
+        (["a/x/1.jpg", "a/y/1.jpg", "b/x/1.jpg", "b/y/1.jpg"], "hold only folders", {"types": {"label": "label"}}),
+        (["a_train/1.jpg", "a_val/1.jpg", "b/1.jpg"], "look like splits", {"types": {"label": "label"}}),
+        (["images/train/1.jpg", "labels/train/1.txt"], "YOLO", {"fields": ["image", "path"]}),
+        (["images/1.jpg", "masks/1.jpg"], "mask=in/masks", {"types": {"label": "label"}}),
+        (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "val/B/1.jpg"], '"B" is "b"', {"types": {"label": "label"}}),
+    ],
+)
+def test_folders_that_may_not_be_classes_are_refused_with_the_option_that_settles_it(names, says, options):
+    save_all(names)
+    with pytest.raises(shardfmt.InputError, match=f"{says}.*{next(iter(options))}="):
+        shardfmt.pack("in", "out")
+    made = shardfmt.pack("in", "out", **options)
+    count = sum(map(len, made.values())) if isinstance(made, dict) else len(made)
+    assert count == sum(name.endswith("jpg") for name in names)
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "labels"),
+    [
+        (["photos/1.jpg"], ["photos"], {"": [0]}),
+        (["images/1.jpg"], [], {"": None}),
+        (["a/1.jpg", "b/.keep", "c/1.jpg"], ["a", "b", "c"], {"": [0, 2]}),
+        (["all/a/1.jpg", "all/b/1.jpg"], ["a", "b"], {"": [0, 1]}),
+        (["bullet_train/1.jpg", "test_tube/1.jpg"], ["bullet_train", "test_tube"], {"": [0, 1]}),
+        (["train/a/images/1.jpg", "train/b/images/1.jpg"], ["a", "b"], {"train": [0, 1]}),
+        (["train/a/1.jpg", "train/b/1.jpg", "test/1.jpg"], ["a", "b"], {"train": [0, 1], "test": None}),
+        (["d/train/a/1.jpg", "d/train/b/1.jpg", "d/val/b/1.jpg"], ["a", "b"], {"train": [0, 1], "val": [1]}),
+        (["s_train/a/1.jpg", "s_train/b/1.jpg", "s_test/b/1.jpg"], ["a", "b"], {"train": [0, 1], "test": [1]}),
+        (["train2017/1.jpg", "val2017/1.jpg"], [], {"train": None, "val": None}),
+    ],
+)
+def test_folders_give_the_right_splits_and_classes_quietly(names, classes, labels, caplog):
+    save_all(names)
+    made = shardfmt.pack("in", "out")
+    made = made if isinstance(made, dict) else {"": made}
+    assert {split: contents(data).get("label", [None, None])[1] for split, data in made.items()} == labels
+    assert all(data.classes("label") == classes for data in made.values() if "label" in data.schema)
+    assert not warned(caplog)
 
 
 def test_a_split_with_no_class_folders_shifts_no_label(caplog):
@@ -126,7 +174,7 @@ def test_a_split_with_no_class_folders_shifts_no_label(caplog):
         save(f"in/{name}/1.jpg", image_file())
     made = shardfmt.pack("in", "out")
     assert (made["train"].classes("label"), list(made["val"].schema)) == (["n01", "n02"], ["image", "path"])
-    assert "no class folders" in warned(caplog)
+    assert not warned(caplog)
 
 
 def test_images_are_detected_by_content():
@@ -146,14 +194,25 @@ def test_float_images_that_decoding_would_clip_are_refused():
         assert packed("wide", types={"image": "bytes"})["image"] == ("bytes", [file.read()])
 
 
-def test_text_in_class_folders_gets_a_warning(caplog):
-    save("in/pos/0.txt", "Good.")
+def test_text_files_in_class_folders_are_records_with_labels(caplog):
+    save("in/pos/0.txt", "Good.\r\n\r\n  Loved it.\r\n")
     save("in/neg/0.txt", "Dull.")
-    assert packed("in") == {"text": ("str", ["Dull.", "Good."])}
-    assert "are not kept" in warned(caplog)
+    texts = ("str", ["Dull.", "Good.\n\n  Loved it."])
+    paths = ("str", ["neg/0.txt", "pos/0.txt"])
+    assert packed("in/*/*.txt", per_file=True) == {"text": texts, "path": paths}
+    assert packed("in", format="text") == {"text": ("str", ["Dull.", "Good.", "  Loved it."])}
+    assert packed("in") == {"text": texts, "label": ("label", [0, 1]), "path": paths}
+    assert shardfmt.open("out").classes("label") == ["neg", "pos"]
+    assert not warned(caplog)
 
 
-@pytest.mark.parametrize(("make", "options"), [(zipped, {}), (tarred, {"format": "images"})])
+def test_a_zip_that_does_not_mark_its_names_as_utf_8_keeps_them():
+    archive = zipped({"XXXXX/a.jpg": image_file(), "YYY/a.jpg": image_file()})
+    archive = archive.replace(b"XXXXX", "the\u0301".encode()).replace(b"YYY", "猫".encode())
+    assert shardfmt.pack(save("a.zip", archive), "out").classes("label") == ["thé", "猫"]
+
+
+@pytest.mark.parametrize(("make", "options"), [(zipped, {}), (tarred, {}), (tarred, {"format": "images"})])
 def test_an_archive_of_class_folders_packs_as_the_folder_does(make, options, caplog):
     members = {"top/dog/a.jpg": image_file(1), "top/cat/b.jpg": image_file(2), "__MACOSX/._top": b"x"}
     for name, data in members.items():
@@ -164,10 +223,12 @@ def test_an_archive_of_class_folders_packs_as_the_folder_does(make, options, cap
         packed(save("cut", make(members)[:-200]), **options)
 
 
-@pytest.mark.parametrize(("names", "says"), [(["a/0.jpg", "b/0.jpg"], "labels"), (["a.0.jpg", "a.1.jpg"], "dots")])
-def test_a_tar_of_images_that_is_read_as_webdataset_gets_a_warning(names, says, caplog):
-    packed(save("a.tar.gz", tarred(dict.fromkeys(names, image_file()))))
-    assert says in warned(caplog)
+def test_a_tar_of_images_with_dots_in_their_names_is_refused_until_its_format_is_given():
+    save("a.tar.gz", tarred(dict.fromkeys(["a.0.jpg", "a.1.jpg"], image_file())))
+    with pytest.raises(shardfmt.InputError, match=r'dots.*format="images".*format="webdataset"'):
+        packed("a.tar.gz")
+    assert packed("a.tar.gz", format="images")["path"][1] == ["a.0.jpg", "a.1.jpg"]
+    assert list(packed("a.tar.gz", format="webdataset")) == ["__key__", "0.jpg", "1.jpg"]
 
 
 def test_a_zip_of_tables_has_splits():

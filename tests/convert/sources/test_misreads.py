@@ -20,24 +20,52 @@ from tests.support import files
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "says", "options", "count"),
+    [
+        ("t.tsv", 'p\ts\tn\na\t"Go.\t2\nb\tNo.\t3\nc\tNow."\t1\n', "line 2.*spans 3 lines", {"quotes": False}, 3),
+        ("t.csv", 'n,s\n1,"a\n2,b"\n', "line 2.*spans 2 lines", {"types": {"s": "str"}}, 1),
+        ("t.tsv", "ham\tsee you\nspam\twin\nham\tok\n", '"ham" is like a value', {"header": 0}, 3),
+        ("t.csv", "a.jpg,cat\nb.jpg,dog\n", "header=0", {"header": 0}, 2),
+        ("t.csv", "clip_01|Hello\nclip_02|Bye\n", "header=0", {"header": 0}, 2),
+        ("t.tsv", "It was a fine day.\tpos\nI did not like it.\tneg\n", "header=0", {"header": 0}, 2),
+        ("t.data", "5.0,3.1,a\n6.1,2.9,b\n", "what kind of text", {"header": 0}, 2),
+        ("t.en", "one\ntwo\n", "what kind of text", {"format": "text"}, 2),
+        ("t.txt", "5.0,3.1,a\n6.1,2.9,b\n", "looks like a table", {"format": "text"}, 2),
+        ("t.json", '{"a": [{"q": 1}], "b": [{"q": 2}]}', "one JSON document", {"format": "jsonl"}, 1),
+    ],
+)
+def test_a_doubt_is_refused_with_the_option_that_settles_it(name, content, says, options, count):
+    with pytest.raises(shardfmt.InputError, match=f"{says}") as refusal:
+        shardfmt.pack(save(name, content), "out")
+    assert f"{next(iter(options))}=" in str(refusal.value)
+    assert len(shardfmt.pack(name, "out", **options)) == count
+
+
+def test_an_unknown_format_is_refused_with_the_way_through_python():
+    save("in/index.json", '{"shards": [{"format": "mds"}]}')
+    save("in/shard.00000.mds", b"\3\0\0\0")
+    with pytest.raises(shardfmt.InputError, match=r"that library's data set, or a generator.*shardfmt\.pack"):
+        packed("in")
+
+
+def test_names_of_files_are_not_stored_as_bytes():
+    with pytest.raises(shardfmt.InputError, match="root="):
+        packed(save("t.csv", "f,z\na.wav,1\n"), types={"f": "bytes"})
+
+
+@pytest.mark.parametrize(
     ("name", "content", "options", "says"),
     [
-        ("t.tsv", 'p\ts\tn\na\t"Go, he said.\t2\nb\tNo.\t3\nc\tNow."\t1\n', {}, "line 2: a quoted cell spans 3 lines"),
         ("t.csv", 'n,s\n1,"Dear Ann\nhello, you"\n2,b\n', {}, ""),
-        ("t.tsv", "ham\tsee you\nspam\twin\nham\tok\n", {}, '"ham" comes again'),
-        ("t.csv", "a.jpg,cat\nb.jpg,dog\n", {}, "header=0"),
-        ("t.data", "5.0,3.1,a\n6.1,2.9,b\n", {}, "looks like a table"),
         ("t.txt", "Yes, she said.\nNo, he said.\n", {}, ""),
         ("t.csv", "y,z\n01,1\n02,1\n", {"types": {"y": "label"}}, ""),
-        ("t.csv", "f,z\na.wav,1\n", {"types": {"f": "bytes"}}, "root="),
+        ("t.csv", "name,n\nname,1\nname,2\n", {}, ""),
         ("t.bin", "abcd", {"header": 1024, "blocks": 2, "dtype": "uint16"}, "header has no effect"),
         ("t.jsonl", '{"x": 1}', {"quotes": False}, "quotes has no effect"),
-        ("t.json", '{"v": "1", "data": [{"q": 1}, {"q": 2}]}', {}, "one JSON document"),
-        ("t.json", '{"x": {"0": 1, "1": 2}}', {}, "one JSON document"),
         ("t.json", '{"x": 1, "tags": ["a", "b"]}', {}, ""),
     ],
 )
-def test_a_guess_gets_a_warning_and_a_clean_input_none(name, content, options, says, caplog):
+def test_an_unused_option_gets_a_warning_and_a_clean_input_none(name, content, options, says, caplog):
     packed(save(name, content), **options)
     assert says in warned(caplog) if says else not warned(caplog)
 
@@ -70,18 +98,16 @@ def test_a_negative_label_is_refused_or_missing_but_never_renumbered(name, conte
 
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-def test_arrow_and_python_parse_alike(quoting, monkeypatch):
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_what_pythons_csv_module_writes_is_read_back(quoting, delimiter):
     rng = random.Random(0)
     rows = [["".join(rng.choices('ab ,"\né', k=rng.randrange(5))) for _ in range(3)] for _ in range(400)]
-    csv.writer(text := io.StringIO(), quoting=quoting).writerows([["x", "y", "z"], *rows])
-    quick = packed(save("t.csv", text.getvalue()), delimiter=",")
-    if quoting == csv.QUOTE_ALL:
-        assert quick["y"][1] == [row[1] or None for row in rows if any(row)]
-    monkeypatch.setattr("shardfmt.convert.sources.csv_block.parse", lambda *_: None)
-    slow = packed("t.csv", delimiter=",")
-    assert [[(v and v.strip()) or None for v in quick[n][1]] for n in "xyz"] == [
-        [(v and v.strip()) or None for v in slow[n][1]] for n in "xyz"
-    ]
+    csv.writer(text := io.StringIO(), quoting=quoting, delimiter=delimiter).writerows([["x", "y", "z"], *rows])
+    if quoting == csv.QUOTE_MINIMAL:  # A cell that needs no quotes loses the spaces around it.
+        rows = [[cell if set(cell) & {delimiter, '"', "\n"} else cell.strip() for cell in row] for row in rows]
+    found = packed(save("t.csv", text.getvalue()), delimiter=delimiter)
+    for place, name in enumerate("xyz"):
+        assert found[name][1] == [row[place] or None for row in rows if any(row)]
 
 
 def test_types_take_patterns_unless_a_field_has_that_name():
@@ -94,14 +120,24 @@ def test_types_take_patterns_unless_a_field_has_that_name():
 
 def test_a_listed_image_may_lack_its_extension_and_keep_its_name(caplog):
     save("in/ab.jpg", image_file())
-    save("out.jpg", image_file(1))
+    save("in/cd.jpg", image_file(1))
     options = {"types": {"id": "image", "id.path": "str"}, "root": "in"}
-    found = packed(save("t.csv", "id\nab\n../out.jpg\n"), **options)
-    assert found == {"id": ("image", [image_file(), image_file(1)]), "id.path": ("str", ["ab", "../out.jpg"])}
-    assert "is outside" in warned(caplog)
+    found = packed(save("t.csv", "id\nab\n../in/cd.jpg\n"), **options)
+    assert found == {"id": ("image", [image_file(), image_file(1)]), "id.path": ("str", ["ab", "../in/cd.jpg"])}
+    assert not warned(caplog)
     save("in/ab.png", image_file())
     with pytest.raises(shardfmt.InputError, match=r"ab\.jpg.*ab\.png"):
         packed("t.csv", **options)
+
+
+@pytest.mark.parametrize("options", [{"types": {"f": "image"}}, {"types": {"f": "bytes"}, "root": "in"}])
+def test_a_table_cannot_list_a_file_outside_its_folder(options, tmp_path):
+    save("private.jpg", image_file())
+    for name in ("../private.jpg", "..\\private.jpg", tmp_path / "private.jpg"):
+        with pytest.raises(shardfmt.InputError, match=r"line 2.*outside.*root="):
+            packed(save("in/t.csv", f"f\n{name}\n"), **options)
+        assert packed("in/t.csv", **options | {"root": "."})["f"][1] == [image_file()]
+    assert packed({"f": [str(tmp_path / "private.jpg")]}, types={"f": "image"})["f"][1] == [image_file()]
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -180,3 +216,18 @@ def test_hugging_face_media_by_path_streams_and_marked_lists(caplog):
             "tags": ("int64[3]", [[0, -1, 1]]),
         }
     assert not warned(caplog)
+
+
+@pytest.mark.parametrize("kind", ["Nifti", "Mesh", "Pdf"])
+def test_every_hugging_face_file_feature_keeps_its_files_and_json_stays_json(kind):
+    features = {"scan": {"_type": kind}, "info": {"_type": "Json"}}
+    scans = [{"bytes": None, "path": "a.bin"}, {"bytes": b"inline", "path": None}]
+    table = pa.table({"scan": scans, "info": ['{"a": [1]}', "2"]})
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    save("in/a.bin", b"by path")
+    pq.write_table(table.replace_schema_metadata(metadata), "in/t.parquet")
+    assert packed("in/t.parquet") == {
+        "scan.bytes": ("bytes", [b"by path", b"inline"]),
+        "scan.path": ("str?", ["a.bin", None]),
+        "info": ("json", [{"a": [1]}, 2]),
+    }

@@ -28,6 +28,8 @@ SAVED = {
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "spaces": CLEAN.replace(",", " , "),
     "quotes and spaces": CLEAN.replace("café", ' "café" '),
+    "currency": CLEAN.replace("1.5", "$1.5").replace("-20", "-$20"),
+    "currency after": CLEAN.replace(",", ";").replace("1.5", "1,5 €").replace("20.25", "20,25 €"),
     "NA": CLEAN.replace(",\n", ",NA\n"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "header again": CLEAN.replace("12,", "id,name,price,count\n12,"),
@@ -47,8 +49,16 @@ def test_a_table_reads_the_same_however_it_was_saved(content):
         ('x,y\n"1,234",a\n', "line 2.*decimal=", {"decimal": "."}, [1234]),
         ('x,y\n"1,2",a\n', "types=", {"types": {"x": "int8[*]"}}, [[1, 2]]),
         ("1,2\n3,4\n", "header=", {"header": 0, "rename": {"column_1": "x"}}, [1, 3]),
-        ('x\ty\n"Hi" he said\t1\n', "line 2.*quotes=False", {"quotes": False}, ['"Hi" he said']),
+        ('x,y\n"Hi" he said,1\n', "line 2.*quotes=False", {"quotes": False}, ['"Hi" he said']),
         ("x,y\n1,a\n2,b,c\n3,d\n", "line 3: expected 2 cells, found 3", {"on_error": "skip"}, [1, 3]),
+        ('x,y\n1,a\n2,"b\n3,c\n', "line 3: a quote is not closed", {"on_error": "skip"}, [1, 3]),
+        ("x,y\n1,a\n2,b\n?,c\n", 'line 4, field "x".*found "\\?".*missing=', {"missing": ["?"]}, [1, 2, None]),
+        ("x,y\n1.5,a\n(2.5),b\n", "line 3.*types=", {"types": {"x": "str"}}, ["1.5", "(2.5)"]),
+        ("x,y\n01/02/2024,a\n", "line 2.*day or the month.*types=", {"types": {"x": "str"}}, ["01/02/2024"]),
+        ("x,y\na,1\nTotal,1\n", "line 3 looks like a row of totals", {"on_error": "skip"}, ["a"]),
+        ("x,y\na,1\nTotal,1\n", "totals.*types=", {"types": {"x": "str"}}, ["a", "Total"]),
+        ("x,y\n$,\n1,2\n3,4\n", "line 2 has only text", {"on_error": "skip"}, [1, 3]),
+        ("Size,Place\nx,y\n1,2\n3,4\n", "header=2", {"header": 2}, [1, 3]),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(content, says, options, values):
@@ -76,7 +86,9 @@ def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(content, s
         ('" a\n""b"" "', "c", "str", [' a\n"b" ', "c"]),
         ("2024-02-01T00:00Z", "2024-02-01T03:00:00+02:00", "datetime64[s]", [MIDNIGHT, MIDNIGHT.replace(hour=1)]),
         ("2024-02-01", "2024-02-01T03:00Z", "str", ["2024-02-01", "2024-02-01T03:00Z"]),
-        ("01/02/2024", "02/01/2024", "str", ["01/02/2024", "02/01/2024"]),
+        ("01/02/2024", "13/02/2024", "datetime64[D]", [MIDNIGHT.date(), datetime.date(2024, 2, 13)]),
+        ("02/01/2024", "2/13/2024", "datetime64[D]", [MIDNIGHT.date(), datetime.date(2024, 2, 13)]),
+        ("13/02/2024", "02/13/2024", "str", ["13/02/2024", "02/13/2024"]),
     ],
 )
 @pytest.mark.parametrize("split", [False, True], ids=["one file", "two files"])
@@ -86,19 +98,56 @@ def test_a_late_row_decides_the_type_and_changes_no_value(early, late, kind, val
     assert packed(source)["x"] == (kind, [values[0]] * 300 + [values[1]])
 
 
+@pytest.mark.parametrize("cells", [["$1", "€2"], ["5 kg"], ["a", "NA"], ["1", "2", "3+"], ["1.2.24"], ["31 Feb 2024"]])
+def test_text_that_is_no_number_or_date_is_kept_as_it_is(caplog, cells):
+    assert packed(save("t.csv", "x,y\n" + "".join(f"{cell},1\n" for cell in cells)))["x"] == ("str", cells)
+    assert not caplog.text
+
+
 @pytest.mark.parametrize(
-    ("cells", "says"),
+    "date", ["2024/03/14", "2024-3-14", "2024.03.14", "14 Mar 2024", "14-MAR-2024", "March 14th, 2024", "14.3.2024"]
+)
+@pytest.mark.parametrize(
+    ("clock", "value"),
     [
-        (["1", "2", "?"], 'line 4: field "x" is stored as text, because of "?"'),
-        (["$1", "$2"], 'because of "$1"'),
-        (["01/02/2024"], "Only dates written as"),
-        (["a", "NA"], '"NA" is kept as text'),
-        (["a", "Total"], "line 3: this looks like a row of totals"),
+        ("", datetime.date(2024, 3, 14)),
+        (" 9:05", datetime.datetime(2024, 3, 14, 9, 5)),
+        (" 12:05:07 AM", datetime.datetime(2024, 3, 14, 0, 5, 7)),
     ],
 )
-def test_what_may_have_been_meant_otherwise_is_kept_with_a_warning(caplog, cells, says):
-    assert packed(save("t.csv", "x,y\n" + "".join(f"{cell},1\n" for cell in cells)))["x"] == ("str", cells)
-    assert says in caplog.text
+def test_a_date_that_can_be_read_only_one_way_is_a_date(date, clock, value):
+    assert packed(save("t.csv", f'x,y\n"{date}{clock}",1\n,1\n'))["x"][1] == [value, None]
+
+
+def test_a_tsv_whose_quotes_enclose_no_cells_keeps_them():
+    assert packed(save("t.tsv", 'x\ty\n"Hi" he said\t1\n"Bye"\t2\n'))["x"][1] == ['"Hi" he said', '"Bye"']
+
+
+def test_arff_is_a_table():
+    header = "% A pond.\n@RELATION pond\n@attribute 'the depth' real\n@attribute kind {frog,'a, b'}\n@data\n"
+    assert packed(save("t.arff", header + "1.5, frog\n% more\n?,'it\\'s, b'\n")) == {
+        "the depth": ("float64?", [1.5, None]),
+        "kind": ("str", ["frog", "it's, b"]),
+    }
+    with pytest.raises(shardfmt.InputError, match="line 7: expected 2 cells"):
+        packed(save("t.arff", header + "1,frog\n2\n"))
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"x": {"0": 1, "1": 2}, "t": {"0": "a", "1": "b"}},
+        {"0": {"x": 1, "t": "a"}, "1": {"x": 2, "t": "b"}},
+        {"columns": ["x", "t"], "index": [0, 1], "data": [[1, "a"], [2, "b"]]},
+        {"version": "1", "data": [{"x": 1, "t": "a"}, {"x": 2, "t": "b"}]},
+    ],
+)
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_document_gives_the_records_of_its_table(document, indent):
+    assert packed(save("t.json", json.dumps(document, indent=indent))) == {
+        "x": ("int64", [1, 2]),
+        "t": ("str", ["a", "b"]),
+    }
 
 
 @pytest.mark.usefixtures("small_chunks")

@@ -1,0 +1,68 @@
+"""A record for each text file or array file, with its folder as its class."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from shardfmt.convert.files import file_text, relative_name, relative_names, without_compression
+from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.arrays import whole_arrays
+from shardfmt.convert.sources.class_folders import ClassFolders, class_names
+from shardfmt.convert.sources.python_column import value_columns
+from shardfmt.convert.sources.source import Chunk, Source, in_groups, size_of, transposed
+from shardfmt.convert.sources.text import whole_text
+from shardfmt.errors import InputError
+from shardfmt.format.field import Field
+from shardfmt.options import option
+from shardfmt.storage.location import Location
+
+_LONGEST_SAMPLE = 2**20  # Characters. A longer text in a class's folder may hold a record on each line.
+
+
+def are_in_class_folders(paths: list[Location], folder: Location) -> bool:
+    """Hive's `key=value` folders are not classes."""
+    classes = ClassFolders({folder: [relative_name(path, folder) for path in paths]}).classes
+    return len(classes) > 1 and not any("=" in name for name in classes)
+
+
+def read(paths: list[Location], kind: str, folder: Location | None, options: PackSettings) -> Source:
+    """`folder` is the one that the user named. The files of a pattern have no classes."""
+    names = [relative_name(path, folder) for path in paths] if folder else relative_names(paths)
+    folders = ClassFolders({folder: names}) if folder and are_in_class_folders(paths, folder) else None
+
+    def records() -> Iterator[tuple[Location, dict[str, Any]]]:
+        for path, name in zip(paths, names, strict=True):
+            record: dict[str, Any] = {"text": _document(path, options)} if kind == "text" else whole_arrays(path, "x")
+            if folders:
+                record.setdefault("label", folders.label(name))
+            record.setdefault("path", file_text(name))
+            yield path, record
+
+    source = Source(lambda: file_chunks(records()), count=len(paths), files=lambda: paths)
+    if folders:
+        source.classes = {"label": class_names({"": folders}, options)[""]}
+        source.types = {"label": Field.parse("label")}
+        source.names = ["text"] if kind == "text" else []
+    return source
+
+
+def _document(path: Location, options: PackSettings) -> str:
+    """Without the line break that ends its last line."""
+    text = whole_text(path, options).removesuffix("\n")
+    if len(text) > _LONGEST_SAMPLE and not options.per_file:
+        raise InputError(
+            f"{path}: it has {len(text):,} characters, so it may not be one record of its folder's class. Pass "
+            f"{option('per_file', True)} if it is, or {option('format', 'text')} for a record from each line."
+        )
+    return text
+
+
+def file_chunks(records: Iterator[tuple[Location, dict[str, Any]]]) -> Iterator[Chunk]:
+    """Each record comes after the file that errors name for it."""
+    for group in in_groups(((str(path), record), size_of(record)) for path, record in records):
+        places, rows = zip(*group, strict=True)
+        yield Chunk(value_columns(transposed(rows)), len(rows), places.__getitem__)
+
+
+def stem_of(name: str) -> str:
+    return file_text(os.path.splitext(without_compression(name))[0])
