@@ -62,7 +62,7 @@ def shared_version(source: Source) -> str:
 
 def _is_shared_table(path: Location) -> bool:
     """Whether a file among media may describe many of them. A text file is more often one record's caption."""
-    return may_be_table(path.name) and suffix(path) != ".txt"
+    return may_be_table(path.name) and suffix(path) not in ("", ".txt")
 
 
 def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:

@@ -81,7 +81,10 @@ def _blocks(table: Table, text: IO[str], options: PackSettings) -> Iterator[Bloc
         current = following
         following = _next_lines(table, text, options)
         block = parse(current, table.delimiter, table.quotes, table.width, lines_before)
-        lines_before = int(max([*block.ends[-1:], *(row.end for row in block.irregular[-1:])]))
+        last_line = int(max([*block.ends[-1:], *(row.end for row in block.irregular[-1:])]))
+        if len(table.names) == 1:
+            block = _without_blank_lines(block, current, lines_before, table, options)
+        lines_before = last_line
         block = _records(block, table, options)
         if options.delimiter not in (None, table.delimiter):  # Inside quotes, it was text.
             columns = [pc.replace_substring(column, table.delimiter, options.delimiter) for column in block.columns]
@@ -133,6 +136,18 @@ def _ends_in_quotes(lines: str, starts_in_quotes: bool, delimiters: str) -> bool
     return starts_in_quotes != is_flipped
 
 
+def _without_blank_lines(block: Block, text: str, lines_before: int, table: Table, options: PackSettings) -> Block:
+    """In a table of one column, a line with only a pair of quotes is a missing value, and one with nothing is blank."""
+    is_blank = _rows_equal(block.columns, [""] * table.width)
+    if not is_blank.any():
+        return block
+    lines = text.split("\n")
+    is_blank[is_blank] = ['"' not in lines[line - lines_before - 1] for line in block.lines[is_blank]]
+    if (is_blank[:-1] & ~is_blank[1:]).any():
+        options.note(f'{table.path}: skipped blank lines. In a table of one column, write a missing value as ""')
+    return block.where(~is_blank)
+
+
 def _records(block: Block, table: Table, options: PackSettings) -> Block:
     """`block` without blank rows, repeats of the header and empty cells at the end of rows. Bad rows are refused."""
     width = len(table.names)
@@ -146,11 +161,9 @@ def _records(block: Block, table: Table, options: PackSettings) -> Block:
     if fitting:
         block = _with_rows(block, fitting)
 
-    is_blank = _rows_equal(block.columns, [""] * width)
     if width == 1:
-        if (is_blank[:-1] & ~is_blank[1:]).any():
-            options.note(f"{table.path}: skipped blank lines. In a table of one column, they may be missing values")
-        return block.where(~is_blank)
+        return block
+    is_blank = _rows_equal(block.columns, [""] * width)
     block = block.where(~is_blank & ~_rows_equal(block.columns, table.names))
     return _without_merged_rows(block, table, options)
 

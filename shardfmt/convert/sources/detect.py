@@ -171,6 +171,9 @@ def _folders(folders: list[Location], options: PackSettings) -> dict[str, Source
         return _datasets(splits, options)
     if len(folders) == 1 and "" in splits:
         return _folder(first, options)
+    if all(len(inside) == 1 for inside in splits.values()):
+        files = {split: (inside[0], data_files(inside[0], options)) for split, inside in splits.items()}
+        return _files_in_folders(files, options)
     return {split: _folders_and_files(inside, options, False) for split, inside in splits.items()}
 
 
@@ -268,7 +271,18 @@ def _folder(folder: Location, options: PackSettings) -> dict[str, Source]:
     splits = {} if are_samples and not all(map(split_in, paths)) else by_name(paths, folder, options)
     if splits:
         return {split: _files(inside, options, split=True) for split, inside in splits.items()}
-    return {"": _files(list(paths.values()), options, folder)}
+    return _files_in_folders({"": (folder, list(paths.values()))}, options)
+
+
+def _files_in_folders(splits: dict[str, tuple[Location, list[Location]]], options: PackSettings) -> dict[str, Source]:
+    """Each split's folder, with its files."""
+    for folder, paths in splits.values():
+        if not paths:
+            raise InputError(f"{folder}: there is nothing to pack in this folder.")
+    if options.per_file or any(_are_texts_in_classes(paths, folder, options) for folder, paths in splits.values()):
+        kind = _one_format([path for _, paths in splits.values() for path in paths], options)
+        return per_file.read_folders(splits, kind, options)
+    return {split: _files(paths, options, folder) for split, (folder, paths) in splits.items()}
 
 
 def _are_texts_in_classes(paths: list[Location], folder: Location, options: PackSettings) -> bool:
@@ -279,8 +293,6 @@ def _are_texts_in_classes(paths: list[Location], folder: Location, options: Pack
 
 
 def _folders_and_files(given: list[Location], options: PackSettings, split: bool) -> Source:
-    if len(given) == 1 and is_folder(given[0]):
-        return _files(data_files(given[0], options), options, given[0])
     paths = [file for path in given for file in (data_files(path, options) if is_folder(path) else [path])]
     return _files(paths, options, split=split)
 
@@ -288,18 +300,13 @@ def _folders_and_files(given: list[Location], options: PackSettings, split: bool
 def _files(paths: list[Location], options: PackSettings, folder: Location | None = None, split: bool = False) -> Source:
     """`split` says that each file's name has the name of its split in it."""
     if not paths:
-        raise InputError(f"{folder or 'The input'}: there is nothing to pack in this folder.")
+        raise InputError("There is nothing to pack in these folders.")
     if any(suffix(path) == ".zip" for path in paths):
         entered = [_entered(path, options) for path in paths]
         paths = [p for path in entered for p in (data_files(path, options) if is_folder(path) else [path])]
-    kinds = {options.format or _format(path, options): path for path in reversed(paths)}
-    if len(kinds) > 1:
-        mix = ", ".join(f"{quote(path)} is {kind}" for kind, path in kinds.items())
-        raise InputError(f"The inputs are of different formats: {mix}. Name those of one format.")
-    (kind,) = kinds
-    _note_unused(kind, options)
-    if options.per_file or (folder and kind == "text" and _are_texts_in_classes(paths, folder, options)):
-        return per_file.read(paths, kind, folder, options)
+    kind = _one_format(paths, options)
+    if options.per_file:
+        return per_file.read(paths, kind, options)
     if folder and kind == "arrays" and per_file.are_in_class_folders(paths, folder):
         raise InputError(
             f"{folder}: its arrays are in several folders, which may be classes. Pass {option('per_file', True)} if "
@@ -307,6 +314,16 @@ def _files(paths: list[Location], options: PackSettings, folder: Location | None
         )
     source = arrays.read(paths, options, split) if kind == "arrays" else _READERS[kind](paths, options)
     return replace(source, files=source.files or (lambda: paths))
+
+
+def _one_format(paths: list[Location], options: PackSettings) -> str:
+    kinds = {options.format or _format(path, options): path for path in reversed(paths)}
+    if len(kinds) > 1:
+        mix = ", ".join(f"{quote(path)} is {kind}" for kind, path in kinds.items())
+        raise InputError(f"The inputs are of different formats: {mix}. Name those of one format.")
+    (kind,) = kinds
+    _note_unused(kind, options)
+    return kind
 
 
 def _format(path: Location, options: PackSettings) -> str:

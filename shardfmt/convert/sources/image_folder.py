@@ -1,5 +1,6 @@
 """Folders of images or sounds, with what class folders, tables and text files say about them."""
 
+import logging
 import os
 import posixpath
 import re
@@ -9,7 +10,7 @@ from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
 
-from shardfmt.convert.files import contents, file_text, opened, relative_name, walk
+from shardfmt.convert.files import contents, file_text, opened, relative_name, suffix, walk
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.class_folders import ClassFolders, class_names
 from shardfmt.convert.sources.coco import looks_like_coco
@@ -122,10 +123,18 @@ class _MediaInput:
         self._listed = {file for each in self._listings for file in each.files if file}
         used = {*self._listed, *self._texts.values(), *(each.table.file for each in self._listings)}
         skipped = [file.name for file in others if file not in used]
+        data = [name for name in skipped if not is_description(posixpath.basename(name))]
+        tables_left = [name for name in data if suffix(Location(name)) in (".csv", ".tsv", ".jsonl", ".parquet")]
+        if not (self._listings or options.format or options.fields) and len(tables_left) >= max(1, len(self._media)):
+            raise InputError(
+                f"{self._where}: it has as many tables as {self._field} files, and no table names them. Name the "
+                f"tables to pack, such as {quote(tables_left[0])}. {self._only_the_files()}"
+            )
         if skipped:
             options.note(
                 f"{self._where}: skipped {len(skipped):,} that are not {self._field} files, and do not describe them: "
-                f"{listing(skipped, 3)}"
+                f"{listing(skipped, 3)}",
+                logging.WARNING if data else logging.INFO,
             )
 
     def _names(self, root: Location) -> list[str]:
@@ -285,19 +294,27 @@ class _MediaSplit:
                 complete.append(file)
                 continue
             options.refuse(
-                f"{file.path}: {lack}, as other files do. To keep it, declare a field that may be missing, as in "
-                f"{option('types', {columns[0]: 'str?'})}."
+                f"{file.path}: {lack}, unlike other files. To keep it, declare a field that may be missing, as in "
+                f"{option('types', {columns[0]: 'str?'})}, or leave such fields out with {option('fields')}."
             )
         self._unlisted = complete
 
     def has_class_folders(self) -> bool:
-        """Beside tables and texts, folders may only keep the files in order, as those of speakers and chapters do."""
+        """Beside tables and texts, folders may only keep the files in order, as those of speakers and folds do."""
         if not self._listings and not self._texts:
             return True
         if any("label" in each.columns for each in self._listings) or self.folders.loose:
             return False
-        layouts = {frozenset(inside) for inside in self.folders.classes.values()}
-        return len(self.folders.classes) > 1 and len(layouts) == 1 and len(layouts.pop()) == 1
+        if self._options.declared("label"):
+            return True
+        classes = self.folders.classes
+        if len(classes) < 2:
+            return False
+        if any(posixpath.basename(each.table.file.name) in METADATA_NAMES for each in self._listings):
+            return True
+        inner = set().union(*classes.values())
+        are_numbered = len({re.sub(r"\d+", "0", name) for name in classes}) == 1
+        return len(inner) == 1 and (not are_numbered or inner == {"images"})
 
     def source(self, classes: list[str], every_class: list[str]) -> Source:
         """`classes` is empty unless this split has class folders. A table may then name those of the other splits."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfmt.convert.files import file_text, suffix
+from shardfmt.convert.files import file_text, head_of, suffix
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python_column import value_columns
 from shardfmt.convert.sources.source import Chunk, InputColumn, Source, counting, in_groups
@@ -24,9 +24,10 @@ from shardfmt.write.infer import Guess
 
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 TEXT_SUFFIXES = (".txt", ".caption", ".lab")
-_DELIMITED = (".csv", ".tsv", ".psv", ".txt")
+_DELIMITED = (".csv", ".tsv", ".psv", ".txt", "")
 _TABLE_SUFFIXES = (*_DELIMITED, ".jsonl", ".json", ".parquet", ".xlsx", ".xls", ".ods")
 _FIRST_CELL = re.compile(r'"?([^\t|,;"]*)"?([\t|,;]|$)')
+_NAMES_FILES = re.compile(r"[a-z]I[dD]$|(?i:(^|[\W_])id$|file|name|path|image|img|audio|clip)")
 _SAMPLE = 200
 
 ReadTable = Callable[[Location, PackSettings], Source]
@@ -121,7 +122,9 @@ def metadata_table(file: FolderFile, options: PackSettings, read_table: ReadTabl
 
 def find_table(file: FolderFile, index: MediaIndex, options: PackSettings, read_table: ReadTable) -> MediaTable | None:
     """`file` as a table, if one of its columns names the media."""
-    extension = suffix(file.path)
+    extension = suffix(file.path) or ".txt"
+    if extension == ".txt" and b"\0\0\0\0" in head_of(file.path):  # It is no text in any encoding.
+        return None
     if extension in _DELIMITED:
         lines = _first_lines(file, options)
         if not any(index.find(word.strip('" '), file) for line in lines for word in _words(line)):
@@ -172,7 +175,10 @@ def _key_column(chunk: Chunk, table: FolderFile, index: MediaIndex, options: Pac
             matches[name] = files
             are_numbers[name] = all(str(key).isdigit() for key in keys)
     # Numbers match by chance, as those of rows or of classes do.
-    scores = {name: (not are_numbers[name], len(set(files) - {None})) for name, files in matches.items()}
+    scores = {}
+    for name, files in matches.items():
+        is_likely = bool(_NAMES_FILES.search(name)) or (options.header == 0 and name == "column_1")
+        scores[name] = (not are_numbers[name], are_numbers[name] and is_likely, len(set(files) - {None}))
     best = [name for name, score in scores.items() if score == max(scores.values())]
     best = [name for name in best if not options.declared(name)] or best
     rivals = [name for name in best if matches[name] != matches[best[0]]]

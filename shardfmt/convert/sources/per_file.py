@@ -1,7 +1,7 @@
 """A record for each text file or array file, with its folder as its class."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardfmt.convert.files import file_text, relative_name, relative_names, without_compression
@@ -25,22 +25,44 @@ def are_in_class_folders(paths: list[Location], folder: Location) -> bool:
     return len(classes) > 1 and not any("=" in name for name in classes)
 
 
-def read(paths: list[Location], kind: str, folder: Location | None, options: PackSettings) -> Source:
-    """`folder` is the one that the user named. The files of a pattern have no classes."""
-    names = [relative_name(path, folder) for path in paths] if folder else relative_names(paths)
-    folders = ClassFolders({folder: names}) if folder and are_in_class_folders(paths, folder) else None
+def read(paths: list[Location], kind: str, options: PackSettings) -> Source:
+    """Files that were named or matched by a pattern, which have no classes."""
+    return _source(paths, relative_names(paths), kind, None, [], options)
 
+
+def read_folders(
+    splits: Mapping[str, tuple[Location, list[Location]]], kind: str, options: PackSettings
+) -> dict[str, Source]:
+    """Each split's folder, with its files. The splits share one list of classes."""
+    names = {split: [relative_name(path, folder) for path in paths] for split, (folder, paths) in splits.items()}
+    folders = {split: ClassFolders({folder: names[split]}) for split, (folder, _) in splits.items()}
+    has_classes = any(are_in_class_folders(paths, folder) for folder, paths in splits.values())
+    classes = class_names(folders, options) if has_classes else {}
+    return {
+        split: _source(paths, names[split], kind, folders[split], classes.get(split, []), options)
+        for split, (_, paths) in splits.items()
+    }
+
+
+def _source(
+    paths: list[Location],
+    names: list[str],
+    kind: str,
+    folders: ClassFolders | None,
+    classes: list[str],
+    options: PackSettings,
+) -> Source:
     def records() -> Iterator[tuple[Location, dict[str, Any]]]:
         for path, name in zip(paths, names, strict=True):
             record: dict[str, Any] = {"text": _document(path, options)} if kind == "text" else whole_arrays(path, "x")
-            if folders:
+            if folders and classes:
                 record.setdefault("label", folders.label(name))
             record.setdefault("path", file_text(name))
             yield path, record
 
     source = Source(lambda: file_chunks(records()), count=len(paths), files=lambda: paths)
-    if folders:
-        source.classes = {"label": class_names({"": folders}, options)[""]}
+    if classes:
+        source.classes = {"label": classes}
         source.types = {"label": Field.parse("label")}
         source.names = ["text"] if kind == "text" else []
     return source

@@ -206,6 +206,13 @@ def test_text_files_in_class_folders_are_records_with_labels(caplog):
     assert not warned(caplog)
 
 
+def test_a_split_with_one_class_of_texts_shares_the_class_list():
+    for name in ("train/neg", "train/pos", "test/pos"):
+        save(f"in/{name}/0.txt", "One.\nTwo.")
+    test = shardfmt.pack("in", "out")["test"]
+    assert (test.classes("label"), test.column("label").tolist()) == (["neg", "pos"], [1])
+
+
 def test_a_zip_that_does_not_mark_its_names_as_utf_8_keeps_them():
     archive = zipped({"XXXXX/a.jpg": image_file(), "YYY/a.jpg": image_file()})
     archive = archive.replace(b"XXXXX", "the\u0301".encode()).replace(b"YYY", "猫".encode())

@@ -40,6 +40,7 @@ def rows(dataset, *names):
         {"labels.tsv": "text\tfile\none\timages\\1.jpg\ntwo\timages\\2.jpg\n"},
         {"captions.txt": "image,text\n1.jpg,one\n2.jpg,two\n"},
         {"captions.txt": "1.jpg one\n2.jpg two\n"},
+        {"text": "1 one\n2 two\n"},
         {"metadata.csv": "1|one\n2|two\n"},
         {"notes/a.jsonl": '{"id": 1, "text": "one"}', "notes/b.jsonl": '{"id": 2, "text": "two"}'},
         {"data.json": '[{"image": "1.jpg", "text": "one"}, {"image": "2.jpg", "text": "two"}]'},
@@ -94,6 +95,26 @@ def test_transcripts_are_joined_and_speakers_are_no_classes(caplog):
     assert list(found) == ["audio", "path", "seconds", "text"]
     assert found["text"][1] == ["WELL, SAID 1", "WELL, SAID 2"]
     assert not warned(caplog)
+
+
+def test_numbered_folders_beside_a_table_are_no_classes_unless_declared():
+    save_sounds("audio/fold1/a.wav", "audio/fold2/b.wav")
+    save("in/t.csv", "file,kind\na.wav,dog\nb.wav,bird\n")
+    assert list(packed("in")) == ["audio", "path", "seconds", "kind"]
+    assert packed("in", types={"label": "label"})["label"] == ("label", [0, 1])
+
+
+def test_among_numbers_that_match_the_column_named_id_is_the_key():
+    save_images("0.jpg", "1.jpg")
+    save("in/t.csv", ",id,y\n0,1,0\n1,0,1\n")
+    assert packed("in")["path"][1] == ["1.jpg", "0.jpg"]
+
+
+def test_a_table_is_not_skipped_for_the_picture_beside_it():
+    save_images("plot.png")
+    save("in/data.csv", "x,y\n1,2\n")
+    with pytest.raises(shardfmt.InputError, match=r'Name the tables to pack, such as "data\.csv"'):
+        packed("in")
 
 
 def test_a_split_without_class_folders_takes_its_labels_from_its_table():

@@ -77,6 +77,8 @@ def test_an_unused_option_gets_a_warning_and_a_clean_input_none(name, content, o
         ('x\n"a, b; c"\nd; e\n', {}, ["a, b; c", "d; e"]),
         ('x::y\n"a::b"::1\nc:d::2\n', {"delimiter": "::"}, ["a::b", "c:d"]),
         ('"x"\t"y"\n"r1"\t1.5\t2\n"r2"\t2.5\t3\n', {}, [1.5, 2.5]),
+        ('x\n1\n""\n3\n\n', {}, [1, None, 3]),
+        ("x  y\n 1   2.5\n3 4\n", {"delimiter": " "}, [1, 3]),
         ("x,b,b\n1,2,3\n", {"fields": ["x"]}, [1]),
         ("x,y\n1.0,a\n,a\n3.0,a\n", {"types": {"x": "label?"}}, [1, None, 3]),
         ("x,y\nsea lion;dog,1\nsea lion,2\n", {"types": {"x": "str[*]"}}, [["sea lion", "dog"], ["sea lion"]]),
