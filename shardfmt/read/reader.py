@@ -1,7 +1,8 @@
 """The reader inside a `Dataset`, which loaders and adapters use."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from shardfmt.read.views.view import View
 from shardfmt.storage.shards import Numbers
 
 _BATCH_SIZE, _MOST_RECORDS = 2**24, 2**16
+
+# `pack` sets this while a user's generator runs, to learn the types of the records that it passes on.
+record_watcher: ContextVar[Callable[["Reader", dict[str, Any]], None] | None] = ContextVar("watcher", default=None)
 
 
 class Reader:
@@ -50,7 +54,11 @@ class Reader:
 
     def record(self, number: int) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
-        return self.view.record(number, self.names, self.verify)
+        record = self.view.record(number, self.names, self.verify)
+        watcher = record_watcher.get()
+        if watcher is not None:
+            watcher(self, record)
+        return record
 
     def read(self, numbers: Numbers) -> Columns:
         """Many records. Every array is fresh and writable."""

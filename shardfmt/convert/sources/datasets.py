@@ -1,9 +1,6 @@
-"""shardfmt's own data sets as input, and noticing records that came from one."""
+"""shardfmt's own data sets as input."""
 
-import gc
-import inspect
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,14 +8,9 @@ from numpy.typing import NDArray
 
 from shardfmt.convert.description import description
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.image_files import mostly_images
 from shardfmt.convert.sources.python_column import record_chunks, value_columns
 from shardfmt.convert.sources.source import Chunk, Source, counting
-from shardfmt.errors import listing
-from shardfmt.format.field import Field
-from shardfmt.options import option
 from shardfmt.read.dataset import Dataset, concat, open, reader_of
-from shardfmt.read.reader import Reader
 from shardfmt.write.copying import with_missing
 
 
@@ -62,44 +54,3 @@ def read(parts: list[Dataset], options: PackSettings) -> Source:
     source.checked = True
     source.datasets = parts
     return source
-
-
-def note_lost_types(given: Any, record: Mapping[str, Any], options: PackSettings) -> None:
-    """A record has plain bytes and numbers. Warn if the first one had images or labels where it came from."""
-    meanings = {name: "image" for name, value in record.items() if type(value) is bytes and mostly_images([value])}
-    for schema in _schemas_behind(given):
-        meanings |= {name: field.meaning for name, field in schema.items() if field.meaning and name in record}
-    given_classes = options.classes | options.classes_from
-    lost = {
-        n: m for n, m in meanings.items() if options.wants(n) and not options.declared(n) and n not in given_classes
-    }
-    advice = f"To keep a data set's types, pack the data set itself, with {option('transform')}."
-    for name, meaning in lost.items():
-        if meaning == "label":
-            options.note(
-                f"field {listing([name])} was a label, but is stored as plain numbers, and its class names are lost. "
-                f"Pass {option('classes_from')}. {advice}"
-            )
-        else:
-            plain = "bytes" if isinstance(record[name], bytes) else "a plain array"
-            options.note(
-                f"field {listing([name])} holds {meaning} values, but is stored as {plain}. Pass "
-                f"{option('types', {name: meaning})}, and {option('classes_from')} for any class names. {advice}"
-            )
-
-
-def _schemas_behind(given: Any) -> Iterator[Mapping[str, Field]]:
-    """Of the data sets that a generator or another object reads, found by following a few of its references."""
-    found = [given]
-    for _ in range(6):
-        yield from (each.schema for each in found if type(each) in (Dataset, Reader))
-        inner: list[Any] = []
-        for each in found:
-            if inspect.isgenerator(each) and (frame := each.gi_frame):
-                inner += [frame.f_globals.get(name) for name in each.gi_code.co_names]
-            if type(each) in (list, tuple, set) and len(each) > 100:
-                continue
-            if not (type(each) in (Dataset, Reader) or isinstance(each, type) or inspect.isfunction(each)):
-                is_globals = inspect.ismodule(each) or (type(each) is dict and "__builtins__" in each)
-                inner += [] if is_globals else islice(gc.get_referents(each), 100)
-        found = inner[:1000]

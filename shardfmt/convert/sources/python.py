@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import dataframes, datasets
 from shardfmt.convert.sources.python_column import is_instance, plain, record_chunks, value_columns
 from shardfmt.convert.sources.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.sources.taken_records import TakenRecords
 from shardfmt.errors import InputError, SchemaError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.read.dataset import Dataset
@@ -40,19 +42,28 @@ def _source(given: Any, options: PackSettings) -> Source:
         raise UsageError(f'Cannot pack a bare {type(given).__name__}. Name its field, as in {{"x": array}}.')
     is_indexed = is_indexed and not is_instance(given, "torch.utils.data", "IterableDataset")
 
-    def records() -> Iterator[dict[str, Any]]:
+    def named_items() -> Iterator[Mapping[str, Any]]:
         items = (given[number] for number in range(len(given))) if is_indexed else given
-        for number, item in enumerate(items):
-            record = {name: plain(value) for name, value in _named(item, options).items()}
-            if not number:
-                datasets.note_lost_types(given, record, options)
-            yield record
+        return (_named(item, options) for item in items)
 
-    source = Source(lambda: record_chunks(records()), count=len(given) if is_indexed else None, once=not is_indexed)
+    # The first record is made now, because it shows whether the types come from a data set.
+    taken = TakenRecords(options)
+    first_pass = taken.watch(named_items())
+    first = list(islice(first_pass, 1))
+    unread = [chain(first, first_pass)]
+
+    def chunks() -> Iterator[Chunk]:
+        items = unread.pop() if unread else taken.watch(named_items())
+        records = ({name: plain(value) for name, value in item.items()} for item in items)
+        return record_chunks(records, encoded=True)
+
+    count = len(given) if is_indexed else None
+    source = Source(chunks, taken.types, taken.classes, count=count, once=not is_indexed)
+    source.names = list(first[0]) if first and taken.types else []
     if is_indexed and len(given) and isinstance(names := getattr(given, "classes", None), list):
         record = _named(item := given[0], options)
         if isinstance(item, tuple) and isinstance(item[-1], int | np.integer):  # As torchvision's data sets are.
-            source.classes = {list(record)[-1]: [str(name) for name in names]}
+            source.classes = {**taken.classes, list(record)[-1]: [str(name) for name in names]}
     return source
 
 

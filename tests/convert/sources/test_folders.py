@@ -289,18 +289,22 @@ def test_two_data_sets_are_joined_and_keep_their_class_names():
     assert (both.classes("y"), contents(both)) == (["cat", "dog", "ant"], {"y": ("label", [0, 1, 2, 1])})
 
 
-def test_records_that_lose_their_types_in_a_generator_get_a_warning(caplog):
-    dataset = shardfmt.pack({"image": [image_file()], "y": ["cat"]}, "a", types={"image": "image", "y": "label"})
-
-    def records():
-        for record in dataset:
-            yield {**record, "z": 1}
-
-    for source in (records(), ({**record} for record in dataset)):
-        caplog.clear()
-        packed(source)
-        assert "stored as bytes" in warned(caplog)
-        assert "class names are lost" in warned(caplog)
-    caplog.clear()
-    assert packed(records(), types={"image": "image"}, classes_from=dataset)["y"] == ("label", [0])
+def test_records_that_a_generator_takes_from_a_data_set_keep_their_types(caplog):
+    columns = {"n": [1, 2], "image": [image_file()] * 2, "y": ["dog", "cat"], "j": [1, 2]}
+    dataset = shardfmt.pack(columns, "a", types={"image": "image", "y": "label", "j": "json"})
+    assert packed(record for record in dataset) == contents(dataset)
+    found = packed({"kind": record["y"], "z": 1} for record in dataset if record["n"] > 1)
+    assert found == {"kind": ("label", [0]), "z": ("int64", [1])}
+    assert shardfmt.open("out").classes("kind") == ["cat", "dog"]
+    assert packed({"both": [record["y"]] * 2} for record in dataset) == {"both": ("int64[2]", [[1, 1], [0, 0]])}
+    assert packed([{"image": image_file()}])["image"][0] == "image"
     assert not warned(caplog)
+
+
+def test_a_label_that_a_generator_changes_or_takes_from_two_class_lists_is_refused():
+    first = shardfmt.pack({"y": ["cat", "dog"]}, "a", types={"y": "label"})
+    second = shardfmt.pack({"y": ["ant"]}, "b", types={"y": "label"})
+    for records in (({"y": 1 - record["y"]} for record in first), (r for part in (first, second) for r in part)):
+        with pytest.raises(shardfmt.InputError, match=r'field "y".*classes_from='):
+            packed(records)
+    assert packed(({"y": 1 - record["y"]} for record in first), classes_from=first)["y"] == ("label", [1, 0])
