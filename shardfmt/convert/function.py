@@ -13,6 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from shardfmt.convert.function_state import state_hash
 from shardfmt.errors import UsageError, quote
 from shardfmt.options import option
+from shardfmt.storage.location import is_url, shown_value
 
 
 class Function:
@@ -20,8 +21,8 @@ class Function:
 
     def __init__(self, given: Any) -> None:
         self._given = given
-        if not callable(self._function):
-            raise UsageError(f"{option('transform')} takes a function, or module:function; found {given!r:.80}.")
+        if is_url(given) or not callable(self._function):  # The error of an import would show a URL's password.
+            raise UsageError(f"{option('transform')} takes a function, or module:function; found {shown_value(given)}.")
 
     @functools.cached_property
     def _function(self) -> Any:

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -43,6 +44,21 @@ def test_a_type_widens_from_what_the_transform_returned(late, kind, source):
     transform = FirstSeen(lambda new: {"m": expected(new)})
     assert packed(records, transform=transform, shard_size=9000) == {"m": (kind, expected(range(4500)))}
     assert not [name for name in os.listdir("out") if name.startswith(".stage")]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "ftp://ann:hunter2@127.0.0.1:21/f",
+        "ftp://ann:hunter2@127.0.0.1/code.py:f",
+        "https://127.0.0.1/code.py:f?token=hunter2",
+        ["ftp://ann:hunter2@127.0.0.1/f"],
+    ],
+)
+def test_a_url_as_the_transform_is_refused_without_its_secret(given):
+    with pytest.raises(shardfmt.UsageError, match="takes a function") as caught:
+        shardfmt.pack({"n": [1]}, "out", transform=given)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_lists_grow_fields_appear_and_blocks_go_on_where_they_were():
