@@ -27,6 +27,8 @@ from shardfmt.storage.shared import Shared
 
 _PIECE = 2**16
 _BY_POSITION = "ds.select(range(len(ds))).split(...)"
+_KEY_OR_ANEW = f"Pass key= with a field that identifies a record or its group, or split anew with {_BY_POSITION}."
+_FEW = 10
 
 PartNumbers = NDArray[Any]  # The part of each record. One past the last part means that it is left out.
 
@@ -64,9 +66,15 @@ class Split:
                 f"{self.base!r}: a mixture repeats records, so its parts would share them. Split first, and mix a part."
             )
         window_rows = _windows_in(self.base)
+        by_root: list[PartNumbers] = []
+
+        def split_root(root: View, guide: _Guide | None) -> PartNumbers:
+            by_root.append(self._split_root(root, guide))
+            return by_root[-1]
+
         if self.key is None:
             guide = None if self.stratify is None else _Guide(self.stratify, self.base)
-            part_numbers = _look_through(self.base, guide, self._split_root)
+            part_numbers = _look_through(self.base, guide, split_root)
         elif is_series_key(self.base, self.key):
             part_numbers = self._by_series(window_rows, self.key)
         else:
@@ -77,6 +85,7 @@ class Split:
             self._check_windows(part_numbers)
         elif self.key is None and not window_rows and not _splits_by_position(self.base):
             self._check_shares(part_numbers)
+            self._check_small_roots(by_root)
         wanted = range(len(self.fractions)) if only is None else [only]
         return [_SplitPart(self, number, Shared(np.flatnonzero(part_numbers == number))) for number in wanted]
 
@@ -210,7 +219,28 @@ class Split:
                 raise UsageError(
                     f"{self.base!r}: part {number} of the split would get {found:,} records, not {expected:,.0f}. "
                     "Records keep the parts that they have before a filter or a concat, and here the filter follows "
-                    f"those parts, or the joined data sets are tiny. Give a key, or split anew with {_BY_POSITION}."
+                    f"those parts, or the joined data sets are tiny. {_KEY_OR_ANEW}"
+                )
+
+    def _check_small_roots(self, by_root: Sequence[PartNumbers]) -> None:
+        """Every root gives a part the same positions, so the errors of many small ones add up and do not cancel.
+
+        Other positions for each root would move records between the parts when data sets are joined.
+        """
+        if len(by_root) < 2:
+            return
+        part_numbers = np.concatenate(by_root)
+        longest = max(map(len, by_root))
+        for number, fraction in enumerate(self.fractions):
+            expected = fraction * len(part_numbers)
+            found = np.count_nonzero(part_numbers == number)
+            is_off = abs(found - expected) > max(4 * math.sqrt(expected) + 1, expected / 20)
+            repeats_few_positions = fraction * longest < _FEW <= expected and len(part_numbers) >= _FEW * longest
+            if is_off or repeats_few_positions:
+                raise UsageError(
+                    f"Part {number} of the split would not be a fair sample: it would get the same few positions from "
+                    f"each of {len(by_root):,} small data sets in a concat ({found:,} records, for a share of "
+                    f"{expected:,.0f}), because a record keeps the part that it has in its own data set. {_KEY_OR_ANEW}"
                 )
 
 

@@ -92,6 +92,27 @@ def test_a_select_of_all_records_gives_the_parts_and_loads_the_states_of_a_split
         assert next(iter(resumed))["id"].tolist() == next(batches)["id"].tolist()
 
 
+@pytest.mark.parametrize(("count", "size"), [(300, 20), (200, 5), (100, 12), (50, 25)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_concat_of_many_small_data_sets_is_refused_until_it_has_a_key(series, count, size, seed):
+    joined = shardfmt.concat([series[start : start + size] for start in range(0, count * size, size)])
+    fractions = [0.8, 0.1, 0.1]
+    for view in (joined, joined.filter(joined.column("id") > 0)):
+        with pytest.raises(shardfmt.UsageError, match="Pass key="):
+            view.split(fractions, seed=seed)
+    for part, fraction in zip(joined.split(fractions, seed=seed, key="id"), fractions, strict=True):
+        assert len(part) == pytest.approx(fraction * len(joined), abs=4 * math.sqrt(fraction * len(joined)))
+        assert len(set(part.column("id") % size)) > 0.8 * size
+
+
+@pytest.mark.parametrize("sizes", [[20] * 3, [1000] * 10, [9000] + [5] * 10])
+def test_a_concat_of_few_or_large_data_sets_needs_no_key(series, sizes):
+    bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    joined = shardfmt.concat([series[start:stop] for start, stop in bounds])
+    for seed in range(20):
+        assert len(joined.split([0.8, 0.1, 0.1], seed=seed)[1]) == pytest.approx(len(joined) / 10, rel=0.05, abs=6)
+
+
 def test_shares_that_are_far_from_the_fractions_are_refused(series):
     train = series.filter(~np.isin(series.column("id"), list(validation(series))))
     tiny_parts = shardfmt.concat([series[start : start + 1] for start in range(400)])
