@@ -32,7 +32,7 @@ class Classes:
     """The append-only class names of a label field."""
 
     def __init__(
-        self, names: Iterable[str], fixed: bool, unnamed: bool, inherited: Callable[[], Iterable[str]] = tuple
+        self, names: Iterable[str], fixed: bool, unnamed: bool, inherited: Callable[[str], Iterable[str]] = lambda _: ()
     ) -> None:
         self._inherited = inherited  # The list to go on from, if a name comes before there is any.
         self.numbers = {name: number for number, name in enumerate(names)}
@@ -58,7 +58,7 @@ class Classes:
             if self.unnamed:
                 raise Misfit(f"{quote(label)} is a name, but earlier labels were bare numbers; list them in classes=")
             if not self.numbers:
-                self.numbers.update((name, number) for number, name in enumerate(self._inherited()))
+                self.numbers.update((name, number) for number, name in enumerate(self._inherited(label)))
             self.numbers.setdefault(str(label), len(self.numbers))
         return self.numbers[label]
 

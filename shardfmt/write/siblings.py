@@ -1,10 +1,11 @@
 """The class lists of the other splits: `data/test` numbers its classes as `data/train` does, and the reverse."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from shardfmt.errors import StorageError
+from shardfmt.errors import CorruptError, StorageError, UnsupportedError, UsageError, listing, quote
+from shardfmt.options import is_in_command, option
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.folder import Folder
 
@@ -14,13 +15,22 @@ _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])", re.IGNORE
 ClassLists = dict[str, tuple[str, ...]]
 
 
-def classes_beside(folder: Folder, stored: Mapping[str, Sequence[str]], excluded: Sequence[Folder] = ()) -> ClassLists:
+def classes_beside(
+    folder: Folder,
+    stored: Mapping[str, Sequence[str]],
+    new: Mapping[str, Collection[str]],
+    excluded: Sequence[Folder] = (),
+    is_partial: bool = False,
+) -> ClassLists:
     """For each label field of the splits beside `folder`, the list that a writer to `folder` should begin with.
 
     `stored` are the lists in `folder` that the writer must keep. Where the splits disagree, the training split wins.
+    `new` are the names that are being written, or with `is_partial` some of them. They show whether an overwrite brings
+    other classes altogether, which do not go on from the old ones.
     """
     lists = {name: tuple(names) for name, names in stored.items() if names}
-    for sibling in _siblings(folder):
+    replaced = _replaced_classes(folder) if new.keys() - lists.keys() else {}
+    for split, sibling in _siblings(folder):
         if any(map(sibling.is_same, excluded)):
             continue
         with suppress(StorageError):  # A bucket that may not be listed also answers so for a missing file.
@@ -28,12 +38,37 @@ def classes_beside(folder: Folder, stored: Mapping[str, Sequence[str]], excluded
             for name, names in (index.classes if index else {}).items():
                 known = lists.get(name, ())
                 if len(names) > len(known) and names[: len(known)] == known:
-                    lists[name] = names
+                    is_training = split.startswith("train")
+                    if known or not _is_outdated(names, replaced.get(name, ()), new.get(name, ()), is_training):
+                        lists[name] = names
+                    elif is_training and not is_partial:
+                        raise UsageError(
+                            f"{folder.name}: field {quote(name)} now has the classes {listing(sorted(new[name]))}, "
+                            f"but {sibling.name} has {listing(names)}. Nothing was written. If the new classes replace "
+                            "those, overwrite the training split first. If they are more classes, give the whole list "
+                            f"with {option('classes_from' if is_in_command() else 'classes')}."
+                        )
     return lists
 
 
-def _siblings(folder: Folder) -> Iterator[Folder]:
-    """The folders whose names differ from this one's in the word for the split alone."""
+def _replaced_classes(folder: Folder) -> ClassLists:
+    with suppress(StorageError, CorruptError, UnsupportedError):  # An overwrite may replace an unreadable index.
+        if index := folder.load_index():
+            return index.classes
+    return {}
+
+
+def _is_outdated(theirs: Sequence[str], replaced: Sequence[str], new: Collection[str], is_training: bool) -> bool:
+    """Whether another split's list belongs to an earlier version of the data than the `new` names."""
+    if not replaced or not new or not set(theirs).isdisjoint(new):
+        return False
+    if theirs[: len(replaced)] == replaced[: len(theirs)]:  # The two splits have agreed so far.
+        return set(replaced).isdisjoint(new)
+    return not is_training  # One of the two has changed already, and the training split changes first.
+
+
+def _siblings(folder: Folder) -> Iterator[tuple[str, Folder]]:
+    """The folders whose names differ from this one's in the word for the split alone, each after that word."""
     location = folder.locate("").parent
     words = list(_SPLIT_WORD.finditer(location.name))
     if not words:
@@ -47,4 +82,4 @@ def _siblings(folder: Folder) -> Iterator[Folder]:
         elif word[0].istitle():
             split = split.title()
         name = location.name[: word.start()] + split + location.name[word.end() :]
-        yield folder_at(location.parent / name)
+        yield split.lower(), folder_at(location.parent / name)

@@ -31,7 +31,7 @@ from shardfmt.write.journal import Journal, clear_abandoned
 from shardfmt.write.labels import renumbered
 from shardfmt.write.metadata import check_one_tokenizer
 from shardfmt.write.record_encoder import RecordEncoder, as_columns, infer_column
-from shardfmt.write.siblings import ClassLists, classes_beside
+from shardfmt.write.siblings import classes_beside
 
 Types = Mapping[str, str | Field]
 
@@ -210,16 +210,16 @@ class Writer:
         builder.finish_shard()
         return Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
 
-    def _classes_beside(self) -> ClassLists:
-        return classes_beside(self._folder, self._base.classes)
+    def _inherited_classes(self, name: str, first_label: str) -> Sequence[str]:
+        return classes_beside(self._folder, self._base.classes, {name: [first_label]}, is_partial=True).get(name, ())
 
     def _numbered_as_siblings(self, written: Index) -> Index:
         """Another split may have been committed since this writer chose its numbers."""
         free = {name for name, names in written.classes.items() if names} - self._settled_classes
         if not free:
             return written
-        beside = {name: names for name, names in self._classes_beside().items() if name in free}
-        return renumbered(self._stage, written, beside)
+        beside = classes_beside(self._folder, self._base.classes, {name: written.classes[name] for name in free})
+        return renumbered(self._stage, written, {name: names for name, names in beside.items() if name in free})
 
     def abort(self) -> None:
         """Discard everything that was written, unless it has been committed."""
@@ -305,7 +305,9 @@ class Writer:
                 f"{listing(stored)}; found {listing(names)}."
             )
         names, unnamed = self._journal.classes.get(name, (names, not names and bool(self._base.shards)))
-        return Classes(names, bool(self._classes.get(name)), unnamed, lambda: self._classes_beside().get(name, ()))
+        return Classes(
+            names, bool(self._classes.get(name)), unnamed, lambda label: self._inherited_classes(name, label)
+        )
 
 
 class ScratchWriter(Writer):

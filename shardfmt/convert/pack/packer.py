@@ -78,7 +78,9 @@ def _share_classes(packers: Sequence["Packer"], surveys: Sequence[Survey]) -> No
             for name, names in packer.stored_classes.items():
                 stored[name] = max(stored.get(name, ()), names, key=len)
         folders = [packer.folder for packer in packers]
-        Survey.share_classes(surveys, classes_beside(folders[0], stored, excluded=folders))
+        is_partial = any(packer._as_part for packer in packers)
+        beside = classes_beside(folders[0], stored, Survey.class_names(surveys), folders, is_partial)
+        Survey.share_classes(surveys, beside)
 
 
 class Packer:

@@ -214,6 +214,17 @@ class Survey:
         return list(dict.fromkeys([*first, *new])) if first or own else list(new)
 
     @staticmethod
+    def class_names(surveys: Sequence["Survey"]) -> dict[str, set[str]]:
+        """The names that these inputs have for each label without a given list, by the field's stored name."""
+        names: dict[str, set[str]] = {}
+        for survey in surveys:
+            found = {name: labels for name, labels in survey._names.items() if not all(map(is_number, labels))}
+            for name, labels in {**found, **survey._source.classes}.items():
+                if not survey._given.get(name):
+                    names.setdefault(survey._options.rename.get(name, name), set()).update(labels)
+        return names
+
+    @staticmethod
     def share_classes(surveys: Sequence["Survey"], beside: Mapping[str, Sequence[str]]) -> None:
         """Give the splits of one input one class list for each label. It begins with any list `beside` them."""
         for name in dict.fromkeys(name for survey in surveys for name in (*survey._names, *survey._source.classes)):

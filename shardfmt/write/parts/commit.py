@@ -185,7 +185,9 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
     layout = base.layout if base.layout.spans else Layout.plan(schema)
     filled = {n: p if p.index.layout == layout else _rewritten(parts, n, p, schema) for n, p in filled.items()}
     settled = {name for note in noted.values() for name in note.get("settled_classes", ())}
-    beside = classes_beside(target, base.classes) if label_fields(Index(layout)) else {}
+    new = schemas.common_classes(filled or every, {}, sort=False)
+    new = {name: names for name, names in new.items() if name not in settled}
+    beside = classes_beside(target, base.classes, new) if label_fields(Index(layout)) else {}
     first_classes = base.classes | {name: names for name, names in beside.items() if name not in settled}
     classes = schemas.common_classes(filled or every, first_classes, sort=terms_of(receipts[0]) is not None)
     classes = {name: classes.get(name, ()) for name, field in schema.items() if field.meaning == "label"}

@@ -85,8 +85,8 @@ def test_numbers_in_one_split_and_names_in_another_are_refused():
     assert not os.path.exists("out")
 
 
-def by_pack(folder, names):
-    shardfmt.pack({"y": names}, folder, types=AS_LABEL)
+def by_pack(folder, names, overwrite=False):
+    shardfmt.pack({"y": names}, folder, types=AS_LABEL, overwrite=overwrite)
 
 
 def by_categories(folder, names):
@@ -118,6 +118,43 @@ def test_a_split_that_is_written_alone_takes_the_list_beside_it(make, first, sec
     earlier, later = shardfmt.open(f"data/{first}"), shardfmt.open(f"data/{second}")
     assert later.classes("y")[:3] == earlier.classes("y")
     assert names_of(later) == NAMES[second]
+
+
+def overwrite(how, folder, names):
+    if how == "pack":
+        by_pack(folder, names, overwrite=True)
+    elif how == "categories":
+        shardfmt.pack(pd.DataFrame({"y": pd.Categorical(names)}), folder, overwrite=True)
+    elif how == "writer":
+        with shardfmt.Writer(folder, AS_LABEL, mode="overwrite") as writer:
+            writer.write_batch({"y": names})
+    else:
+        receipts = [shardfmt.pack({"y": names}, folder, types=AS_LABEL, part=(k, 2)) for k in range(2)]
+        shardfmt.commit(folder, receipts, mode="overwrite")
+    made = shardfmt.open(folder)
+    assert names_of(made) == names
+    return made.classes("y")
+
+
+@pytest.mark.parametrize("how", ["pack", "categories", "writer", "shares"])
+def test_splits_that_are_overwritten_with_other_classes_start_a_new_list(how):
+    for split in ("train", "val", "test"):
+        by_pack(f"data/{split}", ["cat", "dog"])
+    with pytest.raises(shardfmt.UsageError, match="overwrite the training split first"):
+        overwrite(how, "data/test", ["neg", "pos"])
+    assert names_of(shardfmt.open("data/test")) == ["cat", "dog"]
+    for _ in range(2):
+        assert overwrite(how, "data/train", ["neg", "pos"]) == ["neg", "pos"]
+    assert overwrite(how, "data/test", ["pos", "pos"]) == ["neg", "pos"]
+    assert overwrite(how, "data/val", ["unseen", "unseen"]) == ["neg", "pos", "unseen"]
+
+
+@pytest.mark.parametrize("how", ["pack", "categories", "writer", "shares"])
+def test_an_overwrite_that_keeps_some_classes_keeps_their_numbers(how):
+    by_pack("data/train", ["cat", "dog"])
+    by_pack("data/test", ["owl"])
+    assert overwrite(how, "data/test", ["owl", "owl"]) == ["cat", "dog", "owl"]
+    assert overwrite(how, "data/train", ["ant", "dog"]) == ["cat", "dog", "owl", "ant"]
 
 
 def test_two_writers_that_are_open_at_once_agree():
