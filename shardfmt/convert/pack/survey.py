@@ -36,9 +36,11 @@ class Survey:
         self._given = options.classes_from | options.classes
         self._stored: dict[str, Sequence[str]] = {}
         self._known = dict(source.types)
+        self._may_widen = set(source.may_widen)
         if base is not None and not options.blocks:
             inputs = {new: old for old, new in options.rename.items()}
             for name, field in base.schema.items():
+                self._may_widen.discard(inputs.get(name, name))
                 was_image = options.pixels and field.dtype == "uint8" and field.shape == (*options.pixels, 3)
                 self._known[inputs.get(name, name)] = (
                     Field("bytes", (), field.nullable, "image") if was_image else field
@@ -61,6 +63,7 @@ class Survey:
             self._seen[name] = None
             if field := self._options.declared(name):
                 self._known[name] = field
+                self._may_widen.discard(name)
 
     def add(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
@@ -76,8 +79,10 @@ class Survey:
         for name in filter(self._options.wants, self._seen):
             before = self._guesses.setdefault(name, Guess(nullable=self.records > 0))
             column, field = chunk.columns.get(name), self._known.get(name)
-            if field is None:
+            if field is None or name in self._may_widen:
                 self._guesses[name] = before.merge(column.guess() if column else Guess(nullable=True))
+            if field is not None and name in self._may_widen:
+                field = self._known[name] = _widened(field, self._guesses[name])
             if column and self._collects(name):
                 self._collect(name, column.values(field or Field("str")), chunk)
         self.records += chunk.length
@@ -249,6 +254,16 @@ class Survey:
     def given_classes(self) -> list[str]:
         """The stored names of the fields whose class lists the user gave."""
         return [self._options.rename.get(name, name) for name, names in self._given.items() if names]
+
+
+def _widened(field: Field, guess: Guess) -> Field:
+    """The narrowest type that holds the values of both. A label, a box or a file can only become nullable."""
+    if field.dtype == "json":
+        return field
+    if field.meaning:
+        return dataclasses.replace(field, nullable=field.nullable or guess.nullable)
+    wider = Guess(field.dtype, field.shape, field.nullable).merge(guess).field()
+    return field if str(wider) == str(field) else wider
 
 
 def stored_field(field: Field, options: PackSettings) -> Field:

@@ -86,6 +86,8 @@ class Transformer:
                 if origin in input_classes:
                     classes[name] = input_classes[origin]
 
+        declared = {rename.get(name, name) for name in self._input_options.types}
+
         def from_step(step: int) -> Iterator[Chunk]:
             if step and self._options.resume:
                 self._skip_to(step, recording)
@@ -101,6 +103,7 @@ class Transformer:
             names=list(first.columns),
             from_step=from_step,
             checked=all(name in first.origins for name, field in types.items() if field.meaning),
+            may_widen=types.keys() - declared,
         )
 
     def _skip_to(self, step: int, recording: Recording) -> None:

@@ -56,6 +56,7 @@ class Source:
     datasets: Sequence[Dataset] = ()  # The data sets that it reads, one after another, if it is made of those.
     from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.
+    may_widen: Collection[str] = ()  # Fields whose `types` are only the narrowest that they get.
     once: bool = False  # It cannot be read a second time.
 
 

@@ -61,6 +61,43 @@ def test_a_url_as_the_transform_is_refused_without_its_secret(given):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize(("late", "kind"), [(0.5, "float64"), (None, "int64?"), ("x", "json")])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+@pytest.mark.parametrize("source", ["file", "data set"])
+def test_a_type_widens_also_under_the_name_of_an_input_field(late, kind, on_error, source):
+    def expected(numbers):
+        return [late if n >= 2000 else n for n in numbers]
+
+    records = lines(range(4500)) if source == "file" else shardfmt.pack({"n": np.arange(4500)}, "in")
+    transform = FirstSeen(lambda new: {"n": expected(new)})
+    assert packed(records, transform=transform, on_error=on_error) == {"n": (kind, expected(range(4500)))}
+
+
+def test_a_label_and_a_fixed_shape_widen_and_other_input_types_stay():
+    def transform(batch):
+        if batch["n"][0] < 2000:
+            return batch
+        return batch | {"y": [None] * len(batch["n"]), "pair": batch["pair"][:, :1]}
+
+    numbers = np.arange(3000, dtype="int16")
+    columns = {"n": numbers, "y": ["a", "b"] * 1500, "pair": np.ones((3000, 2), "uint8"), "text": ["t"] * 3000}
+    source = shardfmt.pack(columns, "in", types={"y": "label", "text": "str?"})
+    made = shardfmt.pack(source, "out", transform=transform)
+    assert list(map(str, made.schema.values())) == ["int16", "label?", "uint8[*]", "str?"]
+    assert made.classes("y") == ["a", "b"]
+    assert made.column("y").tolist() == [0, 1] * 1000 + [None] * 1000
+
+
+def test_a_declared_or_stored_type_does_not_widen():
+    def transform(batch):
+        return {"n": [n if n < 2000 else None for n in batch["n"].tolist()]}
+
+    shardfmt.pack({"n": [0]}, "stored")
+    for out, options in (("out", {"types": {"n": "int64"}}), ("stored", {"append": True})):
+        with pytest.raises(shardfmt.SchemaError, match="missing"):
+            shardfmt.pack(lines(range(3000)), out, transform=transform, **options)
+
+
 def test_lists_grow_fields_appear_and_blocks_go_on_where_they_were():
     def growing(new):
         return {"t": [[n] * (2 + (n > 2500)) for n in new]} | ({"late": new} if new[0] > 3000 else {})
