@@ -1,18 +1,22 @@
 """A hash of all that a function's results depend on, as far as Python shows it. It is the same in every process.
 
-That is its code, its defaults, the values of its closure and of the globals that it names, and the same for each of
-the user's functions, classes and objects among those. Code in an installed library counts by its name alone.
+That is its code, its defaults, the values of its closure and of the globals that it names or imports, and the same for
+each of the user's functions, classes and objects among those. Code in an installed library counts by its name alone.
+If any of that reads the environment, each variable counts whose name is among those values.
 """
 
+import dis
 import functools
+import importlib.util
 import inspect
 import logging
 import math
 import os
+import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -26,11 +30,14 @@ from shardfmt.read.dataset import Dataset, reader_of
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _PIECE = 2**16
 _MOST_ELEMENTS = 2**27
+_ENVIRONMENT_READERS = frozenset({"environ", "getenv", "expandvars"})
+_VARIABLE = re.compile(r"\$\{?(\w+)")
 
 
 def state_hash(function: object) -> str:
     hasher = xxh3_128()
     seen: dict[int, tuple[int, object]] = {}  # It holds each object, so that no other can get its id.
+    environment = _Environment()
     waiting = [function]
     while waiting:  # Not recursion, because objects may be nested to any depth.
         value = waiting.pop()
@@ -46,9 +53,41 @@ def state_hash(function: object) -> str:
             parts = [type(value).__name__]
             with suppress(Exception):  # What an object will not show cannot count.
                 parts.extend(_parts(value))
+            environment.look_at(value, parts)
             hasher.update(b"(%d" % len(parts))
             waiting += reversed(parts)
+    hasher.update(ascii(environment.used()).encode())
     return hasher.hexdigest()
+
+
+class _Environment:
+    """Finds the environment variables that a function may read."""
+
+    def __init__(self) -> None:
+        self._wanted = _ENVIRONMENT_READERS.union(os.environ)
+        self._named: set[str] = set()
+
+    def look_at(self, value: Any, parts: list[Any]) -> None:
+        if value is os.environ:
+            self._named.add("environ")
+        self._find_names(parts)
+        if type(value) in (list, tuple, set, frozenset, dict):  # Their parts may be hashes already.
+            self._find_names(value)
+        if type(value) is dict:
+            self._find_names(value.values())
+
+    def _find_names(self, values: Iterable[Any]) -> None:
+        for text in values:
+            if type(text) is not str:
+                continue
+            for name in _VARIABLE.findall(text) if "$" in text else [text]:
+                if name in self._wanted or (os.name == "nt" and name.upper() in self._wanted):
+                    self._named.add(name)
+
+    def used(self) -> list[tuple[str, str | None]]:
+        if self._named.isdisjoint(_ENVIRONMENT_READERS):
+            return []
+        return [(name, os.environ.get(name)) for name in sorted(self._named)]
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -57,11 +96,8 @@ def _parts(value: Any) -> Iterator[Any]:
     elif isinstance(value, set | frozenset):  # Their order differs between processes.
         yield from _items(sorted(ascii(item) if type(item) in _PLAIN else state_hash(item) for item in value))
     elif type(value) is dict:
-        keys = list(value)
-        if set(map(type, keys)) <= {str}:  # It may have been filled from a set.
-            keys.sort()
-        yield from _items(keys)
-        yield from _items([value[key] for key in keys])
+        yield from _items(list(value))  # Their order counts: it may number classes or columns.
+        yield from _items(list(value.values()))
     elif isinstance(value, CodeType):
         yield from (value.co_code, value.co_names, value.co_consts)
     elif isinstance(value, FunctionType):
@@ -103,12 +139,38 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         yield function.__code__
         names = sorted(_names_in(function.__code__))
         used += [function.__globals__[name] for name in names if name in function.__globals__]
+        used += _own_imports(function.__code__, function.__globals__)
         modules = set[ModuleType]()
         for value in used:  # It grows, so that `package.config.LIMIT` is found.
             if isinstance(value, ModuleType) and value not in modules and not _is_installed(value):
                 modules.add(value)
                 used += [vars(value)[name] for name in names if name in vars(value)]
     yield from used
+
+
+def _own_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
+    """The user's modules that this code imports. They are imported now, so that the first call changes no state."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(Exception, SystemExit):  # The function may never reach this import, or may catch its error.
+                if level.argval or _is_own_package(step.argval.partition(".")[0]):
+                    yield __import__(step.argval, namespace, None, names.argval, level.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _own_imports(constant, namespace)
+
+
+def _is_own_package(name: str) -> bool:
+    """This imports nothing, because a library may take long, or start a GPU that the workers need."""
+    if name in sys.modules:
+        module = sys.modules[name]
+        places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
+    elif spec := importlib.util.find_spec(name):
+        places = [spec.origin if spec.has_location else None, *(spec.submodule_search_locations or ())]
+    else:
+        return False
+    return any(place and not _is_library_file(place) for place in places)
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -151,6 +213,8 @@ def _pickled_parts(value: Any) -> Iterator[Any]:
         yield from (reduced, getattr(value, "__wrapped__", None))
         return
     for part in reduced[1:]:
+        if type(part) is dict and part is getattr(value, "__dict__", None):  # Attributes may be set in any order.
+            part = dict(sorted(vars(value).items()))
         yield list(part) if isinstance(part, Iterator) and part is not value else part
     if isinstance(value, Mapping) and hasattr(value, "__dict__"):
         yield dict(vars(value))
@@ -164,7 +228,8 @@ def _is_bookkeeping(name: str, value: object) -> bool:
 def _is_installed(module: ModuleType | None) -> bool:
     if module is None or module.__name__ == "__main__":
         return False
-    return _is_library_file(getattr(module, "__file__", None) or "<frozen>")
+    folders = getattr(module, "__path__", ())  # A package without __init__.py has no file.
+    return _is_library_file(getattr(module, "__file__", None) or next(iter(folders), "<frozen>"))
 
 
 @functools.cache

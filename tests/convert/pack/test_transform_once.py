@@ -216,6 +216,30 @@ def by_global(factor):
     return lambda batch: scaled(batch, factor_now())
 
 
+def by_order(factor):
+    columns = dict.fromkeys("abcd" if factor == 2 else "abdc")
+    return lambda batch: scaled(batch, list(columns).index("c"))
+
+
+def by_environment(factor):
+    os.environ["SCALE_FACTOR"] = str(factor)
+    os.environ["UNRELATED"] = os.urandom(8).hex()
+    return lambda batch: scaled(batch, int(os.environ["SCALE_FACTOR"]))
+
+
+def by_import(factor):
+    save("scale_settings/values.py", f"SCALE = {factor}" + "\n" * factor)
+    for name in ("scale_settings", "scale_settings.values"):
+        sys.modules.pop(name, None)
+
+    def transform(batch):
+        from scale_settings.values import SCALE
+
+        return scaled(batch, SCALE)
+
+    return transform
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -224,10 +248,16 @@ def by_global(factor):
         Scaler,
         lambda factor: Scaler(factor).__call__,
         by_global,
+        by_order,
+        by_environment,
+        by_import,
     ],
-    ids=["closure", "partial", "attribute", "method", "global"],
+    ids=["closure", "partial", "attribute", "method", "global", "order", "environment", "import"],
 )
-def test_a_resume_is_refused_after_a_change_to_a_value_that_the_transform_uses(make, caplog):
+def test_a_resume_is_refused_after_a_change_to_a_value_that_the_transform_uses(make, caplog, monkeypatch):
+    monkeypatch.syspath_prepend(os.getcwd())
+    for name in ("SCALE_FACTOR", "UNRELATED"):
+        monkeypatch.setenv(name, "")
     caplog.set_level("INFO")
     with pytest.raises(KeyboardInterrupt):
         shardfmt.pack(lines(range(5000)), "out", transform=make(2), shard_size=9000)
@@ -272,6 +302,31 @@ def test_the_state_of_a_transform_is_the_same_in_every_process_and_shows_every_c
     first, second = (python(STATE, env=os.environ | {"PYTHONHASHSEED": seed}).split() for seed in "12")
     assert first == second
     assert len(set(first)) == 6
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return os.getenv('SCALE_FACTOR')",
+        "return variables.get(NAME)",
+        "return os.path.expandvars('${SCALE_FACTOR}/x')",
+        "return [os.getenv(name) for name in {'SCALE_FACTOR', 'OTHER'}]",
+        "import own_space.reading; return own_space.reading.factor()",
+        "import own_space.reading as reading; return reading.factor()",
+        "from own_space import reading; return reading.factor()",
+    ],
+)
+def test_the_state_shows_the_environment_variables_that_are_read_and_no_others(body, monkeypatch):
+    save("own_space/reading.py", "import os\ndef factor(): return os.environ.get('SCALE_FACTOR')")
+    monkeypatch.syspath_prepend(os.getcwd())
+    namespace = {"os": os, "variables": os.environ, "NAME": "SCALE_FACTOR"}
+    exec(f"def transform(batch): {body}", namespace)
+    before = state_hash(namespace["transform"])
+    monkeypatch.setenv("UNRELATED", "1")
+    namespace["transform"]({})
+    assert state_hash(namespace["transform"]) == before
+    monkeypatch.setenv("SCALE_FACTOR", "2")
+    assert state_hash(namespace["transform"]) != before
 
 
 def test_values_that_hold_themselves_or_are_nested_deeply_have_a_state():
