@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.checksum import row_hashes
 from shardfmt.format.field import Field
 from shardfmt.read.columns import Column
+from shardfmt.read.lineage import packed_frames
 from shardfmt.read.reader import Reader
 from shardfmt.read.views.in_memory import InMemory
 from shardfmt.read.views.view import read_from
@@ -58,7 +59,8 @@ def check_shared_fields(records: Reader, columns: Reader) -> None:
 def check_pandas_index(given: Any, subject: str, records: Reader | None = None) -> None:
     """pandas matches by the index, and shardfmt by position. Refuse a `Series` or `DataFrame` where the two differ.
 
-    An index that is named as a field of `records` must equal that field.
+    An index that is named as a field of `records` must equal that field. If the records were packed from a reordered
+    frame, its row numbers must come in that frame's order.
     """
     pandas = sys.modules.get("pandas")
     if pandas is None or not isinstance(given, pandas.Series | pandas.DataFrame):
@@ -79,11 +81,48 @@ def check_pandas_index(given: Any, subject: str, records: Reader | None = None) 
             if comparison.first_difference is None:
                 continue
         is_row_numbers = level == index.nlevels - 1 and labels.dtype.kind in "iu" and not labels.hasnans
-        if is_row_numbers and _is_permuted(np.asarray(labels, np.int64), is_named=name is not None):
+        if not is_row_numbers:
+            continue
+        # A new series, or one from `to_pandas`, is numbered from 0 whatever its records are.
+        is_default = isinstance(index, pandas.RangeIndex) and index.step == 1
+        numbers = np.asarray(labels, np.int64)
+        if records is not None and not is_default and _follows_packed_frames(numbers, subject, records):
+            return
+        if _is_permuted(numbers, is_named=name is not None):
             raise UsageError(
-                f"{subject} has a pandas index that is out of order: it starts with {labels[:5].tolist()}. Pass "
-                ".sort_index() to match it with the records by that index, or .to_numpy() to match by position."
+                f"{subject} has a pandas index that is out of order: it starts with {labels[:5].tolist()}. If it was "
+                "reordered after the records were packed, pass .sort_index(). If the records have this order too, as "
+                "when they were packed from the same shuffled frame, pass .to_numpy() to match by position."
             )
+
+
+def frame_order(index: Any) -> dict[str, str] | None:
+    """What `pack` stores of a pandas index whose row numbers were reordered. `None` for any other index."""
+    labels = index.get_level_values(-1)
+    if labels.dtype.kind not in "iu" or labels.hasnans:
+        return None
+    numbers = np.asarray(labels, np.int64)
+    return _order_hashes(numbers) if _is_permuted(numbers, is_named=labels.name is not None) else None
+
+
+def _order_hashes(numbers: NDArray[np.int64]) -> dict[str, str]:
+    stored = numbers.astype("<i8")
+    return {"as_packed": xxh3_64_hexdigest(stored.tobytes()), "sorted": xxh3_64_hexdigest(np.sort(stored).tobytes())}
+
+
+def _follows_packed_frames(numbers: NDArray[np.int64], subject: str, records: Reader) -> bool:
+    """Whether these are the row numbers of the frames that were packed. The same in another order are refused."""
+    matched = 0
+    for rows, packed in packed_frames(records.view):
+        given = _order_hashes(numbers[rows])
+        if given == packed:
+            matched += len(numbers[rows])
+        elif given["sorted"] == packed.get("sorted"):
+            raise UsageError(
+                f"{subject} has a pandas index in another order than the frame that {records.view!r} was packed from. "
+                "Bring it into that order with .loc[frame.index], or pass .to_numpy() to match by position."
+            )
+    return matched == len(numbers)
 
 
 def _is_permuted(labels: NDArray[np.int64], is_named: bool) -> bool:

@@ -54,6 +54,20 @@ def fits_beside(columns: View, records: View) -> bool:
     return all(_lies_beside_its_origins(each, columns, must_be_found=False) for each in _made_rows(records))
 
 
+def packed_frames(view: View, start: int = 0) -> Iterator[tuple[slice, dict[str, Any]]]:
+    """Each run of rows that is a whole reordered pandas frame, and what `pack` stored of that frame's index."""
+    if isinstance(view, WithColumns):
+        yield from packed_frames(view.base, start)
+    elif isinstance(view, Joined):
+        for part in view.parts:
+            yield from packed_frames(part, start)
+            start += len(part)
+    elif isinstance(view, Selected) and isinstance(view.chosen, range) and view.chosen == range(len(view.base)):
+        yield from packed_frames(view.base, start)
+    elif isinstance(order := _own_metadata(view).get("frame_order"), dict):
+        yield slice(start, start + len(view)), order
+
+
 def _own_metadata(view: View) -> dict[str, Any]:
     ours = view.index.metadata.get("shardfmt") if isinstance(view, Stored) else None
     return ours if isinstance(ours, dict) else {}

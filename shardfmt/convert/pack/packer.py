@@ -332,10 +332,14 @@ class Packer:
         """Which records these belong beside, for `with_columns`. `None` if nothing is known about that."""
         options = self._given
         datasets = self._input.datasets
-        is_whole = bool(datasets) and not options.blocks and writer.records == self._input.count
+        has_every_record = not options.blocks and writer.records == self._input.count
+        is_row_for_row = not self._transformer or self._transformer.is_row_for_row
+        if self._input.frame_order and has_every_record and is_row_for_row and not (options.shuffle or self._as_part):
+            return {"frame_order": dict(self._input.frame_order)}
+        is_whole = bool(datasets) and has_every_record
         if not writer.records or not (is_whole or options.shuffle):
             return None
-        if not is_whole or (self._transformer and not self._transformer.is_row_for_row):
+        if not is_whole or not is_row_for_row:
             # No other records have this order, so these stand for themselves.
             return made_from(staged_records(writer).fingerprint, writer.records)
         readers = [reader_of(dataset) for dataset in datasets]

@@ -23,13 +23,15 @@ from shardfmt.convert.sources.source import (
     transposed,
 )
 from shardfmt.errors import InputError
+from shardfmt.read.alignment import frame_order
 
 _FILE = pa.struct({"bytes": pa.large_binary(), "path": pa.string()})
 
 
 def from_object(given: Any, options: PackSettings) -> Source:
     if hasattr(given, "iloc"):
-        return _frame(given.reset_index() if any(given.index.names) else given, options)
+        source = _frame(given.reset_index() if any(given.index.names) else given, options)
+        return dataclasses.replace(source, frame_order=frame_order(given.index))
     if isinstance(given, pa.Table):
         features, tables = hub_features(given.schema), partial(iter, [given])
     else:

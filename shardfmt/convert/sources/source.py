@@ -54,6 +54,7 @@ class Source:
     seconds: str | None = None  # A listed field that stores the length of the sound file that it names.
     sizes: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)  # Stated for listed images.
     datasets: Sequence[Dataset] = ()  # The data sets that it reads, one after another, if it is made of those.
+    frame_order: Mapping[str, str] | None = None  # Hashes of its pandas index, if that is out of order.
     from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.
     may_widen: Collection[str] = ()  # Fields whose `types` are only the narrowest that they get.

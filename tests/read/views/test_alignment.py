@@ -38,6 +38,32 @@ def test_a_permuted_pandas_index_is_refused_and_both_ways_out_work(data, frame):
         data.filter(lambda batch: pd.Series(-batch["id"]).sort_values() < -5)
 
 
+@pytest.mark.parametrize("fraction", [1, 0.8])
+@pytest.mark.parametrize("transform", [None, dict])
+def test_a_data_set_from_a_shuffled_frame_takes_that_order_and_refuses_others(frame, out, fraction, transform):
+    train = frame.sample(frac=fraction, random_state=0)
+    data = shardfmt.pack(train, out, transform=transform)
+    mask = train["id"] >= 50
+    expected = train["id"][mask].tolist()
+    for view in (data, data[:], data.with_columns({"twice": train["id"] * 2})):
+        for right in (mask, mask.sort_index().loc[train.index], data.to_pandas()["id"] >= 50):
+            assert view.filter(right).column("id").tolist() == expected
+        for wrong in (mask.sort_index(), mask[::-1]):
+            with pytest.raises(shardfmt.UsageError, match=r"another order than the frame.*loc\[frame.index\]"):
+                view.filter(wrong)
+            with pytest.raises(shardfmt.UsageError, match="another order than the frame"):
+                view.with_columns({"new": wrong})
+    assert shardfmt.concat([data, data]).filter(pd.concat([mask, mask])).column("id").tolist() == expected * 2
+
+
+def test_where_the_packed_order_is_not_known_the_error_says_when_each_way_out_is_right(frame, out):
+    train = frame.sample(frac=1, random_state=0)
+    shardfmt.pack(train[:50], out)
+    data = shardfmt.pack(train[50:], out, append=True)
+    with pytest.raises(shardfmt.UsageError, match=r"reordered after.*sort_index.*same shuffled frame.*to_numpy"):
+        data.filter(train["id"] >= 50)
+
+
 def test_an_index_that_was_left_by_a_filter_or_a_join_or_says_nothing_is_matched_by_position(data, frame):
     good = frame[frame["score"] > 10]
     assert data.filter(frame["score"] > 10).with_columns({"n": good["id"]}).column("n").tolist() == good["id"].tolist()
