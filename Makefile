@@ -2,8 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-SUFFIX := $(shell $(or $(wildcard $(BIN)/python),$(PYTHON)) -c 'import sysconfig as s; print(s.get_config_var("EXT_SUFFIX"))')
-KERNEL := shardfmt/kernel/native$(SUFFIX)
+KERNEL := shardfmt/kernel/native.abi3.so
 COMPILE := SHARDFMT_KERNEL=c $(BIN)/python setup.py --quiet build_ext --force
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-wrapv
@@ -70,6 +69,7 @@ clean:
 # Built elsewhere and renamed, so that a running program keeps the kernel that it loaded.
 $(KERNEL): $(wildcard shardfmt/kernel/*.[ch]) setup.py $(VENV)/ready
 	CPPFLAGS="$(WARNINGS)" $(COMPILE) --build-lib build/kernel --build-temp build/kernel/objects
+	rm -f shardfmt/kernel/native.cpython-*.so  # Python would prefer one that was built for its version alone.
 	mv build/kernel/$@ $@
 
 $(VENV)/ready: pyproject.toml requirements-dev.txt

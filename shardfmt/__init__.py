@@ -61,7 +61,7 @@ if TYPE_CHECKING:
     from shardfmt.load.loader import Loader
     from shardfmt.read.dataset import Dataset, concat, open
     from shardfmt.write.maintenance import gc, merge, repair, verify
-    from shardfmt.write.parts.commit import commit
+    from shardfmt.write.parts.commit_parts import commit
     from shardfmt.write.parts.receipt import Receipt
     from shardfmt.write.parts.writer import PartWriter
     from shardfmt.write.writer import Writer
@@ -74,7 +74,7 @@ else:
         "PartWriter": "write.parts.writer",
         "Receipt": "write.parts.receipt",
         "Writer": "write.writer",
-        "commit": "write.parts.commit",
+        "commit": "write.parts.commit_parts",
         "concat": "read.dataset",
         "export": "convert.export.run",
         "open": "read.dataset",

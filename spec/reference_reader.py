@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-import zstandard
 from xxhash import xxh3_64_intdigest as h64
 from xxhash import xxh3_128_hexdigest as h128
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAGIC = b"\x89SHARD\r\n"
 NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float32|float64|datetime64\[([YMWDhms]|[munpfa]s)\]")
@@ -84,8 +88,8 @@ def read_value(field: Any, record: bytes, heap: bytes) -> Any:
     data, shape = heap[offset : offset + length], [axes.pop(0) if n is None else n for n in shape]
     need(h64(data) == checksum, "value checksum")
     if raw_length != length:
-        need(field["codec"] and zstandard.frame_content_size(data) == raw_length <= 2**28, "zstd frame")
-        data = zstandard.decompress(data)
+        need(field["codec"] and zstd.get_frame_info(data).decompressed_size == raw_length <= 2**28, "zstd frame")
+        data = zstd.decompress(data)
     if NUMERIC.fullmatch(dtype):
         bits = re.search(r"\d+", dtype)
         need(len(data) == math.prod(shape) * (int(bits[0]) // 8 if bits else 1), "array length")

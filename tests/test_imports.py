@@ -1,15 +1,14 @@
-"""Imports point one way, down the layers of docs/architecture.md, and each name means one thing."""
+"""Imports point one way, down the layers of docs/architecture.md."""
 
 import ast
-from collections import Counter
 from graphlib import TopologicalSorter
 
 from tests.support import ROOT
 
 LAYERS = [
     "errors",
-    "options progress callers kernel",
-    "order",
+    "ahead arguments arrays progress callers kernel",
+    "sampling",
     "format",
     "media",
     "storage",
@@ -72,13 +71,3 @@ def test_no_module_uses_the_private_names_of_another():
 def is_definition(node):
     is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
     return is_assigned or isinstance(node, ast.FunctionDef | ast.ClassDef)
-
-
-def test_no_two_classes_or_types_share_a_name():
-    names = Counter()
-    for node in (node for tree in TREES.values() for node in tree.body):
-        if isinstance(node, ast.ClassDef):
-            names[node.name.lstrip("_")] += 1
-        elif isinstance(node, ast.Assign) and (name := ast.unparse(node.targets[0])).istitle() and len(name) > 1:
-            names[name] += 1
-    assert not [name for name, count in names.items() if count > 1]

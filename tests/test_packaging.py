@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import sysconfig
 import tarfile
 import zipfile
 
@@ -11,7 +10,7 @@ import pytest
 
 from tests.support import ROOT, cli, python
 
-COMPILED = "shardfmt/kernel/native" + sysconfig.get_config_var("EXT_SUFFIX")
+COMPILED = "shardfmt/kernel/native.abi3.so"
 BUILD = "import sys; from setuptools import build_meta; print(getattr(build_meta, sys.argv[1])(sys.argv[2]))"
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a compiler that CC chooses")
@@ -66,6 +65,7 @@ def test_the_wheel_holds_the_compiled_kernel_even_if_the_compiler_warns(source, 
     pytest.importorskip("shardfmt.kernel.native")
     names, run = install(source, tmp_path / "site", CPPFLAGS="-Wpadded")
     assert names == python_files(source) | {COMPILED}
+    assert list(source.glob("shardfmt-*-cp311-abi3-*.whl"))
     assert "kernel: c" in run("--version").stdout
     assert run("verify", mixed).returncode == 0
 

@@ -1,87 +1,54 @@
 """The `PyDataset` around the core's batches."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
 import keras
+from shardfmt.arguments import takes
 from shardfmt.errors import RangeError, UsageError, quote
-from shardfmt.load.history import PassHistory
-from shardfmt.load.loader import Loader
 from shardfmt.load.options import LoaderOptions
-from shardfmt.load.plan import Plan
+from shardfmt.load.order import timeline_of
+from shardfmt.load.pipeline import StepPipeline, report_without_waiting
 from shardfmt.load.stages.stage import Batch
-from shardfmt.options import documents
+from shardfmt.load.threads import batches_of
 from shardfmt.read.dataset import PathOrDataset
+from shardfmt.sampling.passes import Cursor, PassHistory
+from shardfmt.sampling.plan import Plan
+from shardfmt.storage.machine import ranks_here
 
 from . import internals
 
 
-@documents(LoaderOptions)
-def dataset(path: PathOrDataset, *, batch_size: int, **options: Unpack[LoaderOptions]) -> "ShardPyDataset":
+@takes(LoaderOptions)
+def dataset(path: PathOrDataset, *, batch_size: int, **options: Any) -> "ShardPyDataset":
     """The batches of `shardfmt.Loader`, with the same options and in the same order, as a `keras.utils.PyDataset`.
 
     Each epoch of `fit` takes the next epoch. Under a `keras.distribution` of several processes, each is one rank.
     `state_after(steps)` gives the state for `state=` after that many steps, and `stats()` what has been read.
     """
-    return ShardPyDataset(_DenseLoader(path, batch_size=batch_size, **options))
-
-
-class _DenseLoader(Loader):
-    """Makes the batches of any plan, from any step. Keras runs the passes."""
-
-    def history(self, rank: int, world_size: int) -> PassHistory:
-        """With the ranks that Keras divides the batches among, if there are several."""
-        options = self._options
-        if world_size > 1:
-            if options.world_size > 1:
-                raise UsageError(
-                    "keras.distribution divides the batches among the processes, and rank and world_size would divide "
-                    "them again. Leave those out, or pass the distribution auto_shard_dataset=False."
-                )
-            options = copy.copy(options)
-            options.rank = rank
-            options.world_size = world_size
-        self._cursor.leave_finished_epoch()  # On JAX, `fit` fails in an epoch that has no steps.
-        return PassHistory(self._cursor, options)
-
-    def steps_from(self, plan: Plan, first_step: int) -> Iterator[Any]:
-        for batch in self._batches(plan, first_step):
-            totals = self._batcher.records.stats.mine()
-            totals["batches"] += 1
-            totals["records"] += len(next(iter(batch.values()), ()))
-            yield self._batcher.form(batch)
-
-    def single_step(self, plan: Plan, step: int) -> Any:
-        return self._batcher.form(self._prepare(self._batcher.whole(plan.job(step))))
-
-    def _prepare(self, batch: Batch) -> Batch:
-        for name, values in batch.items():
-            if not isinstance(values, np.ndarray):
-                raise UsageError(
-                    f"Keras takes arrays of numbers, and {quote(name)} would be a list. Give it one size with pad= or "
-                    "image_size=, or leave it out of fields."
-                )
-        return {name: values.view(np.int64) if values.dtype.kind == "M" else values for name, values in batch.items()}
+    return ShardPyDataset(StepPipeline(path, LoaderOptions.parse({"batch_size": batch_size, **options})))
 
 
 class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
     """Under a distribution, Keras gives process `p` of `n` the indices `p`, `p + n` and so on: these are its steps."""
 
-    def __init__(self, loader: _DenseLoader) -> None:
+    def __init__(self, pipeline: StepPipeline) -> None:
         super().__init__()
-        self._loader = loader
-        self._processes = (0, 1)
-        self._start_history()
+        self._pipeline = pipeline
+        self._cursor = Cursor(
+            timeline_of(pipeline.reader, pipeline.options, pipeline.arrange.targets), pipeline.options
+        )
+        self._cursor.leave_finished_epoch()  # On JAX, `fit` fails in an epoch that has no steps.
+        self._process_count = 1
+        self._start_history(pipeline.options)
         self._is_pass_due = False  # Keras has begun an epoch. With `steps_per_epoch`, the last pass may go on in it.
         self._is_peeking = False
         self._indexed_steps = 0  # In this epoch of Keras's.
 
-    def _start_history(self) -> None:
-        self._history = self._loader.history(*self._processes)
+    def _start_history(self, options: LoaderOptions) -> None:
+        self._history = PassHistory(self._cursor.timeline, options, self._cursor.next_start)
         self._next_epoch = self._history.first.epoch
         self._plan = self._history.first
         self._steps_done = 0
@@ -90,22 +57,27 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
     def _follow_distribution(self) -> None:
         """A distribution may be set after the data set is made."""
         distribution = keras.distribution.distribution()
-        if not getattr(distribution, "auto_shard_dataset", False):
+        count = getattr(distribution, "num_data_shards", 1)
+        if not getattr(distribution, "auto_shard_dataset", False) or count == self._process_count:
             return
-        processes = (getattr(distribution, "data_shard_id", 0), getattr(distribution, "num_data_shards", 1))
-        if processes != self._processes:
-            self._processes = processes
-            self._start_history()
+        options = self._pipeline.options
+        if options.world_size > 1:
+            raise UsageError(
+                "keras.distribution divides the batches among the processes, and rank and world_size would divide "
+                "them again. Leave those out, or pass the distribution auto_shard_dataset=False."
+            )
         for plan in (self._history.first, self._history.plan(self._history.first.epoch + 1)):
-            if (plan.size - plan.start) % processes[1] and not plan.options.drop_last:
+            if (plan.size - plan.start) % count and not options.drop_last:
                 raise UsageError(
-                    f"{plan.size - plan.start:,} records cannot give {processes[1]} processes batches of one size, "
-                    "as keras.distribution needs. Pass drop_last=True."
+                    f"{plan.size - plan.start:,} records cannot give {count} processes batches of one size, as "
+                    "keras.distribution needs. Pass drop_last=True."
                 )
+        self._process_count = count
+        self._start_history(options.with_ranks(distribution.data_shard_id, count))
 
     def __len__(self) -> int:
         self._follow_distribution()
-        return self._history.steps * self._processes[1]
+        return self._history.steps * self._process_count
 
     @property
     def num_batches(self) -> int:
@@ -113,7 +85,7 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
         if not internals.is_beginning_pass():
             return len(self)
         self._begin_pass_if_due()
-        return self._plan.steps * self._processes[1]
+        return self._plan.steps * self._process_count
 
     def on_epoch_begin(self) -> None:
         self._follow_distribution()
@@ -141,14 +113,14 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
     def __getitem__(self, index: int) -> Any:
         place = internals.place_in_pass()
         plan = self._plan
-        step = (index if place is None else place) // self._processes[1]
+        step = (index if place is None else place) // self._process_count
         if not 0 <= step < plan.steps:
-            raise RangeError(f"There is no batch {index:,}; this pass has {plan.steps * self._processes[1]:,}.")
+            raise RangeError(f"There is no batch {index:,}; this pass has {plan.steps * self._process_count:,}.")
         if place is None or self._is_peeking:
-            batch = self._loader.single_step(plan, step)
+            batch = self._pipeline.arrange(_as_arrays(self._pipeline.one_batch(plan.job(step))))
             self._indexed_steps += 1
         else:
-            reader = self._readers.pop(step, None) or self._loader.steps_from(plan, step)
+            reader = self._readers.pop(step, None) or self._batches_from(plan, step)
             batch = next(reader)
             self._readers[step + 1] = reader
             if step == self._steps_done and plan is self._plan:  # Keras's spare iterators may read steps again.
@@ -158,9 +130,14 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Any]:
         plan = self._new_plan()
-        for step, batch in enumerate(self._loader.steps_from(plan, 0)):
+        for step, batch in enumerate(self._batches_from(plan, 0)):
             self._note(plan, step)
             yield batch
+
+    def _batches_from(self, plan: Plan, first_step: int) -> Iterator[Any]:
+        for batch in batches_of(self._pipeline, plan, first_step, _as_arrays, ranks_here()):
+            self._pipeline.stats.count_batches(1, len(next(iter(batch.values()), ())))
+            yield self._pipeline.arrange(batch)
 
     def _note(self, plan: Plan, step: int) -> None:
         self._history.note_read(plan, step)
@@ -173,4 +150,14 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def stats(self) -> dict[str, Any]:
         """As a loader's, for what was read, which can be ahead of the trainer. The time spent waiting is not known."""
-        return {name: value for name, value in self._loader.stats().items() if not name.startswith("wait")}
+        return report_without_waiting(self._pipeline, self._history)
+
+
+def _as_arrays(batch: Batch) -> Batch:
+    for name, values in batch.items():
+        if not isinstance(values, np.ndarray):
+            raise UsageError(
+                f"Keras takes arrays of numbers, and {quote(name)} would be a list. Give it one size with pad= or "
+                "image_size=, or leave it out of fields."
+            )
+    return {name: values.view(np.int64) if values.dtype.kind == "M" else values for name, values in batch.items()}

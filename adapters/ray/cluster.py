@@ -10,9 +10,9 @@ from typing import Any
 import ray
 
 import shardfmt
+from shardfmt.arguments import in_command, is_in_command, option
 from shardfmt.convert.settings import log
 from shardfmt.errors import whole
-from shardfmt.options import in_command, is_in_command, option
 from shardfmt.progress import progress_bar
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, joined
@@ -50,7 +50,8 @@ def pack(
         ray.init()
     count = max(1, int(ray.cluster_resources().get("CPU", 1))) if parts is None else whole("parts", parts, 1)
     options |= {"job": uuid.uuid4().hex, "append": append}
-    task, shared = ray.remote(_pack_part), ray.put(source)
+    task = ray.remote(_pack_part)
+    shared = ray.put(source)
     running = [
         task.remote(os.getcwd(), shared, out, options | {"part": (part, count)}, is_in_command())
         for part in range(count)
@@ -88,7 +89,9 @@ def pack(
 
 def _pack_part(folder: str, source: Any, out: Path, options: dict[str, Any], as_flags: bool) -> tuple[Any, list[Note]]:
     """The receipt or the error, and the notes. Ray would hide a raised error's message in a traceback."""
-    notes, level, home = BufferingHandler(sys.maxsize), log.level, os.getcwd()
+    notes = BufferingHandler(sys.maxsize)
+    level = log.level
+    home = os.getcwd()
     log.addHandler(notes)
     log.setLevel(logging.INFO)
     try:

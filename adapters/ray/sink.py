@@ -17,7 +17,7 @@ from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE
 from shardfmt.write.commit import check_mode, starting_point
-from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts.job import Parts
 from shardfmt.write.writer import Types, parse_types
 
 
@@ -43,7 +43,9 @@ class ShardDatasink(Datasink[shardfmt.Receipt]):
         storage_options: StorageOptions | None = None,
     ) -> None:
         check_mode(mode)
-        self._target, self._mode, self._min_rows = folder_at(path, storage_options), mode, min_rows_per_write
+        self._target = folder_at(path, storage_options)
+        self._mode = mode
+        self._min_rows = min_rows_per_write
         self._path = path if self._target.is_remote else self._target.root
         self._storage_options = storage_options
         self._single_writer = single_writer

@@ -43,7 +43,8 @@ class ShardDatasource(Datasource):
         return len(self._dataset) * self._record_size
 
     def get_read_tasks(self, parallelism: int, per_task_row_limit: int | None = None, *_: Any, **__: Any) -> list[Any]:
-        length, step = len(self._dataset), max(1, _BLOCK_SIZE // self._record_size)
+        length = len(self._dataset)
+        step = max(1, _BLOCK_SIZE // self._record_size)
         count = max(1, min(parallelism, length))
         tasks = []
         for start, stop in pairwise(length * task // count for task in range(count + 1)):

@@ -39,5 +39,6 @@ def _chain(dataset: Any) -> Iterator[Any]:
     """The data set, and those it is built on, down to ours."""
     if isinstance(dataset, tf.data.Dataset):
         yield dataset
-        for source in () if hasattr(dataset, "epoch") else dataset._inputs():
-            yield from _chain(source)
+        if not (hasattr(dataset, "epoch")):
+            for source in dataset._inputs():
+                yield from _chain(source)

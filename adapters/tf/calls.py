@@ -24,10 +24,12 @@ plain = tf.autograph.experimental.do_not_convert
 class _Calls:
     def __init__(self) -> None:
         self.running: set[int] = set()
-        self.last, self.draining = -_QUIET, False
+        self.last = -_QUIET
+        self.draining = False
 
     def drain(self) -> None:
-        self.draining, deadline = True, time.monotonic() + _LONGEST_WAIT
+        self.draining = True
+        deadline = time.monotonic() + _LONGEST_WAIT
         if self.last > 0:  # The program may have just taken an element, which wakes a reader.
             self.last = time.monotonic()
         while (self.running or time.monotonic() < self.last + _QUIET) and time.monotonic() < deadline:
@@ -44,7 +46,8 @@ _libm = ctypes.PyDLL(None) if os.name == "posix" else ctypes.PyDLL("ucrtbase")
 
 
 def _float_modes() -> "ctypes.Array[ctypes.c_uint64]":
-    _libm.fegetenv(modes := (ctypes.c_uint64 * 8)())
+    modes = (ctypes.c_uint64 * 8)()
+    _libm.fegetenv(modes)
     return modes
 
 
@@ -66,7 +69,8 @@ def call(function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: Sequ
     """`tf.numpy_function`, for a function whose result depends on its inputs alone."""
 
     def watched(*arguments: Any) -> Any:
-        _calls.running.add(thread := threading.get_ident())
+        thread = threading.get_ident()
+        _calls.running.add(thread)
         try:
             if _calls.draining:
                 raise StopIteration

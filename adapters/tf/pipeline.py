@@ -9,23 +9,18 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from typing_extensions import Unpack
 from xxhash import xxh3_64_hexdigest
 
-from shardfmt import kernel
+from shardfmt.arguments import takes
 from shardfmt.errors import UsageError
-from shardfmt.load.batch import Batcher
-from shardfmt.load.clustering import refuse_clustered_labels
-from shardfmt.load.cursor import Cursor
-from shardfmt.load.history import PassHistory
-from shardfmt.load.options import LoaderOptions, LoaderSettings, as_list
-from shardfmt.load.prefetch import Threads, spread_over, thread_count
-from shardfmt.load.probe import batch_types
-from shardfmt.load.schedule import fixed_size, steps_in
-from shardfmt.load.stages.stage import Spread, in_turn
-from shardfmt.load.state import check_identity, identity
-from shardfmt.options import documents
+from shardfmt.load.options import LoaderOptions
+from shardfmt.load.order import timeline_of
+from shardfmt.load.pipeline import StepPipeline, fixed_size, report_without_waiting, steps_in
+from shardfmt.load.stages.stage import MapRows, map_in_turn
+from shardfmt.load.threads import Threads, thread_count
 from shardfmt.read.dataset import PathOrDataset
+from shardfmt.sampling.passes import Cursor, PassHistory
+from shardfmt.sampling.state import check_identity
 from shardfmt.storage.machine import ranks_here
 
 from .calls import call, plain
@@ -38,8 +33,8 @@ _LARGE_BATCH = 2**23  # Bytes. Larger batches are read one to a call, and so are
 _HAS_HEAD = " "  # Ends a signature, except in a checkpoint from before passes had a head.
 
 
-@documents(LoaderOptions)
-def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Unpack[LoaderOptions]) -> tf.data.Dataset:
+@takes(LoaderOptions)
+def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Any) -> tf.data.Dataset:
     """The batches of `shardfmt.Loader`, with the same options, as tensors; without `batch_size`, single records.
 
     A field whose size varies is batched as a `tf.RaggedTensor`. Each pass takes the next epoch, also when the last
@@ -53,25 +48,25 @@ def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: Un
     for name in ("pad", "batch_transform", "bucket_by"):
         if single and options.get(name):
             raise UsageError(f"{name} is for batches: pass batch_size.")
-    given = LoaderSettings(1 if batch_size is None else batch_size, options)
-    pipeline = _Pipeline(path, given, single)
+    given = LoaderOptions.parse({"batch_size": 1 if single else batch_size, **options})
+    source = _Source(path, given, single)
     # The signature travels with the epoch, so that a checkpoint of an iterator holds it.
-    passes = tf.data.Dataset.range(1).map(plain(lambda _: (pipeline.epoch_of_new_pass(), pipeline.signature)))
-    elements = passes.flat_map(plain(lambda epoch, signature: pipeline.one_pass(epoch, signature)))
+    passes = tf.data.Dataset.range(1).map(plain(lambda _: (source.epoch_of_new_pass(), source.signature)))
+    elements = passes.flat_map(plain(lambda epoch, signature: source.one_pass(epoch, signature)))
     settings = tf.data.Options()
     settings.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     settings.experimental_optimization.inject_prefetch = False  # It would end an epoch before its last step.
     settings.experimental_warm_start = False  # An iterator that Keras makes and never uses would begin a pass.
     if given.world_size > 1:  # Sharding again would lose records.
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    if pipeline.first.steps == pipeline.steps:
-        elements = elements.apply(tf.data.experimental.assert_cardinality(pipeline.steps)).with_options(settings)
+    if source.first.steps == source.steps:
+        elements = elements.apply(tf.data.experimental.assert_cardinality(source.steps)).with_options(settings)
     else:
-        elements = _with_nominal_length(elements, pipeline.steps, settings)
-    elements.epoch = pipeline.epoch
-    elements.pass_history = pipeline.history
-    elements.state_after = lambda steps: pipeline.history.state_after(steps)
-    elements.stats = pipeline.stats
+        elements = _with_nominal_length(elements, source.steps, settings)
+    elements.epoch = source.epoch
+    elements.pass_history = source.history
+    elements.state_after = lambda steps: source.history.state_after(steps)
+    elements.stats = source.stats
     return elements
 
 
@@ -94,43 +89,57 @@ def _with_nominal_length(elements: tf.data.Dataset, steps: int, settings: tf.dat
     return sized
 
 
-class _Pipeline:
+class _Source:
     """Each call into Python, and each function that tf.data maps, costs a hand-over between threads that takes as
     long as reading a small batch. So one call reads several small batches, and nothing is mapped over them.
 
     A checkpoint of an iterator names every operation of the pipeline. Given options must always build the same ones.
     """
 
-    def __init__(self, path: PathOrDataset, options: LoaderSettings, single: bool) -> None:
-        self._batcher = batcher = Batcher(path, options)
-        self._single, self._options = single, options
-        self._cursor = cursor = Cursor(batcher.records.reader, options)
-        refuse_clustered_labels(batcher.records.reader, options, as_list(options.target))
-        self.history = PassHistory(cursor, options)
-        self.first = first = self.history.first
+    def __init__(self, path: PathOrDataset, options: LoaderOptions, single: bool) -> None:
+        self._options = options
+        self._single = single
+        self._pipeline = StepPipeline(path, options)
+        timeline = timeline_of(self._pipeline.reader, options, self._pipeline.arrange.targets)
+        cursor = Cursor(timeline, options)
+        self.history = PassHistory(timeline, options, cursor.next_start)
+        self.first = self.history.first
+        self.steps = self.history.steps
+        self.epoch = _local_variable(self.first.epoch)
         self._has_checked_sharding = False
         self._refuse_second_sharding()
-        types = batch_types(batcher, options, first)
-        self._carriers = {name: Carrier(field, name, name in batcher.dense) for name, field in types.items()}
-        self.steps = self.history.steps
-        self._stack = _RECORDS_PER_READ if single else 1
+
+        types, dense = self._pipeline.find_types()
+        self._carriers = {name: Carrier(field, name, name in dense) for name, field in types.items()}
+        self._steps_per_call = _RECORDS_PER_READ if single else 1
         if not single and all(field.placement == "record" for field in types.values()):
             size = fixed_size(types.values()) * options.batch_size
-            self._stack = 1 if size > _LARGE_BATCH else max(2, steps_in(_BYTES_PER_CALL, size))
-        self._spread: Spread = in_turn
-        threads = thread_count(batcher, options, ranks_here())
-        if batcher.is_plain and options.threads is None:  # `prefetch` below reads on a thread of TensorFlow's.
+            self._steps_per_call = 1 if size > _LARGE_BATCH else max(2, steps_in(_BYTES_PER_CALL, size))
+
+        self._map_rows: MapRows = map_in_turn
+        threads = thread_count(self._pipeline, ranks_here())
+        if self._pipeline.is_plain and options.threads is None:  # `prefetch` below reads on a thread of TensorFlow's.
             threads = 1 if options.prefetch else 0
         if threads:
             pool = Threads(threads, "shardfmt-records")
             weakref.finalize(self, pool.shutdown, wait=False)
-            self._spread = spread_over(pool, threads)
-        steps = {name: getattr(options, name) for name in ("batch_size", "drop_last", "rank", "world_size")}
-        self._identity = identity(batcher.view, options) | steps
-        if options.is_extended or options.state is not None:
-            self._identity["state"] = xxh3_64_hexdigest(json.dumps(cursor.state_dict() | {"epoch": 0}).encode())
+            self._map_rows = pool.map_rows
+
+        # What an iterator's checkpoint must agree with.
+        self._first_state = cursor.state_dict() | {"epoch": 0}
+        self._identity = timeline.identity()
+        self._identity |= {name: getattr(options, name) for name in ("batch_size", "drop_last", "rank", "world_size")}
+        self._identity["state"] = _digest(self._first_state)
         self.signature = json.dumps(self._identity) + _HAS_HEAD
-        self.epoch = _local_variable(first.epoch)
+
+    def _check_signature(self, signature: bytes) -> None:
+        saved = json.loads(signature)
+        if saved["version"] == 1:  # It has the digest of a shorter state, and only if one was given.
+            names = ("records", "fingerprint", "shuffle", "seed", "epoch", "position")
+            short_state = {"version": 1} | {name: self._first_state.get(name) for name in names}
+            if saved.get("state") == (None if self._options.state is None else _digest(short_state)):
+                saved["state"] = self._identity["state"]
+        check_identity(saved, self._identity, repr(self._pipeline.reader.view))
 
     def _refuse_second_sharding(self) -> None:
         if self._options.world_size > 1 and not self._has_checked_sharding and is_sharded_by_keras():
@@ -146,10 +155,7 @@ class _Pipeline:
 
     def stats(self) -> dict[str, Any]:
         """As a loader's, for what was read, which can be ahead of the trainer. The time spent waiting is not known."""
-        report = self._batcher.records.stats.report()
-        facts = {"replaced": len(self._batcher.stand_ins.replaced), "kernel": kernel.NAME}
-        groups = {"groups": self._cursor.groups()} if self._options.mix_by else {}
-        return {name: value for name, value in report.items() if not name.startswith("wait")} | facts | groups
+        return report_without_waiting(self._pipeline, self.history)
 
     def epoch_of_new_pass(self) -> tf.Tensor:
         return _integer(self._begin_pass, self.epoch.read_value())
@@ -186,44 +192,58 @@ class _Pipeline:
 
     def _elements(self, epoch: tf.Tensor, signature: tf.Tensor, begin: Any, end: Any, is_edge: bool) -> tf.data.Dataset:
         """The elements of the steps from `begin` to `end`. At the edges of a pass, each is read on its own."""
-        stack = 1 if is_edge else self._stack
-        carriers, options, form = self._carriers, self._options, self._batcher.form
-        rows, stacked = options.batch_size if options.drop_last else None, stack > 1 and not self._single
+        options = self._options
+        carriers = self._carriers
+        arrange = self._pipeline.arrange
+        steps_per_call = 1 if is_edge else self._steps_per_call
+        has_step_axis = steps_per_call > 1 and not self._single
+        rows = options.batch_size if options.drop_last else None
 
-        def read(epoch: Any, signature: Any, first: Any) -> list[Any]:
+        def read(epoch: Any, signature: Any, first_step: Any) -> list[Any]:
             if signature != self.signature.encode():
-                check_identity(json.loads(bytes(signature)), self._identity, repr(self._batcher.view))
-            plan, step = self.history.plan(int(epoch)), int(first)
-            count = 1 if is_edge else min(stack, plan.steps - 2 - step)
-            batch = self._batcher.whole(job := self._batcher.schedule.job(plan, step, count), self._spread)
-            totals = self._batcher.records.stats.mine()
-            totals["batches"] += count
-            totals["records"] += len(job.numbers)
+                self._check_signature(bytes(signature))
+            plan = self.history.plan(int(epoch))
+            step = int(first_step)
+            count = 1 if is_edge else min(steps_per_call, plan.steps - 2 - step)
+            job = self._pipeline.job(plan, step, count)
+            batch = self._pipeline.one_batch(job, self._map_rows)
+            self._pipeline.stats.count_batches(count, len(job.draws.records))
             self.history.note_read(plan, step + count - 1)
             parts = [part for name, carrier in carriers.items() for part in carrier.flatten(batch[name])]
-            return [part.reshape(count, options.batch_size, *part.shape[1:]) for part in parts] if stacked else parts
+            if has_step_axis:
+                return [part.reshape(count, options.batch_size, *part.shape[1:]) for part in parts]
+            return parts
 
-        def fetch(first: tf.Tensor) -> Any:
+        def fetch(first_step: tf.Tensor) -> Any:
             dtypes = [dtype for carrier in carriers.values() for dtype in carrier.dtypes]
-            flat = iter(call(read, [epoch, signature, first], dtypes))
+            flat = iter(call(read, [epoch, signature, first_step], dtypes))
             parts = {name: list(islice(flat, len(carrier.dtypes))) for name, carrier in carriers.items()}
             if self._single:
-                return tuple(carriers[name].rows(part) for name, part in parts.items())
-            return form(
-                {name: carriers[name].batch(p, [None, rows] if stacked else [rows]) for name, p in parts.items()}
-            )
+                return tuple(carriers[name].rows(parts[name]) for name in carriers)
+            leading_axes = [None, rows] if has_step_axis else [rows]
+            return arrange({name: carriers[name].batch(parts[name], leading_axes) for name in carriers})
 
-        def finish(*rows: Any) -> Any:
-            return form({name: carriers[name].record(row) for name, row in zip(carriers, rows, strict=True)})
+        def finish_record(*values: Any) -> Any:
+            return arrange({name: carriers[name].record(value) for name, value in zip(carriers, values, strict=True)})
 
-        # Two calls at once keep the decoding threads busy between batches.
-        parallel = 2 if self._spread is not in_turn and options.prefetch != 0 else None
-        calls = tf.data.Dataset.range(begin, end, stack).map(plain(fetch), parallel, deterministic=parallel and True)
-        if stacked:
-            calls = calls.unbatch()
-        if ahead := (stack + 1 if stacked else 2) if options.prefetch is None else options.prefetch:
-            calls = calls.prefetch(ahead)
-        return calls.unbatch().map(plain(finish)) if self._single else calls
+        first_steps = tf.data.Dataset.range(begin, end, steps_per_call)
+        if self._map_rows is not map_in_turn and options.prefetch != 0:
+            # Two calls at once keep the decoding threads busy between batches.
+            elements = first_steps.map(plain(fetch), 2, deterministic=True)
+        else:
+            elements = first_steps.map(plain(fetch))
+        if has_step_axis:
+            elements = elements.unbatch()
+        prefetch = options.prefetch
+        if prefetch is None:
+            prefetch = steps_per_call + 1 if has_step_axis else 2
+        if prefetch:
+            elements = elements.prefetch(prefetch)
+        return elements.unbatch().map(plain(finish_record)) if self._single else elements
+
+
+def _digest(state: dict[str, Any]) -> str:
+    return xxh3_64_hexdigest(json.dumps(state).encode())
 
 
 def _integer(function: Callable[..., int], *inputs: tf.Tensor) -> tf.Tensor:

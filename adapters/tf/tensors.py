@@ -18,7 +18,8 @@ class Carrier:
     """For one field. Times become int64 counts, and JSON becomes its text. A `dense` field is never ragged."""
 
     def __init__(self, field: Field, name: str = "", dense: bool = False) -> None:
-        self._name, self._field = name, field
+        self._name = name
+        self._field = field
         is_time = field.dtype.startswith("datetime")
         self._dtype = tf.int64 if is_time else tf.as_dtype(field.dtype) if field.is_array else tf.string
         # A ragged tensor splits every axis up to the last that varies.
@@ -45,7 +46,8 @@ class Carrier:
 
     def _check(self, values: Any) -> None:
         """A transform can break what its first results promised, and TensorFlow would not notice."""
-        shape, stacked = self._field.shape, isinstance(values, np.ndarray)
+        shape = self._field.shape
+        stacked = isinstance(values, np.ndarray)
         for dtype, found in [(values.dtype, values.shape[1:])] if stacked else {(v.dtype, v.shape) for v in values}:
             fits = len(found) == len(shape) and all(n in (None, m) for n, m in zip(shape, found, strict=True))
             if dtype != self._field.numpy_dtype or not fits:
@@ -60,7 +62,8 @@ class Carrier:
         if not self._ragged_rank:
             parts[0].set_shape([*lead, *shape])
             return parts[0]
-        (flat, shapes), (rows,) = parts, lead
+        (flat, shapes) = parts
+        (rows,) = lead
         shapes.set_shape([rows, len(shape)])
         above = tf.math.cumprod(shapes, axis=1, exclusive=True)  # How many rows each record has along each axis.
         count = tf.reduce_sum(tf.reduce_prod(shapes[:, : self._ragged_rank], axis=1))

@@ -131,7 +131,8 @@ def _specs(name: str, field: Field) -> dict[str, Any]:
 
 def _parts(name: str, field: Field, parsed: Mapping[str, Any]) -> list[tf.Tensor]:
     """What `Carrier` takes: the elements, and for a ragged field each record's shape."""
-    value, dtype = parsed[name], Carrier(field).dtypes[0]
+    value = parsed[name]
+    dtype = Carrier(field).dtypes[0]
     if None not in field.shape:
         if not _is_raw(field):
             return [value if value.dtype == dtype else tf.cast(value, dtype)]
@@ -140,7 +141,8 @@ def _parts(name: str, field: Field, parsed: Mapping[str, Any]) -> list[tf.Tensor
         flat = _decode_raw(tf.strings.reduce_join(value), dtype)
         lengths = tf.cast(tf.strings.length(value), tf.int64) // dtype.size
     else:
-        flat, lengths = tf.cast(value.values, dtype) if field.is_array else value.values, value.row_lengths()
+        flat = tf.cast(value.values, dtype) if field.is_array else value.values
+        lengths = value.row_lengths()
     return [flat, parsed[name + SHAPE] if len(field.shape) > 1 else tf.cast(lengths, tf.int64)[:, None]]
 
 

@@ -8,7 +8,7 @@ code read a list's items without asking it.
 """
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,11 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate, get_worker_info
 
+from shardfmt.load.stages.stage import Batch
+from shardfmt.read.ragged import listed
+
 from . import internals
-from .tensors import Pieces
+from .tensors import Pieces, to_tensors
 
 RAGGED = "_shardfmt_ragged"  # Set on a tensor whose shape differs from record to record.
 PADDING = "_shardfmt_padding"  # Set on a tensor that `pad` names: the value to pad it with.
@@ -74,11 +77,26 @@ def as_column(values: Sequence[Any]) -> list[Any]:
     return list(values) if get_worker_info() is None else TensorList(values)
 
 
-def whole_column(values: Any) -> Any:
+def for_the_trainer(values: Any) -> Any:
     """An entry of `to_tensors`, for a batch that goes to the trainer with no code of the user's in between."""
     if isinstance(values, Pieces):
         return SentAsList(values)
     return as_column(values) if isinstance(values, list) else values
+
+
+def records_of(batch: Batch, images: Collection[str], mark_ragged: bool = True) -> list[dict[str, Any]]:
+    """A batch of arrays as records of tensors. Each has a storage of its own size, to leave a worker or be saved."""
+    tensors = to_tensors({name: listed(values) for name, values in batch.items()}, images)
+    count = len(next(iter(tensors.values()), ()))
+
+    def value_in(values: Any, row: int) -> Any:
+        if isinstance(values, torch.Tensor):
+            return values[row].clone() if count > 1 else values[row]
+        if mark_ragged and isinstance(values[row], torch.Tensor):
+            setattr(values[row], RAGGED, True)
+        return values[row]
+
+    return [{name: value_in(values, row) for name, values in tensors.items()} for row in range(count)]
 
 
 def collate(values: Sequence[Any], objects: Any) -> Any:

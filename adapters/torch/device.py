@@ -36,7 +36,8 @@ def copied_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Bat
 
     def start() -> tuple[Batch, torch.cuda.Event] | Exception | None:
         try:
-            if (batch := next(batches, None)) is None:
+            batch = next(batches, None)
+            if batch is None:
                 return None
         except Exception as error:  # Raised at its own step, after the batch before it.
             return error
@@ -51,6 +52,7 @@ def copied_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Bat
     while coming is not None:
         if isinstance(coming, Exception):
             raise coming
-        (batch, copied), coming = coming, start()
+        (batch, copied) = coming
+        coming = start()
         torch.cuda.current_stream(device).wait_event(copied)
         yield map_tensors(claim, batch)

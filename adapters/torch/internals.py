@@ -67,7 +67,8 @@ class Consumer:
         self._iterator: Callable[[], Any] = lambda: None
         self._loader: Callable[[], Any] = lambda: None
         self._prepared: Callable[[], Any] = lambda: None
-        if (iterator := data_loader_iterator()) is None:
+        iterator = data_loader_iterator()
+        if iterator is None:
             return
         self._iterator = weakref.ref(iterator)
         self._attributes = vars(iterator)
@@ -75,9 +76,11 @@ class Consumer:
         self._at_drop = weakref.finalize(iterator, self.close)
         self._at_drop.atexit = False
         loaders = (frame.f_locals.get("loader") for frame in frames(_DATA_LOADERS))
-        if (loader := next((each for each in loaders if each is not None), None)) is not None:
+        loader = next((each for each in loaders if each is not None), None)
+        if loader is not None:
             self._loader = weakref.ref(loader)
-        if (prepared := caller("accelerate.", "DataLoaderShard")) is not None:
+        prepared = caller("accelerate.", "DataLoaderShard")
+        if prepared is not None:
             self._prepared = weakref.ref(prepared)
 
     @property

@@ -2,31 +2,35 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from typing_extensions import Unpack
 
+from shardfmt.arguments import described, method_takes
 from shardfmt.errors import UsageError, listing
-from shardfmt.load.cursor import Pass
 from shardfmt.load.loader import Loader
 from shardfmt.load.options import LoaderOptions
-from shardfmt.load.order_options import OrderSettings
-from shardfmt.load.plan import FilledPlan, Plan
 from shardfmt.load.stages.stage import Batch
-from shardfmt.options import documents
 from shardfmt.read.dataset import PathOrDataset
+from shardfmt.sampling.passes import Pass
+from shardfmt.sampling.plan import FilledPlan, Plan
+from shardfmt.sampling.state import Start
 
 from . import internals
 from .accelerated import ScheduleLength, SkippedSteps
 from .device import copied_ahead, pinned
 from .packed import are_packed_rows, with_boundaries
-from .ranks import Ranks, ranks_sharing_cores, with_ranks
+from .ranks import RankOptions, Ranks, ranks_sharing_cores
 from .tensors import map_tensors, to_tensors, with_lists
 
 
-@documents(LoaderOptions)
+@dataclass(frozen=True, kw_only=True)
+class _ShardLoaderOptions(RankOptions, LoaderOptions):
+    device: torch.device | str | int | None = described(None, "Where the batches are put. None is the CPU.")
+
+
 class ShardLoader(Loader):
     """The batches of `shardfmt.Loader`, with the same options, as tensors on `device`, and with images as CHW.
 
@@ -35,6 +39,7 @@ class ShardLoader(Loader):
     Lightning and Accelerate take it wherever they take a `DataLoader`.
     """
 
+    @method_takes(_ShardLoaderOptions)
     def __init__(
         self,
         path: PathOrDataset,
@@ -42,11 +47,11 @@ class ShardLoader(Loader):
         batch_size: int,
         device: torch.device | str | int | None = None,
         group: "torch.distributed.ProcessGroup | None" = None,
-        **options: Unpack[LoaderOptions],
+        **options: Any,
     ) -> None:
         self._ranks = Ranks(options, group)
         super().__init__(path, batch_size=batch_size, **self._ranks.options)
-        self._are_packed_rows = are_packed_rows(self._batcher.records.reader)
+        self._are_packed_rows = are_packed_rows(self._pipeline.reader)
         self._accelerator: Any = None  # The one that has prepared this loader.
         self._schedule_length = ScheduleLength()
         self._is_device_given = device is not None
@@ -56,17 +61,17 @@ class ShardLoader(Loader):
         if device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device is {str(device)!r}, but PyTorch finds no CUDA device here.")
         if device.type == "mps" and not self._options.has_transform:
-            _refuse_doubles([name for name, field in self._batcher.records.types.items() if field.dtype == "float64"])
+            _refuse_doubles([name for name, field in self._pipeline.read_types.items() if field.dtype == "float64"])
         self._device = device
         self._target = device
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same number on every rank."""
         if self._accelerator is None and self._schedule_length.counts_all_ranks():
-            options = with_ranks(self._options, 0, 1)
+            options = self._options.with_ranks(0, 1)
         else:
             options = self._placed()
-        return self._plan_type()(self._cursor.order(options, self._cursor.epoch)).steps
+        return self._plan_type()(self._cursor.whole_epoch(options)).steps
 
     def __iter__(self) -> Iterator[Any]:
         return self._batches_from(0)
@@ -80,10 +85,10 @@ class ShardLoader(Loader):
         if self._accelerator is not None:  # Its programs go on with the next epoch, and call no `set_epoch`.
             self._cursor.leave_finished_epoch()
         current = self._cursor.begin(self._placed())
-        plan = self._plan_type()(current.order, current.start)
-        if current.start:
+        plan = self._plan_type()(current.order, current.position)
+        if plan.start:
             first_step = 0
-            steps_in_epoch = self._plan_type()(self._cursor.order(self._placed(), plan.epoch)).steps
+            steps_in_epoch = self._plan_type()(self._cursor.timeline.order(plan.options, Start(plan.epoch))).steps
             internals.set_lightning_step(steps_in_epoch - plan.steps, steps_in_epoch)
         if self._accelerator is None:
             yield from self._steps(current, plan, first_step)
@@ -91,10 +96,10 @@ class ShardLoader(Loader):
         else:
             yield from self._prepared_steps(current, plan, first_step)
 
-    def _placed(self) -> OrderSettings:
+    def _placed(self) -> LoaderOptions:
         if self._accelerator is None or self._ranks.are_given:
             return self._ranks.placed(self._options)
-        return with_ranks(self._options, self._accelerator.process_index, self._accelerator.num_processes)
+        return self._options.with_ranks(self._accelerator.process_index, self._accelerator.num_processes)
 
     def _plan_type(self) -> type[Plan]:
         return FilledPlan if self._accelerator is not None and self._accelerator.even_batches else Plan
@@ -103,7 +108,7 @@ class ShardLoader(Loader):
         return ranks_sharing_cores()
 
     def _prepare(self, batch: Batch) -> Batch:
-        batch = to_tensors(batch, self._batcher.records.decoded)
+        batch = to_tensors(batch, self._pipeline.images)
         if self._are_packed_rows:
             batch = with_boundaries(batch)
         if self._target.type == "cpu":
@@ -146,7 +151,7 @@ class ShardLoader(Loader):
         """The `shardfmt.Dataset` that is read."""
         if internals.is_asked_by_accelerate():
             return SkippedSteps(self, self._batches_from)
-        return self._batcher.records.dataset
+        return self._pipeline.dataset
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

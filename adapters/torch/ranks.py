@@ -1,21 +1,33 @@
 """This process's place among the ranks."""
 
-import copy
 import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
+from shardfmt.arguments import described
 from shardfmt.errors import UsageError
-from shardfmt.load.order_options import OrderSettings
+from shardfmt.sampling.order_options import OrderOptions
 from shardfmt.storage.machine import ranks_here
 
 from . import internals
 
+Placed = TypeVar("Placed", bound=OrderOptions)
+
 _MODEL_AXES = {"tp", "cp", "sp", "pp", "mp", "tensor_parallel", "context_parallel", "pipeline_parallel", "model"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankOptions(OrderOptions):
+    """How a loader or a sampler of this adapter is told its ranks. It only gives them their signature."""
+
+    rank: int | None = described(None, "The number of this process. None takes torch.distributed's.")  # type: ignore[assignment]
+    world_size: int | None = described(None, "How many processes share the records.")  # type: ignore[assignment]
+    group: "distributed.ProcessGroup | None" = described(None, "The process group whose ranks get different records.")
 
 
 class Ranks:
@@ -37,11 +49,11 @@ class Ranks:
         self.are_given = "world_size" in kept
         self._has_checked_meshes = False
 
-    def placed(self, options: OrderSettings) -> OrderSettings:
+    def placed(self, options: Placed) -> Placed:
         """`options` with the ranks of torch.distributed, unless they were given. It may start after a loader."""
         if self.are_given or _world_size() == 1:
             return options
-        return with_ranks(options, distributed.get_rank(), _world_size())
+        return options.with_ranks(distributed.get_rank(), _world_size())
 
     def check_meshes(self) -> None:
         """Refuse to give different records to ranks that hold one copy of the model together."""
@@ -56,13 +68,6 @@ class Ranks:
                     "is none, rank=0 and world_size=1."
                 )
         self._has_checked_meshes = True
-
-
-def with_ranks(options: OrderSettings, rank: int, world_size: int) -> OrderSettings:
-    placed = copy.copy(options)
-    placed.rank = rank
-    placed.world_size = world_size
-    return placed
 
 
 def ranks_sharing_cores() -> int:

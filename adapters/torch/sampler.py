@@ -7,21 +7,20 @@ from typing import Any
 
 from torch.distributed import ProcessGroup
 from torch.utils.data import DistributedSampler
-from typing_extensions import Unpack
 
+from shardfmt.arguments import method_takes
 from shardfmt.errors import UsageError
-from shardfmt.load.clustering import refuse_clustered_labels
-from shardfmt.load.cursor import Cursor, Pass
-from shardfmt.load.epoch import Epoch
-from shardfmt.load.order_options import OrderOptions, OrderSettings
-from shardfmt.load.plan import Plan, Share
-from shardfmt.options import documents
+from shardfmt.load.order import timeline_of
 from shardfmt.read.dataset import PathOrDataset, open, reader_of
+from shardfmt.sampling.epoch import EpochOrder
+from shardfmt.sampling.order_options import OrderOptions
+from shardfmt.sampling.passes import Cursor, Pass
+from shardfmt.sampling.plan import Plan, RankShare
 
 from . import internals
 from .accelerated import ScheduleLength
 from .dataset import ShardDataset, targets_of
-from .ranks import Ranks, with_ranks
+from .ranks import RankOptions, Ranks
 
 _RUN = 1024
 
@@ -41,7 +40,7 @@ class _OpenPass:
     """A pass whose *items*, which are indices or batches, may not all have reached the trainer yet."""
 
     current: Pass
-    share: Share
+    share: RankShare
     consumer: internals.Consumer
     items: int  # In the whole pass.
     taken: int = 0
@@ -61,7 +60,6 @@ class _OpenPass:
         return min(self.taken, (self.consumer.skipped + batches) * self.consumer.items_per_batch)
 
 
-@documents(OrderOptions)
 class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind of sampler again.
     """The order of `shardfmt.Loader`, shared out among the ranks with no repeats, and resumable.
 
@@ -70,25 +68,27 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
     `group` is the process group whose ranks get different records.
     """
 
+    @method_takes(RankOptions)
     def __init__(
         self,
         dataset: ShardDataset | PathOrDataset,
         *,
         batch_size: int | None = None,
         group: "ProcessGroup | None" = None,
-        **options: Unpack[OrderOptions],
+        **options: Any,
     ) -> None:
-        self._ranks, self._batched = Ranks(options, group), batch_size is not None
-        self._options = OrderSettings(1 if batch_size is None else batch_size, self._ranks.options)
+        self._ranks = Ranks(options, group)
+        self._batched = batch_size is not None
+        self._options = OrderOptions.parse({"batch_size": batch_size if self._batched else 1, **self._ranks.options})
         if self._options.bucket_by is not None and batch_size is None:
             raise UsageError("bucket_by needs batch_size. Give the sampler to the DataLoader as its batch_sampler.")
         self.dataset: Any = dataset
         reader = reader_of(dataset.dataset if isinstance(dataset, ShardDataset) else open(dataset))
-        self._cursor = Cursor(reader, self._options)
-        refuse_clustered_labels(reader, self._options, targets_of(dataset))
+        self._cursor = Cursor(timeline_of(reader, self._options, targets_of(dataset)), self._options)
         self._open: list[_OpenPass] = []
         self._schedule_length = ScheduleLength()
-        self.shuffle, self.seed = bool(self._options.shuffle), self._options.seed
+        self.shuffle = bool(self._options.shuffle)
+        self.seed = self._options.seed
         self.drop_last = self._options.drop_last
 
     # The attributes of a DistributedSampler. The ranks are looked up late, because a group may start after the sampler.
@@ -113,12 +113,12 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         self._settled()
         return vars(self) | {"_open": []}
 
-    def _order(self, options: OrderSettings | None = None) -> Epoch:
-        return self._cursor.order(options or self._ranks.placed(self._options), self._cursor.epoch)
+    def _order(self, options: OrderOptions | None = None) -> EpochOrder:
+        return self._cursor.whole_epoch(options or self._ranks.placed(self._options))
 
-    def _sizes(self, options: OrderSettings | None = None) -> tuple[int, int]:
+    def _sizes(self, options: OrderOptions | None = None) -> tuple[int, int]:
         """The records in an epoch of this rank, and of all ranks."""
-        share = Share(self._order(options))
+        share = RankShare(self._order(options))
         if not self.drop_last:
             return share.count, share.size
         total = share.size - share.size % (share.options.batch_size * share.options.world_size)
@@ -126,7 +126,7 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
 
     def __len__(self) -> int:
         is_undivided = internals.is_divided_by_accelerate() or self._schedule_length.counts_all_ranks()
-        options = with_ranks(self._options, 0, 1) if is_undivided else None
+        options = self._options.with_ranks(0, 1) if is_undivided else None
         return Plan(self._order(options)).steps if self._batched else self._sizes(options)[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -153,19 +153,20 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
                 earlier.consumer.close(is_counted=False)
         cursor = self._settled()
         cursor.leave_finished_epoch()  # A sampler is not told whether its loader saw the end of the pass.
-        options = with_ranks(self._options, 0, 1) if is_divided else self._ranks.placed(self._options)
+        options = self._options.with_ranks(0, 1) if is_divided else self._ranks.placed(self._options)
         current = cursor.begin(options)
         if self._batched:
-            share: Share = (plan := Plan(current.order, current.start))
+            plan = Plan(current.order, current.position)
+            share: RankShare = plan
             items = plan.steps
         else:
-            share = Share(current.order, current.start)
+            share = RankShare(current.order, current.position)
             fewest, spare = divmod(share.size - share.start, options.world_size)
             items = fewest if options.drop_last else share.count
             if spare and not options.drop_last:
                 _check_even(fewest, batcher)
         consumer = internals.Consumer(batcher)
-        if consumer.skipped and current.start:
+        if consumer.skipped and share.start:
             raise UsageError(
                 "The sampler's loaded state has skipped the batches that were done, and skip_first_batches would skip "
                 "as many again. Use only one of the two."
@@ -173,13 +174,13 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         self._open.append(_OpenPass(current, share, consumer, items))
         return self._open[-1]
 
-    def _items(self, share: Share, count: int) -> Iterator[Any]:
+    def _items(self, share: RankShare, count: int) -> Iterator[Any]:
         if isinstance(share, Plan):
             for step in range(count):
-                yield share.records(step).tolist()
+                yield share.draws(step).records.tolist()
             return
         for begin in range(0, count, _RUN):
-            yield from share.between(begin, min(count, begin + _RUN))[0].tolist()
+            yield from share.between(begin, min(count, begin + _RUN)).records.tolist()
 
     def _settled(self) -> Cursor:
         """The cursor, brought up to date with what the trainer has got. No call tells a sampler of that."""

@@ -9,10 +9,10 @@ import warnings
 import click
 
 import shardfmt
+from shardfmt.arguments import in_command
 from shardfmt.cli import commit, export, gc, head, info, merge, pack, repair, show, tune, verify
 from shardfmt.cli.terminal import say
 from shardfmt.errors import printable
-from shardfmt.options import in_command
 
 _COMMANDS = [
     *(commit.commit, export.export, gc.gc, head.head, info.info, merge.merge),
@@ -46,12 +46,16 @@ def main() -> None:
         sys.exit(command.main(sys.argv[1:] or ["--help"], prog_name="shardfmt", standalone_mode=False))
     except click.UsageError as error:
         where = error.ctx.command_path if error.ctx else "shardfmt"
-        message, status = f'{error.format_message()} See "{where} --help".', 2
+        message = f'{error.format_message()} See "{where} --help".'
+        status = 2
     except click.Abort:
-        message, status = "interrupted.", 130
+        message = "interrupted."
+        status = 130
     except (shardfmt.Error, OSError) as error:
-        message, status = str(error), 1
+        message = str(error)
+        status = 1
     except MemoryError:
-        message, status = "there is not enough memory for this input.", 1
+        message = "there is not enough memory for this input."
+        status = 1
     say(f"error: {message}", err=True)
     sys.exit(status)

@@ -26,7 +26,7 @@ def commit(data: str, job: str, append: bool, overwrite: bool, single_writer: bo
     """
     from shardfmt.cli.summary import summary
     from shardfmt.write.commit import parse_mode
-    from shardfmt.write.parts.commit import waiting
+    from shardfmt.write.parts.commit_parts import waiting
 
     mode = parse_mode(append, overwrite)
     if receipts := waiting(data, job, mode):

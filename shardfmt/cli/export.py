@@ -6,7 +6,7 @@ import click
 
 import shardfmt
 from shardfmt.cli.terminal import counted, field_names, say
-from shardfmt.convert.options import EXPORT_FORMATS
+from shardfmt.convert.pack_options import EXPORT_FORMATS
 from shardfmt.storage.location import shown
 from shardfmt.storage.size import SHARD_SIZE
 
@@ -27,7 +27,8 @@ def export(data: str, out: str, to: str | None, **options: Any) -> None:
       shardfmt export data/train -o tfrecords/train --to tfrecord --compress
       shardfmt export data/train -o labels.parquet --fields path,label
     """
-    if (to := to or shown(out).rpartition(".")[2]) not in EXPORT_FORMATS:
+    to = to or shown(out).rpartition(".")[2]
+    if to not in EXPORT_FORMATS:
         raise click.UsageError(f"Pass --to, with one of {', '.join(EXPORT_FORMATS)}.", click.get_current_context())
     dataset = shardfmt.open(data, fields=options.pop("fields"))
     shardfmt.export(dataset, out, to=to, progress=True, **options)

@@ -32,7 +32,7 @@ def gc(data: str, dry_run: bool, older_than: float | None, parts: bool) -> None:
       shardfmt gc data/train
     """
     from shardfmt.write.gc import spared
-    from shardfmt.write.parts.folder import Parts
+    from shardfmt.write.parts.job import Parts
 
     shards, stages, size = shardfmt.gc(data, dry_run=dry_run, older_than=older_than, parts=parts)
     what = f"{counted(shards, 'unlisted shard')} and {counted(stages, 'unfinished write')}"

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import shardfmt
+from shardfmt.arguments import choices_of, flag_of, options_of
 from shardfmt.cli.adapter import adapter
 from shardfmt.cli.gc import mention_garbage
 from shardfmt.cli.terminal import counted, field_names, say
-from shardfmt.convert.options import AllPackOptions
+from shardfmt.convert.pack_options import AllPackOptions
 from shardfmt.errors import printable, quote
-from shardfmt.options import choices_of, flag_of, options_of
 from shardfmt.storage.location import is_url, joined, shown
 
 
@@ -48,7 +48,8 @@ def _with_options(function: Any) -> Any:
             # Not `flag_value`: click 8.3.1 takes `default=True` to mean that the flag was given.
             kind = {"is_flag": True, "callback": lambda _, __, given, default=default: given != default}
         elif choices := choices_of(AllPackOptions, name):
-            kind["type"], help = click.Choice(choices), f"{help} One of {', '.join(choices)}."
+            kind["type"] = click.Choice(choices)
+            help = f"{help} One of {', '.join(choices)}."
         function = click.option(flag_of(name), name, metavar=metavar or None, help=help, **kind)(function)
     return function
 

@@ -22,7 +22,8 @@ def measure(dataset: shardfmt.Dataset) -> dict[str, Any]:
     is_fixed = field.placement == "record"
     step = max(1, _BATCH_SIZE // (8 * math.prod(n or 1 for n in field.shape))) if is_fixed else _HEAP_RECORDS
     missing = odd = 0
-    lengths, labels = Counter[int](), Counter[int]()
+    lengths = Counter[int]()
+    labels = Counter[int]()
     ends: Any = np.empty(0, field.numpy_dtype) if field.is_array else None
     for start in range(0, len(dataset), step):
         batch = dataset.take(np.arange(start, min(start + step, len(dataset))))

@@ -83,7 +83,8 @@ def _table(title: str, running: Iterable[Trial]) -> list[Trial]:
 
 def _draw(figure: Any, done: list[Trial], winner: Trial, path: str) -> None:
     figure.set_size_inches(10, 1.2 + 0.3 * len(done))
-    labels, colours = [t.label for t in done], ["tab:orange" if t is winner else "tab:blue" for t in done]
+    labels = [t.label for t in done]
+    colours = ["tab:orange" if t is winner else "tab:blue" for t in done]
     series = {"records a second": [t.rate for t in done], "private memory, MiB": [t.memory / 2**20 for t in done]}
     for axes, (title, values) in zip(figure.subplots(1, 2, sharey=True), series.items(), strict=True):
         axes.bar_label(axes.barh(range(len(done)), values, color=colours, tick_label=labels), fmt="{:,.0f}", padding=3)

@@ -66,7 +66,9 @@ def run(loader: Iterable[Any], settings: dict[str, int], records: int, batch_siz
 
     batches = sizes()
     next(batches)
-    count, before, start = 0, _disk_bytes(), perf_counter()
+    count = 0
+    before = _disk_bytes()
+    start = perf_counter()
     while (elapsed := perf_counter() - start) < seconds or not count:
         count += next(batches)
     stats = loader.stats() if isinstance(loader, Loader) else {}

@@ -27,7 +27,8 @@ class Archive:
     """Threads may share it. `stream` must stay open."""
 
     def __init__(self, path: Location, stream: IO[bytes], is_zip: bool) -> None:
-        self.path, self._lock = path, threading.Lock()
+        self.path = path
+        self._lock = threading.Lock()
         self._file = cast(Any, zipfile.ZipFile(stream) if is_zip else tarfile.TarFile(fileobj=stream))
         if is_zip:
             members = [(_zip_name(m).replace("\\", "/"), m) for m in self._file.infolist()]

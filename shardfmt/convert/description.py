@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from shardfmt.convert.files import read_file
+from shardfmt.convert.input_files import read_file
 from shardfmt.read.dataset import Dataset
 from shardfmt.storage.location import Location
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from shardfmt.arguments import option
 from shardfmt.convert.function_state import state_hash
 from shardfmt.errors import UsageError, quote
-from shardfmt.options import option
 from shardfmt.storage.location import is_url, shown_value
 
 
@@ -51,7 +51,8 @@ def _imported(text: str) -> Any:
     """As `python -m` would, this also looks in the current folder. `folder/file.py:function` works too."""
     place, _, name = text.rpartition(":")
     folder, module = os.path.split(place.removesuffix(".py")) if place.endswith(".py") else ("", place)
-    if (folder := os.path.abspath(folder)) not in sys.path:
+    folder = os.path.abspath(folder)
+    if folder not in sys.path:
         sys.path.insert(0, folder)
     try:
         return functools.reduce(getattr, name.split("."), importlib.import_module(module))

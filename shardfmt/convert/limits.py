@@ -46,7 +46,9 @@ class ShortLines(io.RawIOBase):
     """A stream's bytes, until a line passes `MAX_LINE`. It is found before the line is in memory as a whole."""
 
     def __init__(self, stream: IO[bytes], where: object) -> None:
-        self._stream, self._where, self._length = stream, where, 0
+        self._stream = stream
+        self._where = where
+        self._length = 0
 
     def readable(self) -> bool:
         return True

@@ -89,7 +89,8 @@ def _check_subset(body: dict[str, Any]) -> None:
             raise Malformed("it has a key that is not a string")
         containers = (item.values() if type(item) is dict else item for item in level)
         items = chain.from_iterable(each for each in containers if not _SCALARS.issuperset(map(type, each)))
-        if not (level := [item for item in items if type(item) not in _SCALARS]):
+        level = [item for item in items if type(item) not in _SCALARS]
+        if not level:
             return
         if not set(map(type, level)) <= {dict, list}:
             raise Malformed("it holds a binary or extension value")

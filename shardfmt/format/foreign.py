@@ -11,7 +11,8 @@ from shardfmt.format.field import Field
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """`np.asarray`, also for a PyTorch tensor that is bfloat16, has a gradient or lies on a GPU."""
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
         value = value.detach().cpu()
         if value.dtype == torch.bfloat16:
             return np.asarray(value.view(torch.int16)).view(Field("bfloat16").numpy_dtype)
@@ -25,7 +26,8 @@ def to_column(values: Any) -> NDArray[Any] | list[Any]:
     is_pandas = hasattr(values, "isna") and getattr(values, "ndim", 0) == 1
     # In a plain float column, NaN is a value.
     if is_pandas and (values.dtype == object or not isinstance(values.dtype, np.dtype)):
-        nulls, dtype = np.asarray(values.isna()), getattr(values.dtype, "numpy_dtype", np.dtype(object))
+        nulls = np.asarray(values.isna())
+        dtype = getattr(values.dtype, "numpy_dtype", np.dtype(object))
         if nulls.any() and dtype.kind in "biuf":
             return np.ma.MaskedArray(values.to_numpy(dtype, na_value=dtype.type(0)), nulls)
         if nulls.any():

@@ -2,27 +2,34 @@
 
 import json
 import math
+import sys
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-import zstandard
 
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.field import ELEMENT_SIZES, Field
 from shardfmt.format.layout import WORD
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 MAX_RAW_LENGTH = 2**28  # A longer value is stored uncompressed, so that no small file can ask for much memory.
+_ANY_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # Memory is bounded by the length.
 
 
 class _Zstd(threading.local):
-    """zstd contexts are costly to make, and unsafe to share between threads."""
+    """A compressor is costly to make, and threads that share one take turns."""
 
-    def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=3)
-        self.decompressor = zstandard.ZstdDecompressor()
+    @cached_property
+    def compressor(self) -> zstd.ZstdCompressor:
+        return zstd.ZstdCompressor(level=3)
 
 
 _zstd = _Zstd()
@@ -35,7 +42,9 @@ def join(items: Sequence[bytes]) -> bytes:
 
 def compress(raw: bytes) -> bytes:
     """A zstd frame if that is shorter than `raw`, else `raw`."""
-    return min(raw, _zstd.compressor.compress(raw), key=len) if len(raw) <= MAX_RAW_LENGTH else raw
+    if len(raw) > MAX_RAW_LENGTH:
+        return raw
+    return min(raw, _zstd.compressor.compress(raw, zstd.ZstdCompressor.FLUSH_FRAME), key=len)
 
 
 def unit_size(field: Field) -> int:
@@ -56,7 +65,7 @@ def decode(field: Field, stored: memoryview, raw_length: int, axes: Sequence[int
         if field.shape:
             return [_decode_item(field.dtype, item) for item in _split(raw, axes[0])]
         return _decode_item(field.dtype, raw)
-    except (ValueError, RecursionError, zstandard.ZstdError) as error:
+    except (ValueError, RecursionError, zstd.ZstdError) as error:
         raise Malformed(f"the value is not a valid {field}: {error}") from error
 
 
@@ -68,15 +77,20 @@ def _decode_item(dtype: str, raw: bytes | memoryview) -> Any:
 
 
 def _expand(field: Field, stored: memoryview, raw_length: int) -> bytes:
-    if not field.codec or raw_length > MAX_RAW_LENGTH or zstandard.frame_content_size(stored) != raw_length:
+    if not field.codec or raw_length > MAX_RAW_LENGTH or zstd.get_frame_info(stored).decompressed_size != raw_length:
         raise Malformed(f"its {len(stored):,} bytes cannot expand to {raw_length:,}")
-    return _zstd.decompressor.decompress(stored, allow_extra_data=False)
+    decompressor = zstd.ZstdDecompressor(options=_ANY_WINDOW)
+    raw = decompressor.decompress(stored, raw_length + 1)
+    if len(raw) != raw_length or not decompressor.eof or decompressor.unused_data:
+        raise Malformed(f"its {len(stored):,} bytes are not one whole frame")
+    return raw
 
 
 def _split(raw: bytes | memoryview, count: int) -> list[bytes | memoryview]:
     if count * WORD > len(raw):
         raise Malformed(f"{count:,} items cannot lie in {len(raw):,} bytes")
-    ends, items = [0, *np.frombuffer(raw, "<u8", count).tolist()], raw[count * WORD :]
+    ends = [0, *np.frombuffer(raw, "<u8", count).tolist()]
+    items = raw[count * WORD :]
     if ends[-1] != len(items) or ends != sorted(ends):
         raise Malformed("its items do not follow one another")
     return [items[start:end] for start, end in pairwise(ends)]

@@ -97,7 +97,8 @@ class Index:
 
     @classmethod
     def _load(cls, body: dict[str, Any], where: str) -> "Index":
-        if (version := number(body, "version")) != VERSION:
+        version = number(body, "version")
+        if version != VERSION:
             raise UnsupportedError(f"{where}: format version is {version}, expected {VERSION}. Upgrade shardfmt.")
         if features := strings(body, "read_features"):
             raise UnsupportedError(f"{where}: reading needs the feature {listing(features)}. Upgrade shardfmt.")
@@ -128,16 +129,19 @@ def resembles_index(data: bytes) -> bool:
 def _checked_body(data: bytes) -> memoryview:
     if len(data) > MAX_SIZE:
         raise Malformed("it is larger than 256 MiB")
-    covered, suffix = memoryview(data)[:-_SUFFIX_SIZE], data[-_SUFFIX_SIZE:]
+    covered = memoryview(data)[:-_SUFFIX_SIZE]
+    suffix = data[-_SUFFIX_SIZE:]
     if covered[: len(_PREFIX)] != _PREFIX or suffix[:1] != _CHECKSUM_TAG:
         raise Malformed("it does not begin and end as an index does")
-    if (found := xxh3_64_digest(covered)) != suffix[1:]:
+    found = xxh3_64_digest(covered)
+    if found != suffix[1:]:
         raise Malformed(f"checksum is {found.hex()}, expected {suffix[1:].hex()}")
     return covered[len(_PREFIX) :]
 
 
 def _load_entry(stored: Any, record_size: int) -> Entry:
-    name, size = member(stored, "name", str), number(stored, "size")
+    name = member(stored, "name", str)
+    size = number(stored, "size")
     if not SHARD_NAME.fullmatch(name):
         raise Malformed(f"{listing([name[:80]])} is not the name of a shard")
     records = number(stored, "records", size // record_size)

@@ -57,18 +57,23 @@ class Layout:
         """Lay out a new record: the head's contents by falling alignment, which needs no padding between them."""
         sizes = {name: _size(field) for name, field in schema.items()}
         large = [name for name, field in schema.items() if field.placement == "record" and sizes[name] > LARGE]
-        offsets, checksums, end = {}, {}, 0
+        offsets = {}
+        checksums = {}
+        end = 0
         for name in large:
-            checksums[name], end = end, end + WORD
+            checksums[name] = end
+            end = end + WORD
         for name in sorted(schema, key=lambda name: -_alignment(schema[name])):
             if name not in checksums:
-                offsets[name], end = end, end + sizes[name]
+                offsets[name] = end
+                end = end + sizes[name]
         nullable = [name for name, field in schema.items() if field.nullable]
         null_bits = {name: end * 8 + bit for bit, name in enumerate(nullable)}
         head_size = max(WORD, round_up(end + math.ceil(len(nullable) / 8), WORD))
         end = head_size + WORD
         for name in large:
-            offsets[name], end = end, round_up(end + sizes[name], WORD)
+            offsets[name] = end
+            end = round_up(end + sizes[name], WORD)
         if end > MAX_RECORD_SIZE:
             raise SchemaError(f"A record would take {end:,} bytes; the limit is 1 GiB. Give large fields a * axis.")
         if len(schema) > MAX_FIELDS:
@@ -109,7 +114,8 @@ class Layout:
         for name in by_name if names is None else dict.fromkeys(names):
             if name not in by_name:
                 raise no_such_field(name, by_name, where)
-            if not isinstance(span := by_name[name], Member):
+            span = by_name[name]
+            if not isinstance(span, Member):
                 raise UnsupportedError(
                     f"{where}: field {quote(name)} has a type that this release of shardfmt does not know. "
                     "Upgrade shardfmt, or leave the field out with fields=[...]."
@@ -140,8 +146,10 @@ def _alignment(field: Field) -> int:
 
 
 def _load_span(stored: Any, head_size: int, record_size: int) -> Span:
-    name, placement = member(stored, "name", str), member(stored, "placement", str)
-    offset, size = number(stored, "offset"), number(stored, "size")
+    name = member(stored, "name", str)
+    placement = member(stored, "placement", str)
+    offset = number(stored, "offset")
+    size = number(stored, "size")
     checksum = None if stored.get("checksum") is None else number(stored, "checksum", head_size - WORD)
     null_bit = None if stored.get("null_bit") is None else number(stored, "null_bit", head_size * 8 - 1)
     if checksum is None:
@@ -153,7 +161,8 @@ def _load_span(stored: Any, head_size: int, record_size: int) -> Span:
     if not in_place:
         raise Malformed(f"field {quote(name)} does not lie where a field may")
     place = (name, placement, offset, size, checksum, null_bit)
-    dtype, shape = member(stored, "dtype", str), tuple(member(stored, "shape", list))
+    dtype = member(stored, "dtype", str)
+    shape = tuple(member(stored, "shape", list))
     meaning, codec = (None if stored.get(key) is None else member(stored, key, str) for key in ("meaning", "codec"))
     try:
         field = Field(dtype, shape, member(stored, "nullable", bool), meaning, codec)

@@ -57,12 +57,14 @@ def read_footer(read: ReadBytes, size: int, likely: Layout | None = None) -> tup
     if magic != MAGIC or length > min(end - len(HEADER), MAX_FOOTER_SIZE):
         raise Malformed("it does not end as a shard does")
     data = read(end - length, length)
-    if (found := xxh3_64_intdigest(data)) != checksum:
+    found = xxh3_64_intdigest(data)
+    if found != checksum:
         raise Malformed(f"the footer's checksum is {found:016x}, expected {checksum:016x}")
     body = canonical.decode(data)
     schema = member(body, "schema", dict)
     layout = likely if likely and likely.stored == schema else Layout.load(schema)
-    salt, digest = number(body, "salt", 2**64 - 1), member(body, "digest", str)
+    salt = number(body, "salt", 2**64 - 1)
+    digest = member(body, "digest", str)
     footer = Footer(layout, number(body, "records"), number(body, "table"), salt, digest)
     if footer.table < len(HEADER) or footer.table % WORD or footer.offset != end - length:
         raise Malformed("its table does not lie between the heap and the footer")

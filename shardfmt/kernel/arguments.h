@@ -7,6 +7,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <errno.h>
 
 #include "loops.h"
 
@@ -22,6 +23,7 @@ typedef struct Block {
 typedef struct {
     Block *held;
     void *sources, *items; /* The arrays of `take_sources` and `take_items`. */
+    void *scratch;
     bool failed;
 } Call;
 
@@ -80,7 +82,7 @@ static void take_slots(Call *call, PyObject *object, int access, size_t count, s
 
 /* Only the buffers that `homes` names are taken, so the cost does not grow with the number of shards. */
 static Sources take_sources(Call *call, PyObject *list, PyObject *homes, size_t *count) {
-    Sources sources = {.count = (size_t)PyList_GET_SIZE(list), .homes = take_any_words(call, homes, READ, count)};
+    Sources sources = {.count = (size_t)PyList_Size(list), .homes = take_any_words(call, homes, READ, count)};
     Bytes *buffers = call->sources = allocated(call, PyMem_Calloc(sources.count + 1, sizeof(Bytes)));
     for (size_t row = 0; row < *count && !call->failed; row++) {
         uint64_t home = sources.homes[row];
@@ -96,12 +98,12 @@ static Sources take_sources(Call *call, PyObject *list, PyObject *homes, size_t 
 
 /* A zeroed struct for each item of a tuple. */
 static void *take_items(Call *call, PyObject *tuple, size_t size, size_t *count) {
-    *count = (size_t)PyTuple_GET_SIZE(tuple);
+    *count = (size_t)PyTuple_Size(tuple);
     return call->items = allocated(call, PyMem_Calloc(*count + 1, size));
 }
 
 static bool unpack(Call *call, PyObject *tuple, size_t index, const char *format, ...) {
-    PyObject *item = PyTuple_GET_ITEM(tuple, (Py_ssize_t)index);
+    PyObject *item = PyTuple_GetItem(tuple, (Py_ssize_t)index);
     if (!need(call, PyTuple_Check(item), "expected a tuple")) return false;
     va_list targets;
     va_start(targets, format);
@@ -119,6 +121,7 @@ static bool finish(Call *call) {
     }
     PyMem_Free(call->sources);
     PyMem_Free(call->items);
+    PyMem_Free(call->scratch);
     return !call->failed;
 }
 

@@ -54,11 +54,22 @@ static void copy_part(const Part *part, const uint8_t *const *heads, size_t firs
     }
 }
 
+INLINE size_t tile_rows(size_t size) { return least(1 + TILE_BYTES / (size + 8), MOST_TILE_ROWS); }
+
+INLINE size_t whole_lines(size_t size) { return (size + 63) / 64 * 64; }
+
+size_t scratch_for_heads(size_t size) { return tile_rows(size) * whole_lines(size) + 64; }
+
+/* A mapped file can change between two reads of a byte. So a head that is checked is read once, into `scratch`, and
+ * its parts are taken from the copy that was hashed. A head that is wanted whole goes straight to its place. */
 bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
-                  size_t part_count, const Part *parts, Mismatch *mismatch) {
-    size_t span = size + 8, tile = least(1 + TILE_BYTES / span, MOST_TILE_ROWS);
+                  size_t part_count, const Part *parts, uint8_t *scratch, Mismatch *mismatch) {
+    size_t span = size + 8, tile = tile_rows(size);
     size_t lead = least(1 + LEAD_BYTES / span, MOST_LEAD_ROWS);
+    bool is_whole = ties && part_count == 1 && parts[0].size == size;
     const uint8_t *heads[MOST_TILE_ROWS];
+    uint64_t hashes[MOST_TILE_ROWS], checksums[MOST_TILE_ROWS];
+    if (ties) scratch += -(uintptr_t)scratch % 64;
     for (size_t first = 0; first < count; first += tile) {
         size_t rows = least(tile, count - first);
         for (size_t i = 0, row = first; i < rows; i++, row++) {
@@ -71,9 +82,18 @@ bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets,
             } else if (!ties) { /* Otherwise the hash prefetches as it goes. */
                 for (size_t p = 0; p < part_count; p++) prefetch(next + parts[p].offset, least(parts[p].size, 1024));
             }
-            if (ties) compare(mismatch, 0, row, hash(head, size, next) + ties[row], load64(head + size));
+            if (!ties) continue;
+            uint8_t *copy = is_whole ? parts[0].out + row * size : scratch + i * whole_lines(size);
+            if (size > LONGEST_SHORT) hashes[i] = hash_long(head, size, copy, next);
+            else copy_bytes(copy, head, size);
+            checksums[i] = load64(head + size);
+            heads[i] = copy;
         }
-        for (size_t p = 0; p < part_count; p++) copy_part(parts + p, heads, first, rows);
+        for (size_t i = 0; ties && i < rows; i++) { /* Hashing a short copy at once would wait for its stores. */
+            uint64_t found = size > LONGEST_SHORT ? hashes[i] : hash(heads[i], size, 0);
+            compare(mismatch, 0, first + i, found + ties[first + i], checksums[i]);
+        }
+        for (size_t p = 0; p < part_count && !is_whole; p++) copy_part(parts + p, heads, first, rows);
     }
     return true;
 }

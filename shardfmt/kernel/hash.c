@@ -4,6 +4,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 #define FENCE _mm_sfence
+#define REGISTER "+x"
 
 #define NAMED(x) x##_sse2
 #define TARGET
@@ -24,6 +25,7 @@
 #else
 #include <arm_neon.h>
 #define FENCE() (void)0
+#define REGISTER "+w"
 
 #define NAMED(x) x##_neon
 #define TARGET

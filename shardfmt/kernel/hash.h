@@ -138,11 +138,11 @@ INLINE void copy_bytes(uint8_t *out, const uint8_t *in, size_t size) {
     }
 }
 
-/* Copies `size` bytes, and returns their hash. */
+/* Copies `size` bytes, and returns the hash of the copy: the source may be a mapped file, and change meanwhile. */
 INLINE uint64_t copy_and_hash(uint8_t *out, const uint8_t *in, size_t size, uintptr_t next) {
     if (size > LONGEST_SHORT) return hash_long(in, size, out, next);
     copy_bytes(out, in, size);
-    return hash(in, size, next);
+    return hash(out, size, next);
 }
 
 #endif

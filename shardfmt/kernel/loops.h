@@ -63,8 +63,9 @@ bool count_up(size_t count, const uint64_t *places, const uint64_t *sizes, const
 /* gather.c */
 bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t *bounds, const uint64_t *tables,
             const uint64_t *salts, uint64_t record_size, uint64_t *homes, uint64_t *offsets, uint64_t *ties);
+size_t scratch_for_heads(size_t size); /* The bytes that `gather_heads` needs as `scratch`, if it is given `ties`. */
 bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
-                  size_t part_count, const Part *parts, Mismatch *mismatch);
+                  size_t part_count, const Part *parts, uint8_t *scratch, Mismatch *mismatch);
 bool measure(size_t count, const uint64_t *homes, size_t shards, const uint64_t *ends, uint64_t start, uint64_t unit,
              const Column *column, size_t *outside, bool *plain);
 bool gather_values(size_t count, const Sources *sources, bool verify, size_t column_count, const Column *columns,

@@ -95,7 +95,14 @@ FUNCTION(gather_heads) {
         need(&call, !overflows && total == out.size, "an array has the wrong length");
     }
     Mismatch mismatch = {0};
-    RUN(call, true, gather_heads(count, &sources, offsets, ties, (size_t)size, part_count, parts, &mismatch))
+    if (ties && !call.failed) {
+        bool is_possible = !count || in_source(&sources, 0, offsets[0], (size_t)size);
+        if (need(&call, is_possible, "a range lies outside its buffer")) {
+            call.scratch = allocated(&call, PyMem_Malloc(scratch_for_heads(count ? (size_t)size : 0)));
+        }
+    }
+    RUN(call, true,
+        gather_heads(count, &sources, offsets, ties, (size_t)size, part_count, parts, call.scratch, &mismatch))
     return give_mismatch(&call, mismatch);
 }
 
@@ -139,15 +146,6 @@ FUNCTION(gather_values) {
     return give_mismatch(&call, mismatch);
 }
 
-static PyObject *new_text(const uint8_t *in, size_t size) {
-    uint8_t bits = size < 2 || size > 64 ? 0x80 : 0;
-    for (size_t at = 0; at < size && size <= 64; at++) bits |= in[at];
-    if (bits & 0x80) return PyUnicode_DecodeUTF8((const char *)in, (Py_ssize_t)size, NULL);
-    PyObject *text = PyUnicode_New((Py_ssize_t)size, 0x7F); /* Short ASCII needs no decoder. */
-    if (text) copy_bytes(PyUnicode_1BYTE_DATA(text), in, size);
-    return text;
-}
-
 FUNCTION(split) {
     PyObject *data_in, *offsets_in, *list = NULL;
     int as_text;
@@ -162,8 +160,9 @@ FUNCTION(split) {
         uint64_t from = offsets[row], size = offsets[row + 1] - from;
         const uint8_t *in = inside(data, from, size);
         if (!need(&call, in, "a range lies outside its buffer")) break;
-        PyObject *item = as_text ? new_text(in, size) : PyBytes_FromStringAndSize((const char *)in, (Py_ssize_t)size);
-        if (succeeded(&call, item)) PyList_SET_ITEM(list, (Py_ssize_t)row, item);
+        PyObject *item = as_text ? PyUnicode_DecodeUTF8((const char *)in, (Py_ssize_t)size, NULL)
+                                 : PyBytes_FromStringAndSize((const char *)in, (Py_ssize_t)size);
+        if (succeeded(&call, item)) PyList_SetItem(list, (Py_ssize_t)row, item);
     }
     if (!finish(&call)) Py_CLEAR(list);
     return list;
@@ -322,7 +321,17 @@ static PyMethodDef functions[] = {
     ENTRY(resize),     ENTRY(feistel),      ENTRY(count_up),    {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions};
+/* A call shares nothing with another but the choice of instructions, which only tests change after the import. */
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "shardfmt.kernel.native", .m_methods = functions, .m_slots = slots,
+};
 
 PyMODINIT_FUNC PyInit_native(void) {
     use_instructions(NULL);

@@ -4,6 +4,7 @@
  *   WIDTH           the bytes in a vector              SWAP(v)  v with neighbouring lanes exchanged
  *   MULTIPLY(a, b)  the 64-bit products of the lanes' low 32 bits
  *   STREAM(at, v)   a store that bypasses the caches   FENCE()  what makes such stores visible to other threads
+ *   REGISTER        the constraint for a vector that is read and written in a register
  */
 #define Vector NAMED(Vector)
 #define VECTORS (64 / WIDTH)
@@ -19,6 +20,7 @@ TARGET INLINE void NAMED(stripe)(Vector *sums, Vector *words, const uint8_t *in,
         Vector data, key;
         memcpy(&data, in + v * WIDTH, WIDTH);
         memcpy(&key, SECRET + secret + v * WIDTH, WIDTH);
+        if (copy) __asm__("" : REGISTER(data)); /* Or the compiler could load it twice: to copy, and to hash. */
         if (stream) STREAM(copy + v * WIDTH, data);
         else if (copy) memcpy(copy + v * WIDTH, &data, WIDTH);
         key ^= data;

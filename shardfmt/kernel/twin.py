@@ -54,9 +54,12 @@ def gather_heads(
     A head has `size` bytes, and a checksum follows it. Given `ties`, that must equal the head's hash plus its tie.
     Returns the first mismatch.
     """
-    count, span, first = len(homes), size + 8, None
+    count = len(homes)
+    span = size + 8
+    first = None
     step = max(1, _TILE // span)
-    homes, offsets = homes.view(np.int64), offsets.view(np.int64)
+    homes = homes.view(np.int64)
+    offsets = offsets.view(np.int64)
     _need(not count or (0 <= homes.min() <= homes.max() < len(sources) and 0 <= offsets.min() <= offsets.max() < 2**62))
     for start in range(0, count, step):
         rows = slice(start, start + step)
@@ -79,14 +82,18 @@ def measure(slots: Words, homes: Words, start: int, ends: Words, unit: int, offs
     whether all values are plain. A plain value is not compressed and, unless `unit` is 0, has `unit` bytes times the
     product of its axes.
     """
-    total, plain, limits, totals = 0, True, ends[homes].tolist(), [0]
+    total = 0
+    plain = True
+    limits = ends[homes].tolist()
+    totals = [0]
     for row, (offset, length, _, raw_length, *axes) in enumerate(slots.view(np.uint64).tolist()):
         if offset < start or offset + length > limits[row]:
             return row, False
         plain &= length == raw_length
         if unit:
             plain &= length == unit * math.prod(axes) and unit * math.prod(filter(None, axes)) < 2**48
-        totals.append(total := total + length)
+        total = total + length
+        totals.append(total)
     _need(total < 2**63)
     offsets[:] = totals
     return None, plain
@@ -101,7 +108,9 @@ def gather_values(
     """
     first = None
     for column, (slots, offsets, out) in enumerate(columns):
-        lengths, data, digests = slots[:, LENGTH].tolist(), out.data, []
+        lengths = slots[:, LENGTH].tolist()
+        data = out.data
+        digests = []
         values = _views(sources, homes.tolist(), slots[:, OFFSET].tolist(), lengths)
         for place, value in zip(_views([data], [0] * len(homes), offsets[:-1].tolist(), lengths), values, strict=True):
             place[:] = value
@@ -120,7 +129,8 @@ def split(data: Bytes, offsets: Words, as_text: bool) -> list[Any]:
 
 def pad(data: Bytes, offsets: Words, filler: bytes, out: Bytes) -> None:
     """Start each of the equal rows of `out` with its value, and fill the rest with `filler`, which is one element."""
-    values, kind = _between(data, offsets), f"u{len(filler)}"
+    values = _between(data, offsets)
+    kind = f"u{len(filler)}"
     out.view(kind)[:] = np.frombuffer(filler, kind)
     for row, value in zip(out.reshape(len(values), -1) if values else (), values, strict=True):
         _need(len(value) % len(filler) == 0)
@@ -133,7 +143,9 @@ def feistel(keys: Words, bits: Words, which: Words, values: Words) -> None:
     A network has a number of `bits`, and a row of 12 `keys`.
     """
     _need((which.view(np.uint64) < len(bits)).all() and (bits.view(np.uint64).take(which) < 64).all())
-    total, one, rounds = bits.view(np.uint64).take(which), np.uint64(1), keys.view(np.uint64).reshape(-1, 12).T
+    total = bits.view(np.uint64).take(which)
+    one = np.uint64(1)
+    rounds = keys.view(np.uint64).reshape(-1, 12).T
     width = total + one >> one
     masks = (one << (total >> one)) - one, (one << width) - one
     parts = [values.view(np.uint64) >> width, values.view(np.uint64) & masks[1]]
@@ -178,7 +190,8 @@ def build_heap(
     for row in range(count):
         for values, present, alignment, slots in cut:
             if present is None or present[row]:
-                value, padding = values[row], -end % alignment
+                value = values[row]
+                padding = -end % alignment
                 slots[row, :AXES] = end + padding, len(value), xxh3_64_intdigest(value), len(value)
                 pieces += [bytes(padding), value]
                 end += padding + len(value)
@@ -217,10 +230,12 @@ def _resize(
 
 def advise(sources: list[Any], homes: Words, offsets: Words, sizes: Words) -> None:
     """Have the system fetch these ranges of mapped files in the background. Those outside their buffers are skipped."""
-    if (advice := getattr(mmap, "MADV_WILLNEED", None)) is None:
+    advice = getattr(mmap, "MADV_WILLNEED", None)
+    if advice is None:
         return
     for home in (home for home in set(homes.tolist()) if 0 <= home < len(sources)):
-        buffer, rows = np.frombuffer(sources[home], np.uint8), homes == home
+        buffer = np.frombuffer(sources[home], np.uint8)
+        rows = homes == home
         start = buffer.ctypes.data
         for offset, size in _advice(offsets[rows], sizes[rows]):
             if 0 <= offset <= len(buffer) - size:
@@ -230,9 +245,10 @@ def advise(sources: list[Any], homes: Words, offsets: Words, sizes: Words) -> No
 
 def advise_file(descriptor: int, offsets: Words, sizes: Words) -> None:
     """Have the system fetch these ranges of an open file in the background."""
-    for offset, size in _advice(offsets, sizes) if hasattr(os, "posix_fadvise") else ():
-        with suppress(OSError, OverflowError):
-            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+    if hasattr(os, "posix_fadvise"):
+        for offset, size in _advice(offsets, sizes):
+            with suppress(OSError, OverflowError):
+                os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
 
 def read_ranges(descriptor: int, offsets: Words, sizes: Words, out: Bytes) -> bool:
@@ -244,7 +260,8 @@ def read_ranges(descriptor: int, offsets: Words, sizes: Words, out: Bytes) -> bo
             if place:
                 file.seek(offset)
             while place:  # One call gives at most 2 GiB.
-                if not (got := file.readinto(place)):
+                got = file.readinto(place)
+                if not got:
                     return False
                 place = place[got:]
     return True
@@ -259,7 +276,8 @@ def _views(sources: list[Any], homes: list[int], offsets: list[int], sizes: list
 
 
 def _between(data: Any, offsets: Words) -> list[memoryview]:
-    whole, bounds = memoryview(data), offsets.tolist()
+    whole = memoryview(data)
+    bounds = offsets.tolist()
     _need(len(bounds) == 1 or (bounds == sorted(bounds) and bounds[0] >= 0 and bounds[-1] <= len(whole)))
     return [whole[start:end] for start, end in pairwise(bounds)]
 

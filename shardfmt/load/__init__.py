@@ -1,1 +1,1 @@
-"""Loading for training: options, the plan of steps, and the shape of a batch."""
+"""Loading for training: `loader` runs passes, `pipeline` makes each batch, and `readahead` keeps storage busy."""

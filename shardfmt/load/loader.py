@@ -2,29 +2,22 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
 from time import perf_counter
 from typing import Any
 
-from typing_extensions import Unpack
-
-from shardfmt import kernel
-from shardfmt.load.batch import Batcher
-from shardfmt.load.clustering import refuse_clustered_labels
-from shardfmt.load.cursor import Cursor, Pass
-from shardfmt.load.options import LoaderOptions, LoaderSettings, as_list
-from shardfmt.load.plan import Job, Plan
-from shardfmt.load.prefetch import made_ahead, thread_count
-from shardfmt.load.stages.stage import Batch, Spread
-from shardfmt.options import documents
+from shardfmt.arguments import method_takes
+from shardfmt.load.options import LoaderOptions
+from shardfmt.load.order import timeline_of
+from shardfmt.load.pipeline import StepPipeline
+from shardfmt.load.stages.stage import Batch
+from shardfmt.load.threads import batches_of
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.ragged import listed
+from shardfmt.sampling.passes import Cursor, Pass
+from shardfmt.sampling.plan import Plan
 from shardfmt.storage.machine import ranks_here
 
-_PREFETCH = 2
 
-
-@documents(LoaderOptions)
 class Loader:
     """Batches of NumPy arrays, for JAX or for no framework. Each batch is new memory, which the caller may keep.
 
@@ -32,36 +25,35 @@ class Loader:
     short. A look at one batch, as by `next(iter(loader))`, does not count as a pass.
     """
 
-    def __init__(self, path: PathOrDataset, *, batch_size: int, **options: Unpack[LoaderOptions]) -> None:
-        self._options = LoaderSettings(batch_size, options)
-        self._batcher = Batcher(path, self._options)
-        self._cursor = Cursor(self._batcher.records.reader, self._options)
-        refuse_clustered_labels(self._batcher.records.reader, self._options, as_list(self._options.target))
+    @method_takes(LoaderOptions)
+    def __init__(self, path: PathOrDataset, *, batch_size: int, **options: Any) -> None:
+        self._options = LoaderOptions.parse({"batch_size": batch_size, **options})
+        self._pipeline = StepPipeline(path, self._options)
+        timeline = timeline_of(self._pipeline.reader, self._options, self._pipeline.arrange.targets)
+        self._cursor = Cursor(timeline, self._options)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same number on every rank."""
-        return Plan(self._cursor.order(self._options, self._cursor.epoch)).steps
+        return Plan(self._cursor.whole_epoch(self._options)).steps
 
     def __iter__(self) -> Iterator[Any]:
         current = self._cursor.begin(self._options)
-        yield from self._steps(current, Plan(current.order, current.start))
+        yield from self._steps(current, Plan(current.order, current.position))
 
     def _steps(self, current: Pass, plan: Plan, first_step: int = 0) -> Generator[Any, None, None]:
         """The batches of a pass, with the cursor and the statistics kept up to date."""
         cursor = self._cursor
-        stats = self._batcher.records.stats
+        stats = self._pipeline.stats
         asked_at = perf_counter()
         is_complete = False
         try:
-            with closing(self._batches(plan, first_step)) as batches:
+            with closing(batches_of(self._pipeline, plan, first_step, self._prepare, self._ranks_here())) as batches:
                 for step, batch in enumerate(self._deliver(batches), first_step):
                     cursor.reach(current, plan.position_after(step))
                     ready_at = perf_counter()
-                    totals = stats.mine()
+                    totals = stats.count_batches(1, len(next(iter(batch.values()), ())))
                     totals["waiting"] += ready_at - asked_at
-                    totals["batches"] += 1
-                    totals["records"] += len(next(iter(batch.values()), ()))
-                    yield self._batcher.form(batch)
+                    yield self._pipeline.arrange(batch)
                     asked_at = perf_counter()
                     totals["training"] += asked_at - ready_at
                     cursor.confirm(current)
@@ -86,24 +78,8 @@ class Loader:
 
         In a mixture, `groups` has each group's `records` and `passes`, over all ranks and since the first run.
         """
-        facts = {"replaced": len(self._batcher.stand_ins.replaced), "kernel": kernel.NAME}
-        groups = {"groups": self._cursor.groups()} if self._options.mix_by else {}
-        return self._batcher.records.stats.report() | facts | groups
-
-    def _batches(self, plan: Plan, first_step: int) -> Generator[Batch, None, None]:
-        threads = thread_count(self._batcher, self._options, self._ranks_here())
-        prefetch = self._options.prefetch
-        if prefetch is None:
-            prefetch = max(_PREFETCH, threads) if self._batcher.is_plain else _PREFETCH
-        jobs = self._batcher.schedule.jobs(plan, first_step)
-        if self._batcher.view.is_remote:  # Download the first batch's shards before any others.
-            for job in islice(jobs, 1):
-                yield from made_ahead(self._make, iter([job]), threads, 0)
-        yield from made_ahead(self._make, jobs, threads, prefetch)
-
-    def _make(self, job: Job, spread: Spread) -> Iterator[Batch]:
-        for batch in self._batcher.batches(job, spread):
-            yield self._prepare(batch)
+        groups = {"groups": self._cursor.group_progress()} if self._options.mix_by else {}
+        return self._pipeline.report() | groups
 
     # What an adapter overrides.
 

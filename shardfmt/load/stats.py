@@ -5,6 +5,8 @@ from typing import Any
 
 STAGES = ("reading", "checking", "decoding", "transforming")
 
+_TOTALS = (*STAGES, "waiting", "training", "batches", "records")
+
 
 class Stats:
     """Totals that any thread may add to. Each keeps its own, so that no lock is needed, or held across a fork."""
@@ -14,13 +16,18 @@ class Stats:
 
     def mine(self) -> dict[str, float]:
         """The calling thread's totals, to add to."""
-        totals = self._by_thread.get(thread := threading.get_ident())
-        return totals or self._by_thread.setdefault(
-            thread, dict.fromkeys((*STAGES, "waiting", "training", "batches", "records"), 0.0)
-        )
+        thread = threading.get_ident()
+        totals = self._by_thread.get(thread)
+        return totals or self._by_thread.setdefault(thread, dict.fromkeys(_TOTALS, 0.0))
+
+    def count_batches(self, batches: int, records: int) -> dict[str, float]:
+        totals = self.mine()
+        totals["batches"] += batches
+        totals["records"] += records
+        return totals
 
     def report(self) -> dict[str, Any]:
-        total = {name: sum(totals[name] for totals in list(self._by_thread.values())) for name in self.mine()}
+        total = {name: sum(totals[name] for totals in self._by_thread.copy().values()) for name in _TOTALS}
         elapsed = total["waiting"] + total["training"]
         return {
             "batches": int(total["batches"]),

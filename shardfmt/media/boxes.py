@@ -36,6 +36,7 @@ def move_boxes(
     kept = points.clip(start, end)
     before, after = (each[:, 1] - each[:, 0] for each in (points, kept))
     shares = np.divide(after, before, out=(kept == points).all(axis=1).astype(np.float64), where=before > 0)
-    moved, flipped = (kept - start) / (end - start) * size, facts[:, 8] > 0
+    moved = (kept - start) / (end - start) * size
+    flipped = facts[:, 8] > 0
     moved[flipped, :, 0] = size[flipped, :, 0] - moved[flipped, ::-1, 0]
     return (moved + corner).reshape(-1, 4).astype(np.float32), shares.prod(axis=1).astype(np.float32)

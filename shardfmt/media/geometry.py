@@ -25,7 +25,8 @@ class Geometry(NamedTuple):
     @property
     def region(self) -> tuple[slice, slice]:
         """The rows and columns of the result that are not padding."""
-        (row, column), (height, width) = self.corner, self.inner
+        (row, column) = self.corner
+        (height, width) = self.inner
         return slice(row, row + height), slice(column, column + width)
 
     @property
@@ -46,7 +47,8 @@ class Framing(NamedTuple):
 
     def choose(self, source: Size, random: Callable[[], float] = float, flip: bool = False) -> Geometry:
         """`random` draws the random crop. Raises `CorruptError` if the result would be over `MAX_PIXELS`."""
-        (height, width), (tall, wide) = source, self.size or source
+        (height, width) = source
+        (tall, wide) = self.size or source
         whole = (0, 0, width, height)
         if tall is None or wide is None:
             scale = tall / height if tall else (wide or width) / width
@@ -59,7 +61,8 @@ class Framing(NamedTuple):
         if self.resize == "pad":
             scale = min(tall / height, wide / width)
             inner = max(1, round(height * scale)), max(1, round(width * scale))
-            row, column = round((tall - inner[0]) / 2), round((wide - inner[1]) / 2)
+            row = round((tall - inner[0]) / 2)
+            column = round((wide - inner[1]) / 2)
             return Geometry(source, whole, inner, size, (row, wide - inner[1] - column if flip else column), flip)
         if self.crop_fraction < 1:
             return Geometry(source, _fraction_window(source, size, self.crop_fraction), size, size, flip=flip)
@@ -74,9 +77,11 @@ def check_size(size: Size, what: str = "the image is") -> None:
 
 def _fraction_window(source: Size, size: Size, fraction: float) -> Window:
     """What resizing and then cropping would take, with the roundings of torchvision's `Resize` and `CenterCrop`."""
-    (height, width), (tall, wide) = source, (int(side / fraction + 1e-6) for side in size)
+    (height, width) = source
+    (tall, wide) = (int(side / fraction + 1e-6) for side in size)
     tall, wide = (tall, tall * width // height) if tall * width >= wide * height else (wide * height // width, wide)
-    top, left = round((tall - size[0]) / 2), round((wide - size[1]) / 2)
+    top = round((tall - size[0]) / 2)
+    left = round((wide - size[1]) / 2)
     return left * width / wide, top * height / tall, (left + size[1]) * width / wide, (top + size[0]) * height / tall
 
 
@@ -90,15 +95,21 @@ def _crop_window(
     """
     aspect = size[1] / size[0] * source[0] / source[1]
     for _ in range(tries):
-        area, ratio = scale[0] + (scale[1] - scale[0]) * random(), aspect * (4 / 3) ** (2 * random() - 1)
-        tall, wide = math.sqrt(area / ratio), math.sqrt(area * ratio)
+        area = scale[0] + (scale[1] - scale[0]) * random()
+        ratio = aspect * (4 / 3) ** (2 * random() - 1)
+        tall = math.sqrt(area / ratio)
+        wide = math.sqrt(area * ratio)
         if tall <= 1 and wide <= 1:
-            above, before = (1 - tall) * random(), (1 - wide) * random()
+            above = (1 - tall) * random()
+            before = (1 - wide) * random()
             break
     else:
-        tall, wide = min(1, 1 / aspect), min(1, aspect)
-        above, before = (1 - tall) / 2, (1 - wide) / 2
-    (top, bottom), (left, right) = _span(above, tall, source[0]), _span(before, wide, source[1])
+        tall = min(1, 1 / aspect)
+        wide = min(1, aspect)
+        above = (1 - tall) / 2
+        before = (1 - wide) / 2
+    (top, bottom) = _span(above, tall, source[0])
+    (left, right) = _span(before, wide, source[1])
     return left, top, right, bottom
 
 

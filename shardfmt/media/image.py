@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from shardfmt import kernel
 from shardfmt.errors import CorruptError
 from shardfmt.kernel import twin
-from shardfmt.media.files import image_errors, open_image, orientation, upright
 from shardfmt.media.geometry import Framing, Geometry, Size, Window
 from shardfmt.media.jpeg import load_jpeg
+from shardfmt.media.open_image import image_errors, open_image, orientation, upright
 
 Pixels = NDArray[np.uint8]
 Levels = NDArray[np.float32]  # A row of factors and a row of offsets, with a column for each channel.
@@ -35,7 +35,8 @@ class Loaded(NamedTuple):
         self, levels: Levels | None = None, out: NDArray[Any] | None = None, resize: Any = kernel.resize
     ) -> NDArray[Any]:
         """The image under its geometry, written to `out` if that is given. Padding is black before `levels` apply."""
-        pixels, geometry = self.pixels, self.geometry
+        pixels = self.pixels
+        geometry = self.geometry
         if out is None:
             is_whole = geometry.window == (0, 0, *geometry.inner[::-1]) and geometry.size == geometry.source
             if is_whole and geometry.inner == geometry.size and levels is None and not geometry.flip:

@@ -6,10 +6,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from shardfmt.media.files import image_errors, open_image, orientation, reversed_axes, upright
 from shardfmt.media.geometry import Geometry, Size, Window, check_size
+from shardfmt.media.open_image import image_errors, open_image, orientation, reversed_axes, upright
 
-_BASELINE, _APP1, _SCAN, _END = b"\xff\xc0", b"\xff\xe1", b"\xff\xda", b"\xff\xd9"  # Markers.
+# Markers.
+_BASELINE = b"\xff\xc0"
+_APP1 = b"\xff\xe1"
+_SCAN = b"\xff\xda"
+_END = b"\xff\xd9"
 _HEIGHT = 5  # Its offset in a frame's header.
 
 
@@ -26,18 +30,22 @@ def load_jpeg(
     if colours not in ("YCbCr", "Gray"):
         return None
     check_size((height, width))
-    turn, segments = 1, _segments(data)
+    turn = 1
+    segments = _segments(data)
     if exif and (_APP1 in segments or _SCAN not in segments):  # This spares most files a look by Pillow.
         with image_errors():
             turn = orientation(open_image(data))
     geometry = choose((width, height) if turn > 4 else (height, width))
-    factor, (left, top, right, bottom) = geometry.reduction, geometry.window
+    factor = geometry.reduction
+    (left, top, right, bottom) = geometry.window
     settings: dict[str, Any] = {}
     # The resize looks this far below the window, and the decoder's smoothing of colours a little further.
     rows = math.ceil((bottom + (bottom - top) / geometry.inner[0]) / factor + 4) * factor
     if rows < height and turn == 1 and _BASELINE in segments and data.endswith(_END):
         # The decoder stops at the height in the header, and warns of what is left. The file's end shows it is not cut.
-        at, height, settings["strict"] = segments[_BASELINE] + _HEIGHT, rows, False
+        at = segments[_BASELINE] + _HEIGHT
+        height = rows
+        settings["strict"] = False
         data = b"".join([data[:at], rows.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
     if factor > 1:
         settings |= {"min_height": -(-height // factor), "min_width": -(-width // factor)}
@@ -50,7 +58,9 @@ def load_jpeg(
 
 def _segments(data: bytes) -> dict[bytes, int]:
     """The offset of each kind of segment, up to the first scan or the first byte that is out of place."""
-    found, at = dict[bytes, int](), 2
+    found = dict[bytes, int]()
+    at = 2
     while _SCAN not in found and b"\xff\xc0" <= (marker := data[at : at + 2]) < b"\xff\xff":
-        found[marker], at = at, at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+        found[marker] = at
+        at = at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
     return found

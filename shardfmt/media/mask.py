@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.errors import CorruptError
-from shardfmt.media.files import image_errors, open_image, orientation, save_image, upright
 from shardfmt.media.geometry import Geometry, Size
+from shardfmt.media.open_image import image_errors, open_image, orientation, save_image, upright
 
-_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # Their offsets in the file.
+# Their offsets in the file.
+_PNG_DEPTH = 24
+_PNG_COLOUR_TYPE = 25
 _FEW_VALUES = 32
 
 
@@ -67,8 +69,10 @@ def place_mask(ids: NDArray[Any], geometry: Geometry, fill: int, out: Any = None
     placed: NDArray[np.int64] = np.empty(geometry.size, np.int64) if out is None else out
     if geometry.inner != geometry.size:
         placed[:] = fill
-    (left, top, right, bottom), (height, width) = geometry.window, geometry.inner
-    rows, columns = _nearest(top, bottom, height), _nearest(left, right, width)
+    (left, top, right, bottom) = geometry.window
+    (height, width) = geometry.inner
+    rows = _nearest(top, bottom, height)
+    columns = _nearest(left, right, width)
     placed[geometry.region] = ids.take(rows, 0).take(columns[::-1] if geometry.flip else columns, 1)
     return placed
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from shardfmt.arguments import option
 from shardfmt.errors import CorruptError, UsageError, listing, printable, quote
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
@@ -16,9 +17,9 @@ from shardfmt.media.boxes import box_problem
 from shardfmt.media.geometry import Framing
 from shardfmt.media.image import decode_image
 from shardfmt.media.mask import decode_mask, place_mask, size_mismatch
-from shardfmt.options import option
 
-_MARGIN, _LINE = 6, 16
+_MARGIN = 6
+_LINE = 16
 # Pillow's own font has only Latin letters.
 _FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "wqy-microhei.ttc", "DejaVuSans.ttf", "arial.ttf")
 # By id. Steps of the golden ratio keep the hues of neighbouring ids apart.
@@ -55,10 +56,13 @@ def draw_sheet(
 
     `image` is the field to draw, and `label` the one to write under it. Raises `CorruptError` for a broken file.
     """
-    drawn, font = _choose(schema, image, label), _font()
+    drawn = _choose(schema, image, label)
+    font = _font()
     if not records:
         raise UsageError("There is no record to draw.")
-    across, wide, high = math.ceil(math.sqrt(len(records))), size + _MARGIN, size + _MARGIN + 2 * _LINE
+    across = math.ceil(math.sqrt(len(records)))
+    wide = size + _MARGIN
+    high = size + _MARGIN + 2 * _LINE
     sheet = Image.new("RGB", (across * wide + _MARGIN, math.ceil(len(records) / across) * high + _MARGIN), "white")
     for place, (number, record) in enumerate(records):
         tile = Image.new("RGB", (size, size + 2 * _LINE), "white")
@@ -88,7 +92,8 @@ def _choose(schema: Mapping[str, Field], image: str | None, label: str | None) -
         for meaning in ("image", "mask", "boxes", "label")
     )
     drawable = images + masks + [name for name, field in schema.items() if _looks_like_image(field)]
-    if (image := image or next(iter(drawable), None)) is None or image not in drawable:
+    image = image or next(iter(drawable), None)
+    if image is None or image not in drawable:
         raise UsageError(f"{option('image')} takes an image, or an array shaped like one. Here: {listing(drawable)}.")
     if label and label not in schema:
         raise no_such_field(label, schema, option("label"))
@@ -114,7 +119,8 @@ def _annotated(number: int, record: Mapping[str, Any], drawn: _Drawn, classes: C
         method = Image.Resampling.NEAREST if max(whole.size) < size else Image.Resampling.BICUBIC
         small = ImageOps.contain(whole, (size, size), method) if min(whole.size) * size > max(whole.size) else whole
         if drawn.mask is not None and record[name := drawn.mask] is not None:
-            if (ids := decode_mask(record[name])).shape != whole.size[::-1]:
+            ids = decode_mask(record[name])
+            if ids.shape != whole.size[::-1]:
                 raise size_mismatch(ids.shape, (whole.height, whole.width), f"field {quote(drawn.image)}")
             ids = place_mask(ids, Framing((small.height, small.width), "stretch").choose(ids.shape), 0)
             opacity = ((ids != 0) * (255 if is_mask else 128)).astype(np.uint8)  # Id 0 is usually the background.

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfmt.media.files import save_image
 from shardfmt.media.geometry import Framing, Size
 from shardfmt.media.image import decode_image
 from shardfmt.media.mask import decode_mask, encode_mask, place_mask, size_mismatch
+from shardfmt.media.open_image import save_image
 
 _JPEG_QUALITY = 90
 
@@ -31,7 +31,8 @@ def shrink_pixels(pixels: NDArray[np.uint8], side: int | None) -> Shrunk:
     from PIL import Image
 
     before = pixels.shape[0], pixels.shape[1]
-    if (after := shrunk_size(before, side)) == before:
+    after = shrunk_size(before, side)
+    if after == before:
         return Shrunk(pixels, before, before)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     resized = np.asarray(image.resize(after[::-1], Image.Resampling.BICUBIC))

@@ -15,12 +15,13 @@ from shardfmt.format.field import Field
 from shardfmt.read.columns import Column
 from shardfmt.read.lineage import packed_frames
 from shardfmt.read.reader import Reader
-from shardfmt.read.views.in_memory import InMemory
-from shardfmt.read.views.view import read_from
+from shardfmt.read.views.with_columns import InMemory
 
 Digests = NDArray[np.uint64]  # A hash of each record's value.
 
-_FIRST_PIECE, _LARGEST_PIECE = 16, 2**16  # In records.
+# In records.
+_FIRST_PIECE = 16
+_LARGEST_PIECE = 2**16
 _PIECE_SIZE = 2**24  # In bytes, as are the next two.
 _ENOUGH_IF_EQUAL = 2**25  # Fields that agree for this long are taken to agree throughout.
 _MOST_COMPARED = 2**30  # A larger field that differs is taken to be replaced.
@@ -172,8 +173,8 @@ def _compare(ours: Reader, theirs: Reader, name: str) -> _Comparison:
         piece = min(_LARGEST_PIECE, _FIRST_PIECE + 8 * done, _PIECE_SIZE // per_record + 1)
         numbers = np.arange(done, min(done + piece, count))
         for side, classes, pieces in zip((ours, theirs), class_digests, (our_pieces, their_pieces), strict=True):
-            column = read_from(side.view, numbers, [name], side.verify)[name]
-            size += _size_of(column.values) // 2
+            column = side.view.read(numbers, [name], side.verify)[name]
+            size += column.nbytes // 2
             pieces.append(_digests(column, side.known[name], classes))
         differences = np.flatnonzero(our_pieces[-1] != their_pieces[-1])
         if first_difference is None and len(differences):
@@ -183,10 +184,6 @@ def _compare(ours: Reader, theirs: Reader, name: str) -> _Comparison:
     if first_difference is None:
         return _Comparison(None, proves_order=bool((our_digests[1:] != our_digests[:-1]).all()))
     return _Comparison(first_difference, np.array_equal(our_digests, np.sort(np.concatenate(their_pieces))))
-
-
-def _size_of(values: Any) -> int:
-    return sum(map(sys.getsizeof, values)) if isinstance(values, list) else int(values.nbytes)
 
 
 def _digests(column: Column, field: Field, class_digests: Digests) -> Digests:

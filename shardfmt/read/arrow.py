@@ -79,15 +79,14 @@ def _nested(values: Any, field: Field, classes: Any, wider_dtype: str | None) ->
     """Each axis becomes a level of lists."""
     shapes: NDArray[np.int64]
     if isinstance(values, Ragged):
-        elements, shapes = values.elements, values.shapes
+        elements = values.elements
+        shapes = values.shapes
     elif isinstance(values, list):
         elements = np.concatenate([np.empty(0, field.numpy_dtype), *(value.ravel() for value in values)])
         shapes = np.array([value.shape for value in values], np.int64).reshape(len(values), len(field.shape))
     else:
-        elements, shapes = (
-            values.ravel(),
-            np.broadcast_to(np.array(field.shape, np.int64), (len(values), len(field.shape))),
-        )
+        elements = values.ravel()
+        shapes = np.broadcast_to(np.array(field.shape, np.int64), (len(values), len(field.shape)))
     array = pa.array(elements.astype(wider_dtype or elements.dtype, copy=False))
     if classes is not None:
         array = pa.DictionaryArray.from_arrays(array.cast(pa.int32()), classes)

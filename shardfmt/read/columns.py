@@ -1,5 +1,6 @@
 """The values of one field for many records, and what replaces the missing ones."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -29,13 +30,18 @@ class Column(NamedTuple):
     values: Any
     present: NDArray[np.bool_] | None  # Only for a nullable field.
 
+    @property
+    def nbytes(self) -> int:
+        return sum(map(sys.getsizeof, self.values)) if isinstance(self.values, list) else int(self.values.nbytes)
+
     def unpacked(self) -> "Column":
         """The column with a list in place of a `Ragged`. In a list, a missing value is `None`."""
         if not isinstance(self.values, Ragged):
             return self
         values = self.values.tolist()
-        for row in () if self.present is None else np.flatnonzero(~self.present).tolist():
-            values[row] = None
+        if self.present is not None:
+            for row in np.flatnonzero(~self.present).tolist():
+                values[row] = None
         return Column(values, self.present)
 
 
@@ -60,7 +66,8 @@ def filled(column: Column, field: Field, filler: Any = BLANK) -> Any:
     """The column's values, with `filler` written over the missing ones."""
     if column.present is None or column.present.all() or (filler is BLANK and isinstance(column.values, Ragged)):
         return column.values
-    values, filler = listed(column.values), blank(field) if filler is BLANK else filler
+    values = listed(column.values)
+    filler = blank(field) if filler is BLANK else filler
     if field.placement == "record":
         values[~column.present] = filler
     else:

@@ -9,17 +9,17 @@ from shardfmt.read.alignment import check_pandas_index, check_shared_fields
 from shardfmt.read.columns import PRESENT
 from shardfmt.read.lineage import fits_beside
 from shardfmt.read.reader import Reader
-from shardfmt.read.views.in_memory import InMemory
-from shardfmt.read.views.joined import Joined
-from shardfmt.read.views.source import SOURCE, SourceColumn
-from shardfmt.read.views.view import View
-from shardfmt.read.views.with_columns import WithColumns
+from shardfmt.read.view import View
+from shardfmt.read.views.concat import Concat, SourceColumn
+from shardfmt.read.views.with_columns import InMemory, WithColumns
+from shardfmt.sampling.order_options import SOURCE
 
 
 def one_after_another(parts: Sequence[Reader], names: Sequence[str] | None) -> Reader:
     """With `names`, the field `__source__` says which part a record is from, in place of any that the parts have."""
     schemas = [{n: field for n, field in part.schema.items() if names is None or n != SOURCE} for part in parts]
-    first, classes = parts[0], dict[str, tuple[str, ...]]()
+    first = parts[0]
+    classes = dict[str, tuple[str, ...]]()
     for part, schema in zip(parts, schemas, strict=True):
         for name in schemas[0] | schema:
             ours, theirs = (str(each.get(name, "absent")) for each in (schemas[0], schema))
@@ -37,7 +37,7 @@ def one_after_another(parts: Sequence[Reader], names: Sequence[str] | None) -> R
     verify = any(part.verify for part in parts)
     asked_for = frozenset[str]().union(*(part.asked_for for part in parts))
     known = schemas[0] | _flags_of_windows(parts)
-    joined = Reader(Joined(views), schemas[0], verify, {**first.classes, **classes}, known, asked_for)
+    joined = Reader(Concat(views), schemas[0], verify, {**first.classes, **classes}, known, asked_for)
     if names is None:
         return joined
     sources = SourceColumn(dict(zip(names, views, strict=True)))
@@ -81,5 +81,6 @@ def _beside(records: Reader, columns: Reader) -> Reader:
     view = WithColumns(records.view, dict.fromkeys(columns.schema, columns.view))
     classes = {name: names for name, names in records.classes.items() if name not in columns.schema}
     classes |= {name: names for name, names in columns.classes.items() if name in columns.schema}
-    schema, known = records.schema | columns.schema, {**records.known, **columns.schema}
+    schema = records.schema | columns.schema
+    known = {**records.known, **columns.schema}
     return Reader(view, schema, records.verify or columns.verify, classes, known, records.asked_for | columns.asked_for)

@@ -17,24 +17,24 @@ from shardfmt.format.layout import Member
 from shardfmt.read.alignment import check_pandas_index
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
-from shardfmt.read.groups import Groups, checked_weights
+from shardfmt.read.groups import groups_of
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
-from shardfmt.read.views.filtered import Filtered, as_mask
+from shardfmt.read.view import View
+from shardfmt.read.views.filter import Filtered, as_mask
 from shardfmt.read.views.mix import Mix
-from shardfmt.read.views.selected import Selected
+from shardfmt.read.views.select import Selected
 from shardfmt.read.views.sequence_recipe import Recipe
 from shardfmt.read.views.sequences import Sequences
-from shardfmt.read.views.source import SOURCE
 from shardfmt.read.views.split import Split, is_series_key
-from shardfmt.read.views.view import View, whole_column
 from shardfmt.read.views.windows import Windows
+from shardfmt.sampling.order_options import SOURCE, OrderOptions
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.remote.cache import Cache
-from shardfmt.storage.remote.folder import RemoteFolder
+from shardfmt.storage.remote.remote_folder import RemoteFolder
 
 _KEYS = ("str", "bytes", "int", "uint")
 _TOKENIZER_FACTS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size")
@@ -50,8 +50,12 @@ class Dataset:
     """
 
     def __init__(self, reader: Reader, metadata: dict[str, Any]) -> None:
-        self._reader, self._classes, self._metadata = reader, reader.classes, metadata
-        self._source, self._schema, self._verify = reader.view, reader.schema, reader.verify
+        self._reader = reader
+        self._metadata = metadata
+        self._source = reader.view
+        self._schema = reader.schema
+        self._classes = reader.classes
+        self._verify = reader.verify
 
     @property
     def schema(self) -> Mapping[str, Field]:
@@ -65,7 +69,8 @@ class Dataset:
 
     def classes(self, name: str) -> list[str]:
         """The class names of a label field, by number. Empty if its labels were written as plain numbers."""
-        if (field := self._reader.field(name)).meaning != "label":
+        field = self._reader.field(name)
+        if field.meaning != "label":
             raise UsageError(f"{self._source!r}: field {quote(name)} is {field}, not a label, so it has no classes.")
         return list(self._classes.get(name, ()))
 
@@ -122,7 +127,7 @@ class Dataset:
         """
         field = self._reader.field(name)
         self._check_length()
-        values, present = whole_column(self._source, name, self._verify)
+        values, present = self._source.column(name, self._verify)
         if present is None or field.placement == "heap":
             return values
         mask = np.broadcast_to(~present.reshape(-1, *[1] * len(field.shape)), values.shape)
@@ -184,7 +189,8 @@ class Dataset:
         if stratify is not None:
             if key is not None:
                 raise UsageError("Give stratify or key, not both: a split by key ignores every other record.")
-            if (field := self._reader.field(stratify)).shape or field.dtype == "json" or field.is_file:
+            field = self._reader.field(stratify)
+            if field.shape or field.dtype == "json" or field.is_file:
                 raise UsageError(
                     f"stratify needs a field of single labels, numbers or text; {quote(stratify)} is {field}."
                 )
@@ -196,7 +202,8 @@ class Dataset:
                     f"key needs a field of single texts, labels or whole numbers; {quote(key)} is {field}."
                 )
         self._check_length()
-        seed, classes = whole("seed", seed, 0, 2**64 - 1), self._classes.get(key or "", ())
+        seed = whole("seed", seed, 0, 2**64 - 1)
+        classes = self._classes.get(key or "", ())
         split = Split(self._source, shares.tolist(), seed, stratify, key, classes, self._verify)
         return [self._view(part) for part in split.parts()]
 
@@ -209,12 +216,11 @@ class Dataset:
         are the classes of the label field `by`, or else the parts of a named `concat`. Without `weights`, each gets an
         equal share. Split first, and mix the part: a record can come many times.
         """
+        options = OrderOptions(shuffle=True, seed=seed, weights=weights, mix_by=by or SOURCE)
         size = whole("size", size, 1, 2**62)
-        seed = whole("seed", seed, 0, 2**64 - 1)
         self._check_length()
-        groups = Groups(self._reader, by or SOURCE, "by")
-        shares = groups.weights(None if weights is None else checked_weights(weights))
-        return self._view(Mix(self._source, by or SOURCE, groups, shares, size, seed))
+        groups = groups_of(self._reader, by or SOURCE, "by")
+        return self._view(Mix(self._source, groups, options, size))
 
     def windows(self, size: int, *, stride: int = 1, within: str | None = None) -> "Dataset":
         """A view of runs of `size` consecutive records, one every `stride` records.

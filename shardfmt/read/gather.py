@@ -4,6 +4,7 @@ The kernel makes two passes. The first takes the heads, which say where everythi
 large fields and heap values, if any are wanted.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from time import thread_time
 from typing import Any, NamedTuple
@@ -13,21 +14,30 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardfmt import kernel
+from shardfmt.arrays import Numbers
 from shardfmt.errors import CorruptError, quote
 from shardfmt.format import heap
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Member
 from shardfmt.format.shard import HEADER
-from shardfmt.read.clock import checking
 from shardfmt.read.columns import Column, Columns, LastOf
 from shardfmt.read.ragged import Ragged
 from shardfmt.storage import buffers
-from shardfmt.storage.shards import Numbers, ShardTable
+from shardfmt.storage.shards import ShardTable
 
 OUTSIDE = "its value does not lie inside the heap"
 
 _EMPTY_SLOT = np.array([len(HEADER), 0, xxh3_64_intdigest(b""), 0], np.uint64).view(np.int64)
 _START_SIZE = 1024
+
+
+class _CheckingClock(threading.local):
+    """The processor time that each thread has spent in the kernel's checking passes, for a loader's statistics."""
+
+    seconds = 0.0
+
+
+checking = _CheckingClock()
 
 
 class StartOf(str):
@@ -58,7 +68,9 @@ class Gather:
     """One read. Every array that it gives is fresh and writable."""
 
     def __init__(self, table: ShardTable, numbers: Numbers, verify: bool) -> None:
-        self._table, self._numbers, self._verify = table, numbers, verify
+        self._table = table
+        self._numbers = numbers
+        self._verify = verify
         self._rows = table.locate(numbers)
 
     def columns(self, members: Sequence[Member]) -> Columns:
@@ -66,7 +78,9 @@ class Gather:
         ranges = [(m.offset, m.size) if m.checksum is None else (m.checksum, WORD) for m in members]
         parts = self._heads(ranges + [(m.null_bit // 8, 1) for m in members if m.null_bit is not None])
         null_bytes = iter(parts[len(members) :])
-        columns, outside, encoded = {}, {}, []
+        columns = {}
+        outside = {}
+        encoded = []
         for member, part in zip(members, parts, strict=False):
             present = None if member.null_bit is None else next(null_bytes) & (1 << member.null_bit % 8) == 0
             field: Any = member.field
@@ -75,7 +89,8 @@ class Gather:
                 found, is_plain = self._in_heap(
                     member, part.view(np.int64).reshape(count, member.size // WORD), present
                 )
-                outside[member.name], values = found, Ragged(field, found.data, found.offsets, found.slots[:, AXES:])
+                outside[member.name] = found
+                values = Ragged(field, found.data, found.offsets, found.slots[:, AXES:])
                 encoded += [] if is_plain else [member.name]
             else:
                 if member.checksum is not None:
@@ -112,7 +127,9 @@ class Gather:
 
     def _heads(self, ranges: list[tuple[int, int]]) -> list[NDArray[np.uint8]]:
         """For each offset and length in the head, those bytes of every record."""
-        table, (homes, offsets, ties), size = self._table, self._rows, self._table.layout.head_size
+        table = self._table
+        (homes, offsets, ties) = self._rows
+        size = self._table.layout.head_size
         parts = tuple([(offset, length, buffers.empty(len(homes) * length)) for offset, length in ranges])
         sources = table.maps
         if not table.mapped:
@@ -125,21 +142,27 @@ class Gather:
         return [part for _, _, part in parts]
 
     def _large(self, member: Member, checksums: NDArray[np.int64]) -> _Values:
-        count, size = len(checksums), member.size
+        count = len(checksums)
+        size = member.size
         slots = np.empty((count, CHECKSUM + 1), np.int64)
-        slots[:, OFFSET], slots[:, LENGTH], slots[:, CHECKSUM] = self._rows.offsets + member.offset, size, checksums
+        slots[:, OFFSET] = self._rows.offsets + member.offset
+        slots[:, LENGTH] = size
+        slots[:, CHECKSUM] = checksums
         return _Values(slots, np.arange(count + 1, dtype=np.int64) * size, buffers.empty(count * size))
 
     def _in_heap(self, member: Member, slots: NDArray[np.int64], present: Any) -> tuple[_Values, bool]:
         """Room for a field's values, and whether their stored bytes can serve as a `Ragged`."""
         if present is not None:
             slots[~present] = np.pad(_EMPTY_SLOT, (0, slots.shape[1] - AXES))
-        field, offsets = member.field, np.empty(len(slots) + 1, np.int64)
+        field = member.field
+        offsets = np.empty(len(slots) + 1, np.int64)
         unit = heap.unit_size(field)
         if isinstance(member.name, LastOf):
             kept = slots[:, LENGTH].clip(0, unit)
             slots[:, OFFSET] += slots[:, LENGTH] - kept
-            slots[:, LENGTH], slots[:, RAW_LENGTH], slots[:, AXES] = kept, kept, kept // unit
+            slots[:, LENGTH] = kept
+            slots[:, RAW_LENGTH] = kept
+            slots[:, AXES] = kept // unit
         elif isinstance(member.name, StartOf) and field.codec is None:
             slots[:, LENGTH] = slots[:, RAW_LENGTH] = slots[:, LENGTH].clip(0, _START_SIZE)
         row, is_plain = kernel.measure(slots, self._rows.shards, len(HEADER), self._table.tables, unit, offsets)
@@ -149,7 +172,8 @@ class Gather:
         return _Values(slots, offsets, buffers.empty(int(offsets[-1]))), is_plain and (unit > 0 or is_bare)
 
     def _values(self, members: Sequence[Member], wanted: tuple[_Values, ...]) -> None:
-        sources, homes = self._table.maps, self._rows.shards
+        sources = self._table.maps
+        homes = self._rows.shards
         if not self._table.mapped:
             offsets, sizes = (np.stack([each.slots[:, word] for each in wanted], axis=1) for word in (OFFSET, LENGTH))
             sources, homes, offsets = self._table.fetch(homes, offsets, sizes)
@@ -170,7 +194,9 @@ class Gather:
     def _decoded(self, member: Member, stored: _Values, present: Any) -> list[Any]:
         """Value by value: for JSON, lists of texts, compressed values, and to name a value that breaks the rules."""
         values: list[Any] = [None] * len(stored.slots)
-        data, offsets, slots = stored.data.data, stored.offsets.tolist(), stored.slots.view(np.uint64).tolist()
+        data = stored.data.data
+        offsets = stored.offsets.tolist()
+        slots = stored.slots.view(np.uint64).tolist()
         try:
             for row in range(len(slots)) if present is None else np.flatnonzero(present).tolist():
                 slot = slots[row]

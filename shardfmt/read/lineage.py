@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from shardfmt.read.stored import Stored
-from shardfmt.read.views.joined import Joined
-from shardfmt.read.views.selected import Selected
-from shardfmt.read.views.view import View, stored_in
+from shardfmt.arrays import Numbers, rows_by_key
+from shardfmt.read.stored import Stored, stored_in
+from shardfmt.read.view import View
+from shardfmt.read.views.concat import Concat
+from shardfmt.read.views.select import Selected
 from shardfmt.read.views.with_columns import WithColumns
-from shardfmt.storage.shards import Numbers, grouped
 
 _NOWHERE = -1
 
@@ -38,7 +38,7 @@ def rows_fingerprint(view: View) -> str:
     if isinstance(view, Selected):
         is_all = isinstance(view.chosen, range) and view.chosen == range(len(view.base))
         return rows_fingerprint(view.base) if is_all else view.fingerprint_over(rows_fingerprint(view.base))
-    if isinstance(view, Joined):
+    if isinstance(view, Concat):
         return xxh3_64_hexdigest("+".join(map(rows_fingerprint, view.parts)).encode())
     origin = _made_from(view)
     return origin.fingerprint if origin and origin.records == len(view) else view.fingerprint
@@ -58,7 +58,7 @@ def packed_frames(view: View, start: int = 0) -> Iterator[tuple[slice, dict[str,
     """Each run of rows that is a whole reordered pandas frame, and what `pack` stored of that frame's index."""
     if isinstance(view, WithColumns):
         yield from packed_frames(view.base, start)
-    elif isinstance(view, Joined):
+    elif isinstance(view, Concat):
         for part in view.parts:
             yield from packed_frames(part, start)
             start += len(part)
@@ -115,9 +115,9 @@ def _beneath(view: View, numbers: Numbers) -> Iterator[tuple[View, Numbers | sli
         yield view.base, slice(None), numbers
     elif isinstance(view, Selected):
         yield view.base, slice(None), view.in_base(numbers)
-    elif isinstance(view, Joined):
+    elif isinstance(view, Concat):
         bounds = np.cumsum([0, *map(len, view.parts)])
-        for part, places in grouped(bounds[1:].searchsorted(numbers, "right")):
+        for part, places in rows_by_key(bounds[1:].searchsorted(numbers, "right")):
             yield view.parts[part], places, numbers[places] - bounds[part]
 
 

@@ -11,13 +11,16 @@ from shardfmt.media.sheet import draw_sheet, sheet_fields, thumbnail
 from shardfmt.read.brief import brief
 from shardfmt.read.reader import Reader
 
-_RECORDS, _FIELDS, _THUMBNAIL = 5, 40, 96
+_RECORDS = 5
+_FIELDS = 40
+_THUMBNAIL = 96
 _CELL = "padding:4px 10px;text-align:left;vertical-align:top;max-width:24em;overflow-wrap:break-word"
 
 
 def table(reader: Reader) -> str:
     """The schema and the first records. Every name and value is escaped."""
-    names, size = reader.names[:_FIELDS], len(reader.view)
+    names = reader.names[:_FIELDS]
+    size = len(reader.view)
     rows = [["", *(f"<b>{_text(name)}</b><br><code>{_text(reader.schema[name])}</code>" for name in names)]]
     rows += [[str(number), *(_cell(reader, number, name) for name in names)] for number in range(min(size, _RECORDS))]
     cells = ("".join(f'<td style="{_CELL}">{cell}</td>' for cell in row) for row in rows)
@@ -41,13 +44,15 @@ def _cell(reader: Reader, number: int, name: str) -> str:
             return _text(brief(value, field, reader.classes.get(name, ())))
     except Error as error:
         return f"<i>{_text(error.__context__ or error)}</i>"
-    image.save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    image.save(file, "PNG")
     return f'<img alt="{_text(name)}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
 
 
 def sheet(reader: Reader, count: int, image: str | None, label: str | None, size: int) -> Image.Image:
     """Of `count` records, evenly spaced."""
-    names, count = sheet_fields(reader.schema, image, label), min(count, len(reader.view))
+    names = sheet_fields(reader.schema, image, label)
+    count = min(count, len(reader.view))
     numbers = (place * len(reader.view) // count for place in range(count))
     records = [(number, reader.view.record(number, names, reader.verify)) for number in numbers]
     try:

@@ -80,7 +80,8 @@ class Ragged:
         starts = np.concatenate([part.offsets[:-1] for part in parts])[order]
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])[order]
         offsets = np.concatenate([[0], lengths.cumsum()])
-        data, slots = buffers.empty(int(offsets[-1])), np.stack([starts, lengths, np.zeros_like(starts)], axis=1)
+        data = buffers.empty(int(offsets[-1]))
+        slots = np.stack([starts, lengths, np.zeros_like(starts)], axis=1)
         kernel.gather_values([part.data.data for part in parts], homes, False, ((slots, offsets, data),))
         return cls(parts[0].field, data, offsets, np.concatenate([part.axes for part in parts])[order])
 

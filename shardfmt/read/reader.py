@@ -1,6 +1,5 @@
 """The reader inside a `Dataset`, which loaders and adapters use."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -8,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from shardfmt.arrays import Numbers
 from shardfmt.errors import RangeError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.read.columns import Columns
 from shardfmt.read.lineage import rows_fingerprint
-from shardfmt.read.stored import Origin
-from shardfmt.read.views.view import View
-from shardfmt.storage.shards import Numbers
+from shardfmt.read.stored import origins
+from shardfmt.read.view import View
 
-_BATCH_SIZE, _MOST_RECORDS = 2**24, 2**16
+_BATCH_SIZE = 2**24
+_MOST_RECORDS = 2**16
 
 # `pack` sets this while a user's generator runs, to learn the types of the records that it passes on.
 record_watcher: ContextVar[Callable[["Reader", dict[str, Any]], None] | None] = ContextVar("watcher", default=None)
@@ -39,8 +39,12 @@ class Reader:
         known: Mapping[str, Field] | None = None,
         asked_for: frozenset[str] = frozenset(),
     ) -> None:
-        self.view, self.schema, self.verify, self.classes = view, dict(schema), verify, classes
-        self.names, self.known = tuple(schema), known or self.schema
+        self.view = view
+        self.schema = dict(schema)
+        self.names = tuple(schema)
+        self.verify = verify
+        self.classes = classes
+        self.known = known or self.schema
         self.asked_for = asked_for
 
     @property
@@ -62,32 +66,25 @@ class Reader:
 
     def read(self, numbers: Numbers) -> Columns:
         """Many records. Every array is fresh and writable."""
-        return self.view.storage.read(self.view.resolve(numbers), self.names, self.verify)
+        return self.view.read(numbers, self.names, self.verify)
 
     def batches(self) -> Iterator[tuple[Numbers, Columns]]:
         """All the records in order, about 16 MiB at a time."""
-        start, count = 0, 16
+        start = 0
+        count = 16
         while start < len(self.view):
-            columns = self.read(numbers := np.arange(start, min(start + count, len(self.view))))
-            size = sum(
-                getattr(values, "nbytes", 0) or sum(map(sys.getsizeof, values if type(values) is list else ()))
-                for values, _ in columns.values()
-            )
+            numbers = np.arange(start, min(start + count, len(self.view)))
+            columns = self.read(numbers)
+            size = sum(column.nbytes for column in columns.values())
             yield numbers, columns
-            start, count = start + count, max(1, min(8 * count, _MOST_RECORDS, _BATCH_SIZE * count // max(1, size)))
-
-    def advise(self, numbers: Numbers) -> None:
-        """Have the disk start on what `read` will need."""
-        self.view.storage.advise(self.view.resolve(numbers), self.names)
-
-    def origins(self, numbers: Numbers) -> Iterator[Origin]:
-        """What `read` would take from each stored data set."""
-        return self.view.storage.origins(self.view.resolve(numbers), self.names)
+            start += count
+            count = max(1, min(8 * count, _MOST_RECORDS, _BATCH_SIZE * count // max(1, size)))
 
     def where(self, number: int) -> str:
         """The file and stored number of a record, for a message."""
-        for stored, inner, _ in self.view.storage.origins(self.view.resolve(np.array([number])), ()):
-            return f"{stored.shards.where(stored.shards.find(inner[0])[0])}: record {inner[0]:,}"
+        for stored, stored_numbers, _ in origins(self.view, np.array([number]), ()):
+            shard, _ = stored.shards.find(stored_numbers[0])
+            return f"{stored.shards.where(shard)}: record {stored_numbers[0]:,}"
         return f"record {number:,}"
 
     def field(self, name: str) -> Field:

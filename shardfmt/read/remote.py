@@ -13,17 +13,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from shardfmt.arrays import Numbers
 from shardfmt.errors import CorruptError, NotFoundError
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import Member
-from shardfmt.order.blocks import LANES
 from shardfmt.read.columns import Columns, interleave
 from shardfmt.read.gather import Gather
 from shardfmt.read.stored import Stored
+from shardfmt.sampling.lanes import LANES
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote.cache import Cache
 from shardfmt.storage.remote.pools import in_order, pool
-from shardfmt.storage.shards import Numbers, Shards
+from shardfmt.storage.shards import Shards
 from shardfmt.storage.size import format_size
 
 T = TypeVar("T")
@@ -45,7 +46,8 @@ class RemoteStored(Stored):
     """
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str, cache: Cache) -> None:
-        self.cache, self._cache_io = cache, io
+        self.cache = cache
+        self._cache_io = io
         self._downloads: dict[int, Future[bool]] = {}
         self._warned = self._warned_of_disk = False
         super().__init__(folder, index_bytes, "auto")
@@ -62,7 +64,9 @@ class RemoteStored(Stored):
 
     def _forget(self) -> None:
         self._held = self.shards.holding(())
-        self._lock, self._downloads, self._sweeping = threading.Lock(), {}, False
+        self._lock = threading.Lock()
+        self._downloads = {}
+        self._sweeping = False
         self._recent: deque[tuple[set[int], int]] = deque(maxlen=_RECENT)  # Each read's shards, and its length.
         self._used: set[int] = set()  # Since the last sweep.
         self._met: set[int] = set()
@@ -132,7 +136,8 @@ class RemoteStored(Stored):
         return self._refetching(lambda: self._read(numbers, self.members(names), verify))
 
     def _read(self, numbers: Numbers, members: Sequence[Member], verify: bool) -> Columns:
-        if len((held := self._held).opened) == len(self.index.shards):
+        held = self._held
+        if len(held.opened) == len(self.index.shards):
             return Gather(held, numbers, verify).columns(members)
         homes = held.homes(numbers)
         needed = set(homes.tolist())
@@ -146,7 +151,8 @@ class RemoteStored(Stored):
             self.warn("reads are spread over more shards", 'Use shuffle="blocks", or open it with a larger cache_size.')
         if not absent:
             return Gather(held, numbers, verify).columns(members)
-        here, far = np.flatnonzero(~np.isin(homes, list(absent))), [np.flatnonzero(homes == shard) for shard in absent]
+        here = np.flatnonzero(~np.isin(homes, list(absent)))
+        far = [np.flatnonzero(homes == shard) for shard in absent]
         found = [Gather(held, numbers[here], verify).columns(members)]
         found += in_order("reads", lambda rows: Gather(self.shards, numbers[rows], verify).columns(members), far, 16)
         return interleave(list(zip([here, *far], found, strict=True)))
@@ -154,17 +160,19 @@ class RemoteStored(Stored):
     def _is_worth(self, needed: set[int], count: int) -> bool:
         """Whether to download what a read needs: if all that was ever read fits the cache, or reads use few shards."""
         with self._lock:
-            self._met_size += self._size(needed - self._met)
+            self._met_size += self._bytes_of(needed - self._met)
             self._met |= needed
             self._recent.appendleft((needed, count))
             if self._met_size <= self.cache.size:
                 return True
-            lately, records = set[int](), 0
+            lately = set[int]()
+            records = 0
             for shards, length in self._recent:
                 lately |= shards
-                if (records := records + length) >= _RECENT:
+                records = records + length
+                if records >= _RECENT:
                     break
-        return len(lately) <= max(2 * LANES, len(self._planned)) and self._size(lately) <= self.cache.size
+        return len(lately) <= max(2 * LANES, len(self._planned)) and self._bytes_of(lately) <= self.cache.size
 
     def _strays(self, needed: set[int]) -> set[int]:
         """Shards that a loader's plan does not expect, and that few reads have touched.
@@ -235,25 +243,27 @@ class RemoteStored(Stored):
     def sweep(self) -> bool:
         """Release what was evicted while this process was not reading. Returns whether any shard is still open."""
         with self._lock:
-            used, self._used = self._used, set()
+            used = self._used
+            self._used = set()
             self._drop_evicted(used)
             self._sweeping = bool(self._held.opened)
             return self._sweeping
 
     def _fitting(self, shards: Sequence[int]) -> Sequence[int]:
-        return shards[: sum(self._size(shards[: end + 1]) <= self.cache.size for end in range(len(shards)))]
+        return shards[: sum(self._bytes_of(shards[: end + 1]) <= self.cache.size for end in range(len(shards)))]
 
     def _entries(self, shards: Iterable[int]) -> list[Entry]:
         return [self.index.shards[shard] for shard in shards]
 
-    def _size(self, shards: Iterable[int]) -> int:
+    def _bytes_of(self, shards: Iterable[int]) -> int:
         return sum(entry.size for entry in self._entries(shards))
 
 
 def _sweep(reference: "weakref.ref[RemoteStored]") -> None:
     while True:
         time.sleep(_SWEEP_SECONDS)
-        if (stored := reference()) is None or not stored.sweep():
+        stored = reference()
+        if stored is None or not stored.sweep():
             return
         del stored
 

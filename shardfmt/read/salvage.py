@@ -63,7 +63,8 @@ def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenSh
         return None
     else:
         return None  # It is intact, so it must be a different shard.
-    size, head = layout.record_size, layout.head_size
+    size = layout.record_size
+    head = layout.head_size
     longest_tail, _ = Footer(layout, entry.records, entry.size, 2**63, "0" * 32).encode()
     table = round_up(entry.size - len(longest_tail) - entry.records * size, TABLE_ALIGNMENT)
     records = min(entry.records, (file.size - table) // size)

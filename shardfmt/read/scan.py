@@ -55,11 +55,15 @@ def _check(shard: OpenShard, span: Span, rows: NDArray[np.uint8], chosen: NDArra
         return _mismatches(chosen, found[chosen], words[chosen, span.checksum // WORD])
     if span.placement != "heap":
         return []
-    chosen, slots = chosen[~missing(span, rows)[chosen]], words[:, span.offset // WORD :]
-    offsets, lengths = slots[chosen, OFFSET], slots[chosen, LENGTH]
+    chosen = chosen[~missing(span, rows)[chosen]]
+    slots = words[:, span.offset // WORD :]
+    offsets = slots[chosen, OFFSET]
+    lengths = slots[chosen, LENGTH]
     inside = (offsets >= len(HEADER)) & (offsets <= shard.table) & (lengths <= shard.table - offsets)
     problems = [(row, OUTSIDE) for row in chosen[~inside].tolist()]
-    chosen, starts, sizes = chosen[inside], offsets[inside].view(np.int64), lengths[inside].view(np.int64)
+    chosen = chosen[inside]
+    starts = offsets[inside].view(np.int64)
+    sizes = lengths[inside].view(np.int64)
     for some in np.split(np.arange(len(chosen)), np.flatnonzero(np.diff(sizes.cumsum() // _HEAP_PIECE)) + 1):
         found = hashes(*shard.file.fetch(starts[some], sizes[some]), sizes[some])
         problems += _mismatches(chosen[some], found, slots[chosen[some], CHECKSUM])

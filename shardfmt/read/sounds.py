@@ -5,12 +5,12 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt.arrays import Numbers
 from shardfmt.errors import CorruptError
 from shardfmt.media.audio import audio_rate, audio_seconds
 from shardfmt.media.audio_files import SoundFacts, header_facts
 from shardfmt.read.gather import StartOf
-from shardfmt.read.views.view import View, read_from
-from shardfmt.storage.shards import Numbers
+from shardfmt.read.view import View
 
 _HEADERS = 1024  # Read at a time, and also how many evenly spaced records are looked at for their rates.
 _WHOLE_FILES = 16  # How many are read for their rates, where the headers do not tell.
@@ -63,7 +63,7 @@ def _sample(view: View) -> Numbers:
 
 def _headers(view: View, name: str, numbers: Numbers) -> list[SoundFacts | None]:
     try:
-        starts = read_from(view, numbers, [StartOf(name)], False)[name].unpacked().values
+        starts = view.read(numbers, [StartOf(name)], False)[name].unpacked().values
     except CorruptError:
         return [None] * len(numbers)
     return [None if start is None else header_facts(start) for start in starts]

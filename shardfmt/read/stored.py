@@ -1,8 +1,8 @@
-"""The records of one index: one as views, or a batch as fresh arrays."""
+"""Stored records: one as views of its shard, or a batch as fresh arrays."""
 
 import dataclasses
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+from shardfmt.arrays import Numbers, bounds_of, rows_by_key
 from shardfmt.format import heap, index
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.field import Field
@@ -17,36 +18,30 @@ from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, W
 from shardfmt.format.shard import HEADER
 from shardfmt.read.columns import Columns, LengthOf
 from shardfmt.read.gather import OUTSIDE, Gather, damage, wrong_checksum
+from shardfmt.read.view import Portion, View
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.shards import Numbers, Shards
+from shardfmt.storage.memory import cache_file
+from shardfmt.storage.shards import JoinedShards, Shards
+
+_MOST_ADVISED = 2**26  # The most of one range that the kernel gives advice on.
 
 
-class Origin(NamedTuple):
-    """Some fields of some records of one stored data set."""
-
-    stored: "Stored"
-    numbers: Numbers
-    names: Sequence[str]
-
-
-class Stored:
-    """The `View` beneath all others, and its own `RecordStore`. It pickles as its index, and so stays on that index."""
+class Stored(View):
+    """The view beneath all others. It pickles as its index, and so stays on that index."""
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
-        self.folder, self.index_bytes, self._io = folder, index_bytes, io
-        self.is_remote = folder.is_remote
+        self.folder = folder
+        self.index_bytes = index_bytes
         self.index = index.Index.decode(index_bytes, folder.where(index.NAME))
-        self._layout = layout = self.index.layout
-        self.layout = None if self.is_remote else layout
-        self._members = {span.name: span for span in layout.spans if isinstance(span, Member)}
+        self._io = io
+        self._layout = self.index.layout
+        self._members = {span.name: span for span in self._layout.spans if isinstance(span, Member)}
         self.close()
-        self.run = range(int(self.shards.bounds[-1]))
+        super().__init__((), int(self.shards.bounds[-1]))
+        self.is_remote = folder.is_remote
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self.folder, self.index_bytes, self._io)
-
-    def __len__(self) -> int:
-        return self.run.stop
 
     def __repr__(self) -> str:
         return repr(self.folder.name)
@@ -62,22 +57,6 @@ class Stored:
 
     def close(self) -> None:
         self.shards = Shards(self.folder, self.index, self._io)
-
-    @property
-    def storage(self) -> "Stored":
-        return self
-
-    @property
-    def stores(self) -> tuple["Stored", ...]:
-        return (self,)
-
-    beneath = stores
-
-    def resolve(self, numbers: Numbers) -> Numbers:
-        return numbers
-
-    def origins(self, numbers: Numbers, names: Sequence[str]) -> Iterator[Origin]:
-        yield Origin(self, numbers, names)
 
     def blocks(self) -> Numbers:
         return np.diff(self.shards.bounds)
@@ -96,8 +75,19 @@ class Stored:
         return Gather(self.shards, numbers, verify).columns(self.members(names))
 
     def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
-        if shards := self.at_hand(numbers):
+        shards = self.at_hand(numbers)
+        if shards is not None:
             Gather(shards, numbers, verify=False).advise(self.members(names))
+
+    def advise_whole(self, shard: int, shards: Shards) -> None:
+        """Have the disk start on all of a shard. `shards` is what `at_hand` gave."""
+        file = shards.open(shard).file  # This checks the size that the index gives.
+        starts = np.arange(0, file.size, _MOST_ADVISED, dtype=np.int64)
+        file.will_need(starts, np.minimum(file.size - starts, _MOST_ADVISED))
+
+    def load(self, shard: int, is_wanted: Callable[[], bool]) -> bool:
+        """Read all of a local shard into the page cache, unless it stops being wanted. Gives whether it was."""
+        return cache_file(self.folder.path(self.index.shards[shard].name), is_wanted)
 
     def size_of(self, numbers: Numbers, names: Sequence[str]) -> int:
         """The bytes that `read` would need."""
@@ -109,7 +99,8 @@ class Stored:
 
     def record(self, number: int, names: Sequence[str], verify: bool, shards: Shards | None = None) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
-        shards, head_size = shards or self.shards, self._layout.head_size
+        shards = shards or self.shards
+        head_size = self._layout.head_size
         shard, position = shards.find(number)
         file, table, salt = shards.open(shard)
         if perf_counter() > shards.probe_at:
@@ -151,6 +142,53 @@ class Stored:
     def _compare(self, number: int, member: Member | None, found: int, expected: int) -> None:
         if found != expected:
             raise damage(self.shards, number, member, wrong_checksum(found, expected))
+
+
+class StoredTogether(View):
+    """Local data sets of one layout, one after another. A batch is one gather, however many of them it touches."""
+
+    def __init__(self, parts: Sequence[Stored]) -> None:
+        self._bounds = bounds_of([len(part) for part in parts])
+        super().__init__(parts, int(self._bounds[-1]))
+        self._shards = JoinedShards([part.shards for part in parts])
+        self._members = parts[0].members
+
+    @property
+    def fingerprint(self) -> str:
+        return "+".join(part.fingerprint for part in self.bases)
+
+    def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
+        return Gather(self._shards, numbers, verify).columns(self._members(names))
+
+    def advise(self, numbers: Numbers, names: Sequence[str]) -> None:
+        Gather(self._shards, numbers, verify=False).advise(self._members(names))
+
+    def portions(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
+        by_part = rows_by_key(self._bounds[1:].searchsorted(numbers, "right"))
+        return [Portion(self.bases[part], numbers[rows] - self._bounds[part], names) for part, rows in by_part]
+
+
+class Origin(NamedTuple):
+    """Some fields of some records of one stored data set."""
+
+    stored: Stored
+    numbers: Numbers
+    names: Sequence[str]
+
+
+def origins(view: View, numbers: Numbers, names: Sequence[str]) -> Iterator[Origin]:
+    """What `view.read` would take from each stored data set."""
+    if isinstance(view, Stored):
+        yield Origin(view, numbers, names)
+    for portion in view.portions(numbers, names):
+        yield from origins(*portion)
+
+
+def stored_in(view: View) -> list[Stored]:
+    """The stored data sets beneath a view, each once."""
+    if isinstance(view, Stored):
+        return [view]
+    return list(dict.fromkeys(stored for base in view.bases for stored in stored_in(base)))
 
 
 def _word(data: memoryview, offset: int) -> int:

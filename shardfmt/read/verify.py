@@ -10,8 +10,8 @@ from shardfmt.format import index
 from shardfmt.format.layout import Member
 from shardfmt.read import scan
 from shardfmt.read.stored import Stored
-from shardfmt.storage.files import content_hash
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.local_file import content_hash
 
 Progress = Callable[[int], object]  # Is called with each count of bytes checked.
 
@@ -27,10 +27,12 @@ def open_indexed(folder: Folder) -> tuple[Stored | None, list[Fault]]:
     """The data set by its index, or else by the backup, and the faults of those two files."""
     if not (folder.has(index.BACKUP_NAME) or folder.has(index.NAME)):
         folder.require_index()
-    usable, found = [], []
+    usable = []
+    found = []
     for name in (index.NAME, index.BACKUP_NAME):
         try:
-            if (data := folder.require_index() if name == index.NAME else folder.read_index(name)) is not None:
+            data = folder.require_index() if name == index.NAME else folder.read_index(name)
+            if data is not None:
                 index.Index.decode(data, folder.where(name))
                 usable.append(data)
         except (CorruptError, NotFoundError) as error:
@@ -50,7 +52,8 @@ def faults(stored: Stored, progress: Progress = int, deep: bool = False) -> Iter
 
 
 def shard_faults(stored: Stored, shard: int, progress: Progress = int, deep: bool = False) -> Iterator[Fault]:
-    entry, start = stored.index.shards[shard], int(stored.shards.bounds[shard])
+    entry = stored.index.shards[shard]
+    start = int(stored.shards.bounds[shard])
     where = stored.folder.where(entry.name)
     try:
         opened = stored.shards.open(shard)
@@ -78,18 +81,21 @@ def _undecodable(stored: Stored, shard: int, known: list[scan.Flaw]) -> Iterator
     members = [span for span in stored.index.layout.spans if isinstance(span, Member)]
     names = [member.name for member in members if member.placement == "heap" or member.field.meaning == "label"]
     classes = {m.name: len(stored.index.classes.get(m.name, ())) for m in members if m.field.meaning == "label"}
-    start, damaged = int(stored.shards.bounds[shard]), {flaw.position for flaw in known}
+    start = int(stored.shards.bounds[shard])
+    damaged = {flaw.position for flaw in known}
     for position in range(stored.index.shards[shard].records):
-        for name in () if position in damaged else names:
-            try:
-                value = stored.record(start + position, [name], verify=False)[name]
-            except CorruptError as error:
-                yield scan.Flaw(position, name, str(error.__cause__ or error))
-                continue
-            if name in classes and value is not None and np.size(value):
-                low, high = int(np.min(value)), int(np.max(value))
-                if low < 0 or 0 < classes[name] <= high:
-                    yield scan.Flaw(position, name, f"label {low if low < 0 else high} is not one of the classes")
+        if position not in damaged:
+            for name in names:
+                try:
+                    value = stored.record(start + position, [name], verify=False)[name]
+                except CorruptError as error:
+                    yield scan.Flaw(position, name, str(error.__cause__ or error))
+                    continue
+                if name in classes and value is not None and np.size(value):
+                    low = int(np.min(value))
+                    high = int(np.max(value))
+                    if low < 0 or 0 < classes[name] <= high:
+                        yield scan.Flaw(position, name, f"label {low if low < 0 else high} is not one of the classes")
 
 
 def runs(numbers: Iterable[int]) -> list[range]:

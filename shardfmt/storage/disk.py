@@ -8,8 +8,6 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
-from shardfmt.errors import DependencyError
-
 
 def create(path: str) -> BinaryIO:
     return open(path, "xb")
@@ -70,30 +68,8 @@ def lock(path: str, wait: bool) -> ExitStack:
     """Lock until the result is closed or the process dies. Without `wait`, raises `TimeoutError` if it is taken."""
     import filelock  # Slow to import, and only writers need it.
 
-    # Without flock, older versions raise, or use lock files that a second process can take over.
-    needs_flock = tuple(map(int, filelock.__version__.split(".")[:2])) < (4, 1)
     while True:
         with ExitStack() as held:
-            try:
-                held.enter_context(filelock.FileLock(path, thread_local=False).acquire(-1 if wait else 0, 0.01))
-                if needs_flock:
-                    _require_flock(path)
-            except NotImplementedError:
-                raise DependencyError(
-                    f"{path}: this file system has no flock, and filelock {filelock.__version__} cannot lock without "
-                    "it. Run: pip install 'filelock>=4.1'"
-                ) from None
+            held.enter_context(filelock.FileLock(path, thread_local=False).acquire(-1 if wait else 0, 0.01))
             if os.path.exists(path):  # Otherwise the last holder deleted it, and this lock excludes no one.
                 return held.pop_all()
-
-
-def _require_flock(path: str) -> None:
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            with open(path, "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_UN)  # This descriptor holds no lock, so none is released.
-        except OSError as error:
-            if error.errno == errno.ENOSYS:
-                raise NotImplementedError from error

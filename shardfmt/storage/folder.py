@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, suppress
 from shardfmt.errors import CorruptError, NotFoundError, about, storage_errors
 from shardfmt.format import index
 from shardfmt.storage import disk
-from shardfmt.storage.files import File, MappedFile, PreadFile
-from shardfmt.storage.limits import may_map
+from shardfmt.storage.local_file import File, MappedFile, PreadFile
 from shardfmt.storage.location import Location
+from shardfmt.storage.map_or_read import may_map
 
 LOCK_NAME = ".lock"
 
@@ -37,7 +37,7 @@ class Folder:
         return Location(self.path(name))
 
     def workspace(self) -> "Folder":
-        """The local folder that its writers make their stages in."""
+        """The local folder that its writers make their drafts in."""
         return self
 
     def is_same(self, other: "Folder") -> bool:
@@ -58,13 +58,16 @@ class Folder:
         return index.Index.decode(data, self.where(index.NAME))
 
     def load_index(self) -> index.Index | None:
-        return None if (data := self.read_index()) is None else self.parse_index(data)
+        data = self.read_index()
+        return None if data is None else self.parse_index(data)
 
     def require_index(self) -> bytes:
         """The bytes of the index, or an error that says what is there in its place."""
-        if (data := self.read_index()) is not None:
+        data = self.read_index()
+        if data is not None:
             return data
-        if (kind := self._kind()) is None:
+        kind = self._kind()
+        if kind is None:
             reason = "there is no such folder."
         elif kind == "file":
             reason = 'this is a file, and a data set is a folder. Make one with "shardfmt pack".'

@@ -45,11 +45,13 @@ def without_secrets(text: str) -> str:
 
 
 def login_of(url: str) -> str:
-    return match[0][:-1] if (match := _LOGIN.search(url)) else ""
+    match = _LOGIN.search(url)
+    return match[0][:-1] if match else ""
 
 
 def query_of(url: str) -> str:
-    return match[0] if (match := _QUERY.search(url)) else ""
+    match = _QUERY.search(url)
+    return match[0] if match else ""
 
 
 class Location:
@@ -62,7 +64,10 @@ class Location:
     lost_options: tuple[str, ...] = ()
 
     def __init__(self, address: str, options: StorageOptions | None = None) -> None:
-        self._text, self.options, self._login, self._query = shown(address), {}, ("", ""), ("", "")
+        self._text = shown(address)
+        self.options = {}
+        self._login = ("", "")
+        self._query = ("", "")
         if is_url(address):
             if not isinstance(options, Mapping | None):
                 raise UsageError(f"storage_options must be a dict for the driver, found {type(options).__name__}.")
@@ -81,7 +86,8 @@ class Location:
     @property
     def address(self) -> str:
         """The text with its secrets. The login is for the whole host, and the query for what lies under its URL."""
-        (start, with_login), (signed, query) = self._login, self._query
+        (start, with_login) = self._login
+        (signed, query) = self._query
         address = with_login + self._text[len(start) :] if self._text.startswith(start) else self._text
         return address + query if f"{self._text}/".startswith(f"{signed}/") else address
 

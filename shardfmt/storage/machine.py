@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+try:
+    import resource
+except ImportError:  # On Windows.
+    resource = None  # type: ignore[assignment]
+
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -48,3 +53,11 @@ def ranks_here() -> int:
     """How many ranks the launcher has started on this machine, or 0 if it does not say."""
     count = os.environ.get("LOCAL_WORLD_SIZE", "")
     return int(count) if count.isdecimal() else 0
+
+
+def disk_activity() -> int:
+    """A count that grows whenever this thread reads from disk."""
+    if resource is None:
+        return 0
+    usage = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+    return usage.ru_inblock + usage.ru_majflt

@@ -6,11 +6,16 @@ import mmap
 import os
 import sys
 import weakref
+from collections.abc import Callable
+from io import FileIO
 from typing import Any
 
 import numpy as np
 
-_MADV_HUGEPAGE, _MADV_POPULATE_READ = 14, 22  # Linux, the second from 5.14 on. Python does not always name them.
+# Linux, the second from 5.14 on. Python does not always name them.
+_MADV_HUGEPAGE = 14
+_MADV_POPULATE_READ = 22
+_PIECE = 2**25  # Bytes in one read. After each, the thread may wait 5 ms for the GIL.
 _SYNC_FILE_RANGE_WRITE = 2  # It does not wait, and so leaves any error for fsync to report.
 
 
@@ -63,11 +68,25 @@ def is_backed(mapping: memoryview) -> bool | None:
     return False if ctypes.get_errno() == errno.EFAULT else None
 
 
-def cache_range(descriptor: int, offset: int, size: int) -> bool:
+def cache_file(path: str, is_wanted: Callable[[], bool]) -> bool:
+    """Read a file into the page cache, piece by piece while it `is_wanted`. Gives whether all of it was read."""
+    with FileIO(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        for start in range(0, size, _PIECE):
+            if not is_wanted():
+                return False
+            if not _cache_range(file.fileno(), start, min(_PIECE, size - start)):
+                file.seek(start)
+                file.read(_PIECE)
+    return True
+
+
+def _cache_range(descriptor: int, offset: int, size: int) -> bool:
     """Read a range into the page cache, with no copy and as huge pages. Gives `False` if the system cannot."""
     if _libc is None or sys.platform != "linux":
         return False
-    if (address := _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)) == -1:
+    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)
+    if address == -1:
         return False
     try:
         for advice in (_MADV_HUGEPAGE, mmap.MADV_SEQUENTIAL):

@@ -3,23 +3,21 @@
 import bisect
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardfmt import kernel
+from shardfmt.arrays import Numbers, rows_by_key
 from shardfmt.errors import CorruptError, about
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Layout
 from shardfmt.format.shard import check_footer
-from shardfmt.storage.files import File, MappedFile, Offsets
 from shardfmt.storage.folder import Folder
-
-Numbers = NDArray[np.int64]
+from shardfmt.storage.local_file import File, MappedFile, Offsets
 
 _USUAL_FOOTER = 4096
 _PROBE_PAUSE = 200  # After looking for shards that were cut short, wait this many times as long as it took.
@@ -47,14 +45,17 @@ class ShardTable(ABC):
     """
 
     def __init__(self, layout: Layout, records: Sequence[int] | Numbers) -> None:
-        self.layout, count = layout, len(records)
+        self.layout = layout
+        count = len(records)
         self.bounds = np.concatenate([[0], np.cumsum(records, dtype=np.int64)])
         self._forget(count)
 
     def _forget(self, count: int) -> None:
-        self.tables, self._salts = np.zeros(count, np.int64), np.zeros(count, np.uint64)
+        self.tables = np.zeros(count, np.int64)
+        self._salts = np.zeros(count, np.uint64)
         self.maps = [_NOT_MAPPED] * count  # The bytes of each shard that `locate` has opened, if `mapped`.
-        self._ready, self._all_ready = np.zeros(count, bool), False
+        self._ready = np.zeros(count, bool)
+        self._all_ready = False
         self.mapped = True  # Whether every shard that `locate` has opened is mapped.
         self.probe_at = 0.0  # When `probe` is next due, by `perf_counter`.
         self._wary = False
@@ -73,7 +74,8 @@ class ShardTable(ABC):
 
     def locate(self, records: Numbers) -> Rows:
         """Open the shards that hold `records`, which must exist, and say where each record lies."""
-        out, records = np.empty((3, len(records)), np.int64), np.ascontiguousarray(records)
+        out = np.empty((3, len(records)), np.int64)
+        records = np.ascontiguousarray(records)
         if not self._all_ready:
             self._prepare(self.homes(records))
         kernel.locate(records, self.bounds, self.tables, self._salts, self.layout.record_size, out)
@@ -82,7 +84,8 @@ class ShardTable(ABC):
         return Rows(out[0], out[1], out[2])
 
     def _prepare(self, shards: Numbers) -> None:
-        for shard in (new := set(shards[~self._ready[shards]].tolist())):
+        new = set(shards[~self._ready[shards]].tolist())
+        for shard in new:
             file, self.tables[shard], self._salts[shard] = self.open(shard)
             if isinstance(file, MappedFile):
                 self.maps[shard] = file.buffer
@@ -96,8 +99,11 @@ class ShardTable(ABC):
         """Raise if one of these open shards was cut short under its mapping, because reading it would be fatal."""
         start = perf_counter()
         for shard in set(shards):
-            if isinstance(file := self.open(shard).file, MappedFile) and file.is_cut():
-                self._wary, self.probe_at = True, 0.0  # From now on, look before every read.
+            file = self.open(shard).file
+            if isinstance(file, MappedFile) and file.is_cut():
+                # From now on, look before every read.
+                self._wary = True
+                self.probe_at = 0.0
                 raise self.damage(shard, "the file was cut short while it was open")
         pause = (perf_counter() - start) * _PROBE_PAUSE
         self.probe_at = 0.0 if self._wary else start + pause
@@ -112,10 +118,13 @@ class ShardTable(ABC):
 
         `offsets` and `sizes` have a row of ranges for each of `shards`.
         """
-        sources, homes, places = list[memoryview](), np.empty_like(shards), np.empty_like(offsets)
-        for shard, rows in grouped(shards):
+        sources = list[memoryview]()
+        homes = np.empty_like(shards)
+        places = np.empty_like(offsets)
+        for shard, rows in rows_by_key(shards):
             buffer, found = self.open(shard).file.fetch(offsets[rows].ravel(), sizes[rows].ravel())
-            homes[rows], places[rows] = len(sources), found.reshape(len(rows), -1)
+            homes[rows] = len(sources)
+            places[rows] = found.reshape(len(rows), -1)
             sources.append(buffer)
         return sources, homes, places
 
@@ -124,7 +133,7 @@ class ShardTable(ABC):
         if self.mapped:
             kernel.advise(self.maps, shards.repeat(offsets.shape[1]), offsets.ravel(), sizes.ravel())
         else:
-            for shard, rows in grouped(shards):
+            for shard, rows in rows_by_key(shards):
                 self.open(shard).file.will_need(offsets[rows].ravel(), sizes[rows].ravel())
 
 
@@ -133,7 +142,9 @@ class Shards(ShardTable):
 
     def __init__(self, folder: Folder, index: Index, io: str) -> None:
         super().__init__(index.layout, [entry.records for entry in index.shards])
-        self.folder, self._index, self._io = folder, index, io
+        self.folder = folder
+        self._index = index
+        self._io = io
         self._bounds: list[int] = self.bounds.tolist()
         self.opened: dict[int, OpenShard] = {}
 
@@ -185,11 +196,3 @@ class JoinedShards(ShardTable):
     def open(self, shard: int) -> OpenShard:
         owner, shard = self._origins[shard]
         return owner.open(shard)
-
-
-def grouped(keys: Numbers) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    """Each different key, in rising order, and the rows that have it."""
-    order = keys.argsort(kind="stable")
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1)).tolist()
-    for start, end in zip(starts, [*starts[1:], len(keys)], strict=False):
-        yield int(keys[order[start]]), order[start:end]

@@ -1,4 +1,4 @@
-"""Turning encoded records into staged shard files."""
+"""Turning encoded records into drafted shard files."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import RAW_LENGTH, WORD, Layout, Member
 from shardfmt.storage import buffers
-from shardfmt.storage.stage import Stage
+from shardfmt.storage.draft import Draft
 from shardfmt.write.heap_column import HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
 from shardfmt.write.shard_file import ShardFile
@@ -25,10 +25,13 @@ class Builder:
     """Cuts a stream of records into shards. Where it cuts depends on the records alone, not on how they arrive."""
 
     def __init__(
-        self, stage: Stage, layout: Layout, members: Sequence[Member], shard_size: int, staged: Callable[[Entry], None]
+        self, draft: Draft, layout: Layout, members: Sequence[Member], shard_size: int, drafted: Callable[[Entry], None]
     ) -> None:
-        self._staged = staged  # Called with each shard once it is durable.
-        self._stage, self._layout, self._members, self._shard_size = stage, layout, members, shard_size
+        self._drafted = drafted  # Called with each shard once it is durable.
+        self._draft = draft
+        self._layout = layout
+        self._members = members
+        self._shard_size = shard_size
         self._shard: ShardFile | None = None
         self._used = 0  # Bytes of records and heap values in the open shard.
         self._rows = np.zeros((max(1, _BUFFER_SIZE // layout.record_size), layout.record_size), np.uint8)
@@ -62,9 +65,11 @@ class Builder:
 
     def add_batch(self, columns: Sequence[Any], count: int) -> None:
         """Add records a column at a time, as `Encoder.many` gives their fields."""
-        size, columns = self._layout.record_size, list(columns)
+        size = self._layout.record_size
+        columns = list(columns)
         for place in self._in_heap:
-            field, column = self._members[place].field, columns[place]
+            field = self._members[place].field
+            column = columns[place]
             column = column if isinstance(column, HeapColumn) else HeapColumn.of_encoded(field, column)
             columns[place] = column.compressed() if field.codec else column
         ends: Any = range(0, (count + 1) * size, size)  # The bytes before each record, its heap values included.
@@ -76,7 +81,8 @@ class Builder:
             room = min(self._shard_size - self._used, 3 * _BUFFER_SIZE // 2)
             fitting = bisect.bisect_right(ends, int(ends[done]) + room) - 1 - done
             step = min(max(1, fitting), len(self._rows) - self._filled)
-            part, rows = slice(done, done + step), slice(self._filled, self._filled + step)
+            part = slice(done, done + step)
+            rows = slice(self._filled, self._filled + step)
             if self._in_heap:
                 self._add_heap(shard, [columns[place] for place in self._in_heap], part, rows)
             for member, view, column in zip(self._members, self._views, columns, strict=True):
@@ -97,9 +103,12 @@ class Builder:
 
     def _add_heap(self, shard: ShardFile, columns: Sequence[HeapColumn], part: slice, rows: slice) -> None:
         """Write the heap values of some records, and put their slots in `rows`."""
-        count, laid, size = part.stop - part.start, [], 0
+        count = part.stop - part.start
+        laid = []
+        size = 0
         for column in columns:
-            offsets, present = column.offsets(part), column.present
+            offsets = column.offsets(part)
+            present = column.present
             slots = np.zeros((count, RAW_LENGTH + column.details.shape[1]), np.int64)
             alignment = ELEMENT_SIZES.get(column.field.dtype, 1)
             laid.append((column.joined(part), offsets, None if present is None else present[part], alignment, slots))
@@ -132,7 +141,7 @@ class Builder:
         if self._used + size > self._shard_size and self._used:
             self.finish_shard()
         if self._shard is None:
-            self._shard = ShardFile(self._stage, self._layout)
+            self._shard = ShardFile(self._draft, self._layout)
         return self._shard
 
     def _advance(self, count: int) -> None:
@@ -151,8 +160,9 @@ class Builder:
     def finish_shard(self) -> None:
         self._flush()
         if self._shard:
-            self._staged(self._shard.finish())
-        self._shard, self._used = None, 0
+            self._drafted(self._shard.finish())
+        self._shard = None
+        self._used = 0
 
 
 def _stored(member: Member, value: bytes | HeapValue) -> tuple[Any, ...]:

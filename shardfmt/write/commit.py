@@ -4,17 +4,17 @@ import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 
+from shardfmt.arguments import option
 from shardfmt.errors import ConflictError, CorruptError, ExistsError, UnsupportedError, UsageError, quote
 from shardfmt.format import index
 from shardfmt.format.index import Index
-from shardfmt.options import option
-from shardfmt.storage.factory import make_stage
+from shardfmt.storage.draft import Draft
+from shardfmt.storage.factory import make_draft
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote import retry
 from shardfmt.storage.remote.swap import collision_error
-from shardfmt.storage.stage import Stage
-from shardfmt.write.labels import highest_label, label_fields, renumbered
 from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
+from shardfmt.write.renumber import highest_label, label_fields, renumbered
 from shardfmt.write.retired import note_retired
 
 _TRIES = 50
@@ -53,40 +53,44 @@ def check_replaceable(folder: Folder) -> None:
 
 
 def commit(
-    stage: Stage,
+    draft: Draft,
     mode: str,
     start: bytes | None,
     written: Index,
-    announce: Callable[[Stage, Index, bytes], None] | None = None,
+    announce: Callable[[Draft, Index, bytes], None] | None = None,
     single_writer: bool = False,
 ) -> None:
-    """Publish `written`, which lists only the staged shards. `start` is what `starting_point` gave the writer.
+    """Publish `written`, which lists only the drafted shards. `start` is what `starting_point` gave the writer.
 
     `announce` is called with the new index just before it is published.
     """
-    folder = stage.target
+    folder = draft.target
     for tries in range(1, _TRIES + 1):
         with folder.lock():
-            found, staged, new = starting_point(folder, mode, single_writer), written, written
+            found = starting_point(folder, mode, single_writer)
+            drafted = written
+            new = written
             if mode == "append" and found is not None:
                 current = folder.parse_index(found)
-                _check_appendable(stage, start, current, written)
-                staged = renumbered(stage, written, current.classes)
+                _check_appendable(draft, start, current, written)
+                drafted = renumbered(draft, written, current.classes)
                 new = dataclasses.replace(
                     current,
-                    layout=current.layout if current.layout.spans else staged.layout,
-                    shards=current.shards + staged.shards,
-                    classes=staged.classes,
-                    metadata=joined_metadata([(current.metadata, current.records), (staged.metadata, staged.records)]),
+                    layout=current.layout if current.layout.spans else drafted.layout,
+                    shards=current.shards + drafted.shards,
+                    classes=drafted.classes,
+                    metadata=joined_metadata(
+                        [(current.metadata, current.records), (drafted.metadata, drafted.records)]
+                    ),
                 )
             elif found != start:
                 raise ConflictError(f"{folder.name}: another writer has changed the data set. Nothing was written.")
             data = new.encode()
             if announce:
-                announce(stage, new, data)
+                announce(draft, new, data)
             if mode == "overwrite" and found is not None:
-                note_retired(stage, _listed_names(folder, found) - {entry.name for entry in new.shards})
-            if stage.publish({entry.name for entry in staged.shards}, data, found, single_writer):
+                note_retired(draft, _listed_names(folder, found) - {entry.name for entry in new.shards})
+            if draft.publish({entry.name for entry in drafted.shards}, data, found, single_writer):
                 return
         retry.pause(min(tries, 4))  # Another writer got in between, which only an object store allows.
     raise ConflictError(
@@ -103,22 +107,25 @@ def _listed_names(folder: Folder, index_bytes: bytes) -> set[str]:
 def settle(folder: Folder) -> None:
     """Finish a commit that was cut short: make the index durable, and the backup equal. The caller holds the lock."""
     folder.sync()
-    if (data := folder.require_index()) != folder.read_index(index.BACKUP_NAME):
-        with make_stage(folder) as stage:
-            stage.put(index.BACKUP_NAME, data)
-            stage.move_out([index.BACKUP_NAME])
+    data = folder.require_index()
+    if data != folder.read_index(index.BACKUP_NAME):
+        with make_draft(folder) as draft:
+            draft.put(index.BACKUP_NAME, data)
+            draft.move_out([index.BACKUP_NAME])
 
 
-def _check_appendable(stage: Stage, start: bytes | None, current: Index, written: Index) -> None:
-    folder = stage.target
+def _check_appendable(draft: Draft, start: bytes | None, current: Index, written: Index) -> None:
+    folder = draft.target
     current.check_writable(folder.name)
     if current.shards:
         check_one_tokenizer({folder.name: current.metadata, "the new records": written.metadata})
     if written.layout.spans and current.layout.spans and written.layout != current.layout:
         raise ConflictError(f"{folder.name}: another writer changed the schema meanwhile. Nothing was written.")
     for name in label_fields(written):
-        ours, theirs, problem = written.classes.get(name), current.classes.get(name), None
-        if theirs and not ours and highest_label(stage.files, written, name) is not None:
+        ours = written.classes.get(name)
+        theirs = current.classes.get(name)
+        problem = None
+        if theirs and not ours and highest_label(draft.files, written, name) is not None:
             problem = "has named classes, but the labels being appended are bare numbers"
         elif ours and not theirs and current.shards:
             # A class list names the bare numbers that were there when the writer started, but no later ones.

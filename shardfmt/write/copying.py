@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from shardfmt.arrays import Numbers
 from shardfmt.read.columns import Column
 from shardfmt.read.stored import Stored
-from shardfmt.storage.shards import Numbers
 from shardfmt.write.writer import Writer
 
 _MOST_RECORDS = 2**14

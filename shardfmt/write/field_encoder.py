@@ -76,7 +76,9 @@ class Encoder:
     """Encodes the values of one field. Nothing it returns can fail to be written."""
 
     def __init__(self, name: str, field: Field, declared: bool, classes: Classes | None = None) -> None:
-        self.name, self.field, self.classes = name, field, classes
+        self.name = name
+        self.field = field
+        self.classes = classes
         self._may_round = declared  # Whoever declares a narrow float asks for that.
         # What needs no check at all: most values of most data sets.
         plain = field.placement == "record" and not classes
@@ -87,7 +89,8 @@ class Encoder:
 
     def one(self, value: Any) -> Any:
         """`None` for a missing value, a heap value, or something to assign to the record. Raises `Misfit`."""
-        field, kind = self.field, type(value)
+        field = self.field
+        kind = type(value)
         if kind is int and value in self._range:
             return value
         if self._dtype is not None and kind in (np.ndarray, self._dtype.type):
@@ -110,7 +113,8 @@ class Encoder:
 
         Raises `RowMisfit`.
         """
-        if (whole := in_bulk(values, self.field, self._checked)) is not None:
+        whole = in_bulk(values, self.field, self._checked)
+        if whole is not None:
             return whole
         stacked = isinstance(values, np.ndarray) and values.dtype != object and not np.ma.is_masked(values)
         if stacked and self.field.placement == "record" and values.shape[1:] == self.field.shape:

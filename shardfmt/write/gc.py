@@ -11,12 +11,12 @@ from shardfmt.format import index
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.index import Index
 from shardfmt.format.shard import read_footer
-from shardfmt.storage.factory import abandoned_stages, folder_at, make_stage
+from shardfmt.storage.draft import draft_names
+from shardfmt.storage.factory import abandoned_drafts, folder_at, make_draft
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.location import Path
-from shardfmt.storage.stage import stage_names
 from shardfmt.write.commit import settle
-from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts.job import Parts
 from shardfmt.write.retired import NOTE_NAME, note_retired, retirement_times
 
 _HOURS = 24.0
@@ -53,7 +53,7 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
     With `parts`, the parts that wait for a commit are deleted too, except those of a job that is still running.
     """
     folder = folder_at(path)
-    if not (len(stage_names(folder)) or Parts.all_in(path)) or folder.has(index.BACKUP_NAME):
+    if not (len(draft_names(folder)) or Parts.all_in(path)) or folder.has(index.BACKUP_NAME):
         folder.require_index()  # Before the lock, which would make the folder.
     with storage_errors(folder.name), folder.lock():
         unlisted = {}
@@ -74,7 +74,8 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
         sizes = _abandoned(folder, remove=not dry_run)
     if parts:
         for job in Parts.all_in(path):
-            if (size := _idle_size(job, older_than)) is not None:
+            size = _idle_size(job, older_than)
+            if size is not None:
                 sizes.append(size)
                 if not dry_run:
                     job.discard(job.places())
@@ -82,14 +83,14 @@ def collect(path: Path, *, dry_run: bool = False, older_than: float | None = Non
 
 
 def _abandoned(folder: Folder, remove: bool) -> list[int]:
-    """The size of each stage whose writer is gone."""
+    """The size of each draft whose writer is gone."""
     sizes = []
-    for stage in abandoned_stages(folder):
-        sizes.append(stage.size())
+    for draft in abandoned_drafts(folder):
+        sizes.append(draft.size())
         if remove:
-            stage.remove()
+            draft.remove()
         else:
-            stage.release()
+            draft.release()
     return sizes
 
 
@@ -97,10 +98,11 @@ def _idle_size(job: Parts, hours: float | None) -> int | None:
     """The size of a job's parts, or `None` if one of them is being written or is too new."""
     size = 0
     for folder in map(job.folder, job.places()):
-        shards, stages = folder.list_shards(), _abandoned(folder, remove=False)
-        if len(stages) < len(stage_names(folder)) or not all(_is_old(folder, stat, hours) for stat in shards.values()):
+        shards = folder.list_shards()
+        drafts = _abandoned(folder, remove=False)
+        if len(drafts) < len(draft_names(folder)) or not all(_is_old(folder, stat, hours) for stat in shards.values()):
             return None
-        size += _size(shards) + sum(stages)
+        size += _size(shards) + sum(drafts)
     return size
 
 
@@ -127,8 +129,8 @@ def _unused_since(
     # A shard has no note if no index listed it, or if release 0.2 replaced that index. It left by the last commit.
     last_commit = max((stat.st_mtime for stat in folder.list_files(_INDEX_NAME).values()), default=time.time())
     if last_commit >= cutoff and not dry_run and (unnoted := unlisted.keys() - retired.keys()):
-        with make_stage(folder) as stage:  # Or frequent commits would keep them for ever.
-            note_retired(stage, unnoted)
+        with make_draft(folder) as draft:  # Or frequent commits would keep them for ever.
+            note_retired(draft, unnoted)
     return {
         name: stat for name, stat in unlisted.items() if max(stat.st_mtime, retired.get(name, last_commit)) < cutoff
     }

@@ -50,8 +50,9 @@ class Flat(Sequence[Any]):
             values = kernel.split(self.elements, self.offsets, True)
         else:
             values = [self.elements[start:end] for start, end in pairwise(self.offsets.tolist())]
-        for row in () if self.present is None else np.flatnonzero(~self.present).tolist():
-            values[row] = None
+        if self.present is not None:
+            for row in np.flatnonzero(~self.present).tolist():
+                values[row] = None
         return iter(values)
 
     @property
@@ -106,7 +107,8 @@ class HeapColumn(NamedTuple):
 
     def joined(self, rows: slice) -> Any:
         """The stored bytes of some of the values, end to end."""
-        if isinstance(flat := self.values, Flat):
+        flat = self.values
+        if isinstance(flat, Flat):
             data = flat.elements[flat.offsets[rows.start] : flat.offsets[rows.stop]]
             if flat.kind == "str":
                 return data

@@ -50,7 +50,9 @@ class Guess(NamedTuple):
             self.spelled_nulls or other.spelled_nulls,
             self.zoned | other.zoned,
         )
-        dtype, a, b = _common(self.dtype, other.dtype, both, exact), self.shape, other.shape
+        dtype = _common(self.dtype, other.dtype, both, exact)
+        a = self.shape
+        b = other.shape
         if a is None or b is None:
             return both._replace(dtype=dtype, shape=b if a is None else a)
         # An empty list says nothing of the axes inside it.

@@ -1,4 +1,4 @@
-"""What a writer has finished, noted in its stage so that another writer can resume.
+"""What a writer has finished, noted in its draft so that another writer can resume.
 
 The note `job` says whose work it is, `start` is the index that it began from, `shard0`, `shard1`, ... each add one
 shard, and `seal` describes the index that it was about to commit. A note is whole or absent.
@@ -16,9 +16,9 @@ from shardfmt.errors import ConflictError, CorruptError, Error
 from shardfmt.format import canonical
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
-from shardfmt.storage.factory import abandoned_stages
+from shardfmt.storage.draft import Draft
+from shardfmt.storage.factory import abandoned_drafts
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.stage import Stage
 from shardfmt.write.field_encoder import Classes
 
 _VERSION = 1
@@ -29,7 +29,8 @@ class Journal:
     """A writer's finished shards. Without a job they are listed in memory only."""
 
     def __init__(self, folder: Folder, job: str | None, options: Mapping[str, Any]) -> None:
-        self._folder, self._job = folder, job
+        self._folder = folder
+        self._job = job
         self._appends = options["mode"] == "append"
         self._terms = {name: _digest(value) for name, value in options.items()} | {"shardfmt": _digest(_VERSION)}
         self.start: bytes | None = None  # What `starting_point` gave the first writer.
@@ -47,16 +48,16 @@ class Journal:
         return self._job is not None and self.layout is not None
 
     def note_shard(
-        self, stage: Stage, entry: Entry, layout: Layout, inferred: Sequence[str], labels: Mapping[str, Classes]
+        self, draft: Draft, entry: Entry, layout: Layout, inferred: Sequence[str], labels: Mapping[str, Classes]
     ) -> None:
-        """Add a staged shard. `labels` may know names from later records: these would get the same numbers again."""
+        """Add a drafted shard. `labels` may know names from later records: these would get the same numbers again."""
         if self._job is not None:
             if self.layout is None:
-                stage.anchor()
+                draft.anchor()
                 if self.start is not None:
-                    stage.write_note("start", self.start)
+                    draft.write_note("start", self.start)
                 whose = {"job": _digest(self._job), "terms": self._terms, "may_repeat": self.may_repeat}
-                stage.write_note("job", _sealed(whose | {"schema": layout.stored, "inferred": inferred}))
+                draft.write_note("job", _sealed(whose | {"schema": layout.stored, "inferred": inferred}))
                 self.layout = layout
             added = {}
             for name, classes in labels.items():
@@ -65,41 +66,41 @@ class Journal:
             self._last = _sealed(
                 {"entry": entry[:4], "classes": added, "after": _digest(self._last), "mark": self.mark}
             )
-            stage.write_note(f"shard{len(self.entries)}", self._last)
+            draft.write_note(f"shard{len(self.entries)}", self._last)
             self._add_classes(added)
         self.entries.append(entry)
 
-    def note_commit(self, stage: Stage, new: Index, data: bytes) -> None:
+    def note_commit(self, draft: Draft, new: Index, data: bytes) -> None:
         """Say what is about to be committed, so that resuming after the commit adds nothing twice."""
         if self.resumable:
             note = {"index": xxh3_128_hexdigest(data), "count": len(new.shards), "shards": _names(new.shards)}
-            stage.write_note("seal", _sealed(note))
+            draft.write_note("seal", _sealed(note))
 
     def repeats(self, base: Index) -> bool:
         """Whether a finished run has put these same shards into `base`. Their names are hashes of their content."""
         ours, theirs = ("".join(entry.name for entry in entries) for entries in (self.entries, base.shards))
         return self.may_repeat and bool(ours) and ours in theirs
 
-    def take_over(self) -> Stage | None:
-        """Find this job's stage and read its notes. Gives `None` if no job has left anything."""
+    def take_over(self) -> Draft | None:
+        """Find this job's draft and read its notes. Gives `None` if no job has left anything."""
         others: list[str] = []
-        for stage in abandoned_stages(self._folder):
+        for draft in abandoned_drafts(self._folder):
             try:
-                note = _opened(stage.read_note("job"))
+                note = _opened(draft.read_note("job"))
                 if note and not (changed := self._changes(note)):
-                    self._load(stage, note)
-                    return stage
+                    self._load(draft, note)
+                    return draft
             except BaseException:
-                stage.leave()
+                draft.leave()
                 raise
-            stage.leave()
+            draft.leave()
             others += changed if note else []
         if others:
             raise ConflictError(
                 f"{self._folder.name}: cannot resume, because the unfinished run here differs in "
                 f"{', '.join(dict.fromkeys(others))}. Repeat that run exactly, or start again without resume."
             )
-        if any((note := _opened(data)) and not self._changes(note) for data in Stage.notes_of_all(self._folder, "job")):
+        if any((note := _opened(data)) and not self._changes(note) for data in Draft.notes_of_all(self._folder, "job")):
             raise ConflictError(f"{self._folder.name}: cannot resume a job that is still running. Wait, or end it.")
         self.may_repeat = True
         return None
@@ -108,27 +109,30 @@ class Journal:
         changed = [name for name, value in self._terms.items() if note["terms"].get(name) != value]
         return changed if note["job"] == _digest(self._job) else ["its input or options", *changed]
 
-    def _load(self, stage: Stage, job: dict[str, Any]) -> None:
-        self.layout, self.inferred, self.start = Layout.load(job["schema"]), job["inferred"], stage.read_note("start")
+    def _load(self, draft: Draft, job: dict[str, Any]) -> None:
+        self.layout = Layout.load(job["schema"])
+        self.inferred = job["inferred"]
+        self.start = draft.read_note("start")
         self.may_repeat, found = job.get("may_repeat", False), self._folder.read_index()
-        self.committed = self._is_in(found, _opened(stage.read_note("seal")))
+        self.committed = self._is_in(found, _opened(draft.read_note("seal")))
         if not (self.committed or self._appends or found == self.start):
             raise ConflictError(
                 f"{self._folder.name}: cannot resume, because another writer has changed the data set since. "
                 "Start again without resume."
             )
-        while note := _opened(data := stage.read_note(f"shard{len(self.entries)}")):
+        while note := _opened(data := draft.read_note(f"shard{len(self.entries)}")):
             if note["after"] != _digest(self._last):  # It follows a note that has since been rewritten.
                 break
             entry = Entry(*note["entry"])
-            if not (self.committed or stage.files.has(entry.name)):
+            if not (self.committed or draft.files.has(entry.name)):
                 try:
-                    stage.adopt(self._folder, entry.name)  # A commit that was cut short had moved it.
+                    draft.adopt(self._folder, entry.name)  # A commit that was cut short had moved it.
                 except FileNotFoundError:
                     break
             self.entries.append(entry)
             self._add_classes(note["classes"])
-            self._last, self.mark = data, note.get("mark")
+            self._last = data
+            self.mark = note.get("mark")
 
     def _is_in(self, found: bytes | None, seal: dict[str, Any] | None) -> bool:
         if found is None or seal is None:
@@ -147,12 +151,12 @@ class Journal:
 def clear_abandoned(folder: Folder, job: str | None = None, every_job: bool = False) -> None:
     """Free what dead writers left, except for work that a job other than `job` could resume."""
     with suppress(Error, OSError):  # This only saves space.
-        for stage in abandoned_stages(folder):
-            note = None if every_job else _opened(stage.read_note("job"))
+        for draft in abandoned_drafts(folder):
+            note = None if every_job else _opened(draft.read_note("job"))
             if note and note["job"] != _digest(job):
-                stage.leave()
+                draft.leave()
             else:
-                stage.remove()
+                draft.remove()
 
 
 def _digest(value: Any) -> str:

@@ -77,7 +77,8 @@ def repair(
         return Repaired(
             **vars(verify(path, deep=deep, progress=progress, storage_options=storage_options)), remarks=remarks
         )
-    if (target := folder_at(out, storage_options)).is_same(folder):
+    target = folder_at(out, storage_options)
+    if target.is_same(folder):
         raise UsageError(f"{target.name}: the copy cannot take the place of the data set. Choose another folder.")
     stored, remarks = recover(folder)
     with progress_bar(progress, total=stored.index.size, unit="B") as bar:

@@ -9,13 +9,13 @@ from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Member, Span
 from shardfmt.read.stored import Stored
-from shardfmt.storage.factory import folder_at, make_stage
-from shardfmt.storage.files import content_hash
+from shardfmt.storage.factory import folder_at, make_draft
+from shardfmt.storage.local_file import content_hash
 from shardfmt.storage.location import Path
 from shardfmt.write.commit import commit, starting_point
 from shardfmt.write.journal import clear_abandoned
-from shardfmt.write.labels import highest_label, label_fields
 from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
+from shardfmt.write.renumber import highest_label, label_fields
 
 _REPACK = "A merge rewrites no record: pack one of them again to match the other."
 
@@ -32,18 +32,21 @@ def merge(sources: Sequence[Path], out: Path, *, mode: str = "create", single_wr
     start = starting_point(target, mode, single_writer)
     if mode == "append" and start is not None:
         _joined([Stored(target, start, "pread"), *parts])
-    joined, copied, staged = _joined(parts), 0, set[str]()
+    joined = _joined(parts)
+    copied = 0
+    drafted = set[str]()
     clear_abandoned(target)
-    with storage_errors(target.name), make_stage(target) as stage:
+    with storage_errors(target.name), make_draft(target) as draft:
         for part in parts:
             for shard, entry in enumerate(part.index.shards):
                 part.shards.open(shard)  # Compares its size and footer with the index.
-                if entry.name not in staged and not stage.adopt(part.folder, entry.name):
+                if entry.name not in drafted and not draft.adopt(part.folder, entry.name):
                     copied += entry.size
-                    if not entry.name.startswith(digest := content_hash(stage.files.open_shard(entry.name, "pread"))):
+                    digest = content_hash(draft.files.open_shard(entry.name, "pread"))
+                    if not entry.name.startswith(digest):
                         raise part.shards.damage(shard, f"the hash of its copy is {digest}, which is not its name")
-                staged.add(entry.name)
-        commit(stage, mode, start, joined, single_writer=single_writer)
+                drafted.add(entry.name)
+        commit(draft, mode, start, joined, single_writer=single_writer)
     return copied
 
 
@@ -66,7 +69,8 @@ def _joined(parts: Sequence[Stored]) -> Index:
 
 def _difference(first: Stored, second: Stored) -> str:
     a, b = ({span.name: _type(span) for span in part.index.layout.spans} for part in (first, second))
-    here, there = first.folder.name, second.folder.name
+    here = first.folder.name
+    there = second.folder.name
     for name in a | b:
         if a.get(name) != b.get(name):
             return f"field {quote(name)} is {a.get(name, 'absent')} in {here}, but {b.get(name, 'absent')} in {there}"
@@ -85,17 +89,20 @@ def _type(span: Span) -> str:
 def _classes(parts: Sequence[Stored], name: str) -> tuple[str, ...]:
     """The longest class list, which every other must be the beginning of."""
     fullest = max(parts, key=lambda part: len(part.index.classes.get(name, ())))
-    longest, there = fullest.index.classes.get(name, ()), fullest.folder.name
-    for part in parts if longest else ():
-        names, here = part.index.classes.get(name, ()), part.folder.name
-        if not names and highest_label(part.folder, part.index, name) is not None:
-            raise SchemaError(
-                f"Cannot merge: field {quote(name)} has named classes in {there}, but bare numbers in {here}. {_REPACK}"
-            )
-        for number, (ours, theirs) in enumerate(zip(names, longest, strict=False)):
-            if ours != theirs:
+    longest = fullest.index.classes.get(name, ())
+    there = fullest.folder.name
+    if longest:
+        for part in parts:
+            names = part.index.classes.get(name, ())
+            here = part.folder.name
+            if not names and highest_label(part.folder, part.index, name) is not None:
                 raise SchemaError(
-                    f"Cannot merge: in field {quote(name)}, class {number:,} is {quote(theirs)} in {there}, "
-                    f"but {quote(ours)} in {here}. {_REPACK}"
+                    f"Cannot merge: field {quote(name)} has named classes in {there}, but bare numbers in {here}. {_REPACK}"
                 )
+            for number, (ours, theirs) in enumerate(zip(names, longest, strict=False)):
+                if ours != theirs:
+                    raise SchemaError(
+                        f"Cannot merge: in field {quote(name)}, class {number:,} is {quote(theirs)} in {there}, "
+                        f"but {quote(ours)} in {here}. {_REPACK}"
+                    )
     return longest

@@ -80,7 +80,7 @@ def _time(item: Any) -> np.datetime64:
     if hasattr(item, "to_datetime64"):  # A pandas Timestamp, whose nanoseconds NumPy would drop.
         item = item.to_datetime64()
     elif getattr(item, "tzinfo", None):
-        item = item.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
     time: np.datetime64 = np.datetime64(item)
     return time
 
@@ -92,7 +92,8 @@ def check_cast(array: NDArray[Any], dtype: np.dtype[Any], may_round: bool = Fals
     """
     if array.dtype == dtype or not array.size:
         return
-    source, target = kind(array.dtype), kind(dtype)
+    source = kind(array.dtype)
+    target = kind(dtype)
     if (source == "M") != (target == "M"):
         raise Misfit(f"found {array.dtype.name}")
     if source == "b" or (source == target != "M" and array.dtype.itemsize < dtype.itemsize):
@@ -128,7 +129,8 @@ def _changed(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
         # A cast that wraps or saturates can come back to where it started, so compare the value with the range.
         for values, other in ((before, after), (after, before)):
             if other.dtype.kind in "iu" and values.dtype.kind != "b":
-                limits, wide = np.iinfo(other.dtype), cast(values, np.dtype(np.float64))
+                limits = np.iinfo(other.dtype)
+                wide = cast(values, np.dtype(np.float64))
                 changed |= wide < limits.min
                 if kind(values.dtype) == "f":
                     changed |= wide >= float(limits.max + 1)

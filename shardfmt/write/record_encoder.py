@@ -26,7 +26,8 @@ def as_columns(batch: Any, where: str) -> tuple[dict[str, Any], int]:
         if not (values.ndim if is_array else isinstance(values, Sequence) and not isinstance(values, str | bytes)):
             raise SchemaError(f"{where}: field {quote(name)} needs an array or a list with one entry for each record.")
         columns[name] = values
-    if len(lengths := {len(values) for values in columns.values()}) > 1:
+    lengths = {len(values) for values in columns.values()}
+    if len(lengths) > 1:
         found = ", ".join(f"{quote(name)} has {len(values):,}" for name, values in columns.items())
         raise SchemaError(f"{where}: the fields have different numbers of records: {found}.")
     return columns, max(lengths, default=0)
@@ -39,7 +40,8 @@ def infer_column(name: str, values: Any, where: str) -> Field:
             dtype = first_type(np.empty(0, values.dtype)).dtype
             return Field(dtype, values.shape[1:], isinstance(values, np.ma.MaskedArray))
         telling = (v for v in values if v is not None and not (isinstance(v, list | tuple) and not v))
-        if (first := next(telling, None)) is None:
+        first = next(telling, None)
+        if first is None:
             raise Misfit("its type cannot be inferred from a missing value or an empty list")
         field = first_type(first)
     except Misfit as misfit:
@@ -62,7 +64,8 @@ class RecordEncoder:
     """Encodes all the fields of a record or a batch, or raises `SchemaError` and changes nothing."""
 
     def __init__(self, encoders: Sequence[Encoder], where: str) -> None:
-        self._encoders, self._where = encoders, where
+        self._encoders = encoders
+        self._where = where
         self._names = {encoder.name for encoder in encoders}
         self._classes = {encoder.name: encoder.classes for encoder in encoders if encoder.classes}
 

@@ -12,9 +12,9 @@ from shardfmt.format.index import Entry
 from shardfmt.read.salvage import index_from_shards, without_footer
 from shardfmt.read.stored import Stored
 from shardfmt.read.verify import Progress, merged, open_indexed, runs, shard_faults
-from shardfmt.storage.factory import make_stage
+from shardfmt.storage.draft import Draft
+from shardfmt.storage.factory import make_draft
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.stage import Stage
 from shardfmt.write.commit import commit, starting_point
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.rewrite import rewrite
@@ -57,15 +57,17 @@ def repair_index(folder: Folder) -> Recovered:
     with storage_errors(folder.name), folder.lock():
         stored, remarks = recover(folder)
         for name in (index.NAME, index.BACKUP_NAME):
-            if (old := folder.read_index(name)) != stored.index_bytes:
+            old = folder.read_index(name)
+            if old != stored.index_bytes:
                 remarks.append(f"Wrote {folder.where(name)}.")
-                with make_stage(folder) as stage:
+                with make_draft(folder) as draft:
                     if old is not None:
-                        stage.adopt(folder, name, kept := f"index.replaced-{xxh3_64_hexdigest(old)}.msgpack")
-                        stage.move_out([kept])
+                        kept = f"index.replaced-{xxh3_64_hexdigest(old)}.msgpack"
+                        draft.adopt(folder, name, kept)
+                        draft.move_out([kept])
                         remarks.append(f"Kept what was there as {kept}.")
-                    stage.put(name, stored.index_bytes)
-                    stage.move_out([name])
+                    draft.put(name, stored.index_bytes)
+                    draft.move_out([name])
     return Recovered(stored, remarks)
 
 
@@ -74,33 +76,39 @@ def copy_intact(stored: Stored, out: Folder, progress: Progress = int, deep: boo
     stored.index.check_writable(stored.folder.name)
     start = starting_point(out, "create")
     clear_abandoned(out)
-    entries, lost = [], []
-    with storage_errors(out.name), make_stage(out) as stage:
+    entries = []
+    lost = []
+    with storage_errors(out.name), make_draft(out) as draft:
         for shard in range(len(stored.index.shards)):
-            entry, left_out = _copy_shard(stored, shard, stage, progress, deep)
+            entry, left_out = _copy_shard(stored, shard, draft, progress, deep)
             entries += [entry] if entry else []
             lost += left_out
-        commit(stage, "create", start, dataclasses.replace(stored.index, shards=tuple(entries)))
+        commit(draft, "create", start, dataclasses.replace(stored.index, shards=tuple(entries)))
     return merged(lost)
 
 
 def _copy_shard(
-    stored: Stored, shard: int, stage: Stage, progress: Progress, deep: bool
+    stored: Stored, shard: int, draft: Draft, progress: Progress, deep: bool
 ) -> tuple[Entry | None, list[range]]:
-    entry, layout, first = stored.index.shards[shard], stored.index.layout, int(stored.shards.bounds[shard])
+    entry = stored.index.shards[shard]
+    layout = stored.index.layout
+    first = int(stored.shards.bounds[shard])
     found = list(shard_faults(stored, shard, progress, deep))
     if not found:
-        stage.adopt(stored.folder, entry.name)
+        draft.adopt(stored.folder, entry.name)
         return entry, []
     whole = range(first, first + entry.records)
     try:
-        opened, records = stored.shards.open(shard), entry.records
+        opened = stored.shards.open(shard)
+        records = entry.records
         lost = {number - first for fault in found for number in fault.records}
     except (CorruptError, StorageError):
-        if (remains := without_footer(stored.folder, entry, layout)) is None:
+        remains = without_footer(stored.folder, entry, layout)
+        if remains is None:
             return None, [whole]
-        (opened, records), lost = remains, set()
+        (opened, records) = remains
+        lost = set()
     if len(lost) == records:  # Nothing to read, which matters if it is the disk that fails.
         return None, [whole]
-    copy = rewrite(opened, layout, records, stage, lambda flaw: lost.add(flaw.position), without=lost)
+    copy = rewrite(opened, layout, records, draft, lambda flaw: lost.add(flaw.position), without=lost)
     return copy, [*runs(first + position for position in lost), whole[records:]]

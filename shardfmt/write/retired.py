@@ -7,18 +7,18 @@ import re
 import uuid
 from collections.abc import Collection
 
+from shardfmt.storage.draft import Draft
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.stage import Stage
 
 NOTE_NAME = re.compile(r"\.retired-[0-9a-f]{32}")
 
 
-def note_retired(stage: Stage, shard_names: Collection[str]) -> None:
+def note_retired(draft: Draft, shard_names: Collection[str]) -> None:
     """The caller holds the folder's lock."""
     if shard_names:
         name = f".retired-{uuid.uuid4().hex}"
-        stage.put(name, "\n".join(sorted(shard_names)).encode())
-        stage.move_out([name])
+        draft.put(name, "\n".join(sorted(shard_names)).encode())
+        draft.move_out([name])
 
 
 def retirement_times(folder: Folder) -> dict[str, float]:

@@ -10,8 +10,8 @@ from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import CHECKSUM, LENGTH, OFFSET, WORD, Layout, Member, Span
 from shardfmt.read import scan
+from shardfmt.storage.draft import Draft
 from shardfmt.storage.shards import OpenShard
-from shardfmt.storage.stage import Stage
 from shardfmt.write.shard_file import ShardFile
 
 Renumbering = Mapping[str, NDArray[np.int64]]  # For some label fields, the new number of each old one.
@@ -21,12 +21,12 @@ def rewrite(
     opened: OpenShard,
     layout: Layout,
     records: int,
-    stage: Stage,
+    draft: Draft,
     on_flaw: Callable[[scan.Flaw], None],
     without: Collection[int] = (),
     labels: Renumbering | None = None,
 ) -> Entry | None:
-    """Stage a copy of a shard without the records at some positions, or give `None` if that leaves none.
+    """Put into the draft a copy of a shard without the records at some positions, or give `None` if that leaves none.
 
     A damaged record is reported to `on_flaw` and never copied, because its new checksum would hide the damage.
     """
@@ -40,7 +40,7 @@ def rewrite(
         rows = rows[[not (p in without or p in flawed) for p in range(first, first + len(rows))]]
         if not len(rows):
             continue
-        copy = copy or ShardFile(stage, layout)
+        copy = copy or ShardFile(draft, layout)
         for span in layout.spans:
             if span.name in labels and span.placement == "record":
                 column = rows.view("<i8")[:, span.offset // WORD]

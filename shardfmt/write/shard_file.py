@@ -11,8 +11,8 @@ from shardfmt.format.checksum import row_hashes
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import WORD, Layout
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
-from shardfmt.storage.blocks import BlockWriter
-from shardfmt.storage.stage import Stage
+from shardfmt.storage.block_writer import BlockWriter
+from shardfmt.storage.draft import Draft
 
 _PIECE = 2**20
 
@@ -20,9 +20,10 @@ _PIECE = 2**20
 class ShardFile:
     """One shard as it is written. If it has a heap, the table that follows waits in a temporary file."""
 
-    def __init__(self, stage: Stage, layout: Layout) -> None:
-        self._stage, self._layout = stage, layout
-        self._file = stage.create()
+    def __init__(self, draft: Draft, layout: Layout) -> None:
+        self._draft = draft
+        self._layout = layout
+        self._file = draft.create()
         self._blocks = BlockWriter(self._file)
         self._waiting = tempfile.SpooledTemporaryFile(8 * _PIECE)  # noqa: SIM115
         weakref.finalize(self, self._waiting.close)
@@ -50,7 +51,8 @@ class ShardFile:
 
     def add_rows(self, rows: NDArray[np.uint8]) -> None:
         """Fill in the checksums of whole records, and add them to the table."""
-        layout, words = self._layout, rows.view("<u8")
+        layout = self._layout
+        words = rows.view("<u8")
         for span in layout.spans:
             if span.checksum is not None:
                 words[:, span.checksum // WORD] = row_hashes(rows, span.offset, span.size)
@@ -76,5 +78,5 @@ class ShardFile:
         tail, checksum = Footer(self._layout, self._records, self._table, self._salt, self._blocks.flush()).encode()
         self._blocks.write(tail)
         name = f"{self._blocks.flush()}.shard"
-        self._stage.keep(self._file, name)
+        self._draft.keep(self._file, name)
         return Entry(name, self._records, self.written, checksum)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from shardfmt.arguments import is_in_command, option
 from shardfmt.errors import CorruptError, StorageError, UnsupportedError, UsageError, listing, quote
-from shardfmt.options import is_in_command, option
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.folder import Folder
 
 _SPLITS = ("train", "training", "validation", "valid", "val", "dev", "test", "testing", "eval")
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLITS)})(?=set(?![a-z])|[^a-z]|$)", re.IGNORECASE)
 
 ClassLists = dict[str, tuple[str, ...]]
 
@@ -68,18 +68,34 @@ def _is_outdated(theirs: Sequence[str], replaced: Sequence[str], new: Collection
 
 
 def _siblings(folder: Folder) -> Iterator[tuple[str, Folder]]:
-    """The folders whose names differ from this one's in the word for the split alone, each after that word."""
+    """The folders of the other splits, each after the word for its split.
+
+    Their paths differ from this one's in that word alone, as `train2017` and `val2017` or `train/data` and `test/data`
+    do. A folder that has only the word also goes with those that begin with one, as `train` with `test-clean`.
+    """
     location = folder.locate("").parent
+    inner = ""
+    if not _SPLIT_WORD.search(location.name) and _SPLIT_WORD.fullmatch(location.parent.name):
+        inner = location.name
+        location = location.parent
     words = list(_SPLIT_WORD.finditer(location.name))
     if not words:
         return
     word = words[-1]
+    before = location.name[: word.start()]
+    after = location.name[word.end() :]
+    names: dict[str, str] = {}
     for split in _SPLITS:
-        if split == word[0].lower():
-            continue
-        if word[0].isupper():
-            split = split.upper()
-        elif word[0].istitle():
-            split = split.title()
-        name = location.name[: word.start()] + split + location.name[word.end() :]
-        yield split.lower(), folder_at(location.parent / name)
+        spelled = split.upper() if word[0].isupper() else split.title() if word[0].istitle() else split
+        names[before + spelled + after] = split
+        if not before:
+            names[spelled] = split
+    if not before and not after:
+        with suppress(StorageError):
+            for name in folder_at(location.parent).subfolders():
+                if other_word := _SPLIT_WORD.match(name):
+                    names[name] = other_word[0].lower()
+    for name, split in names.items():
+        if split != word[0].lower():
+            sibling = location.parent / name
+            yield split, folder_at(sibling / inner if inner else sibling)

@@ -20,17 +20,17 @@ from shardfmt.format.field import Field
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
 from shardfmt.read.stored import Stored
-from shardfmt.storage.factory import folder_at, make_stage
+from shardfmt.storage.draft import Draft
+from shardfmt.storage.factory import folder_at, make_draft
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE, parse_size
-from shardfmt.storage.stage import Stage
 from shardfmt.write.builder import Builder
 from shardfmt.write.commit import check_mode, commit, settle, starting_point
 from shardfmt.write.field_encoder import Classes, Encoder, plain
 from shardfmt.write.journal import Journal, clear_abandoned
-from shardfmt.write.labels import renumbered
 from shardfmt.write.metadata import check_one_tokenizer
 from shardfmt.write.record_encoder import RecordEncoder, as_columns, infer_column
+from shardfmt.write.renumber import renumbered
 from shardfmt.write.siblings import classes_beside
 
 Types = Mapping[str, str | Field]
@@ -76,7 +76,9 @@ class Writer:
             raise UsageError("Give schema, which declares every field, or types, which declares some; not both.")
         if not isinstance(job, str) and (resume or job is not None):
             raise UsageError(f"job is text that identifies the input, and resume needs it; found {job!r:.80}.")
-        self._folder, self._mode, self._compress = folder_at(path, storage_options), mode, compress
+        self._folder = folder_at(path, storage_options)
+        self._mode = mode
+        self._compress = compress
         self._shard_size = parse_size(shard_size, "shard_size")
         self._declared = parse_types(schema or types or {})
         self._classes = parse_classes(classes)
@@ -92,11 +94,11 @@ class Writer:
         more = {"types": [bool(schema), declared], "classes": list(self._classes.items())}
         self._journal = journal = Journal(self._folder, job, terms | more)
         with storage_errors(self._folder.name):
-            stage = journal.take_over() if resume else None
-            if stage is None:
+            draft = journal.take_over() if resume else None
+            if draft is None:
                 journal.start = self._starting_point()
                 clear_abandoned(self._folder, job)
-            self._stage = stage or make_stage(self._folder)
+            self._draft = draft or make_draft(self._folder)
         try:
             self._prepare(whole=bool(schema))
         except BaseException as error:
@@ -165,7 +167,8 @@ class Writer:
             encoded = encoder.batch(columns, count, self._count)
         except SchemaError:
             if fresh:
-                self._parts, self._layout = None, self._base.layout
+                self._parts = None
+                self._layout = self._base.layout
             raise
         try:
             builder.add_batch(encoded, count)
@@ -187,7 +190,7 @@ class Writer:
             else:
                 written = self._numbered_as_siblings(written)
                 commit(
-                    self._stage,
+                    self._draft,
                     self._mode,
                     self._journal.start,
                     written,
@@ -205,7 +208,7 @@ class Writer:
             warnings.warn(printable(f"{self._folder.name}: {problem}"), stacklevel=2)
 
     def _written(self) -> Index:
-        """Finish the open shard, and list all that is staged."""
+        """Finish the open shard, and list all that is drafted."""
         encoder, builder = self._parts or self._infer({})
         builder.finish_shard()
         return Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
@@ -219,7 +222,7 @@ class Writer:
         if not free:
             return written
         beside = classes_beside(self._folder, self._base.classes, {name: written.classes[name] for name in free})
-        return renumbered(self._stage, written, {name: names for name, names in beside.items() if name in free})
+        return renumbered(self._draft, written, {name: names for name, names in beside.items() if name in free})
 
     def abort(self) -> None:
         """Discard everything that was written, unless it has been committed."""
@@ -236,12 +239,13 @@ class Writer:
 
     def _stop(self, error: BaseException | None) -> None:
         if self._state == "open":
-            self._state, self._parts = "aborted", None
+            self._state = "aborted"
+            self._parts = None
             would_recur = isinstance(error, SchemaError | ConflictError | ExistsError)
             if error is not None and not would_recur and self._journal.resumable:
-                self._stage.leave()
+                self._draft.leave()
             else:
-                self._stage.remove()
+                self._draft.remove()
 
     def _check_open(self) -> None:
         if self._state != "open":
@@ -275,7 +279,8 @@ class Writer:
     def _check_appendable(self, whole: bool) -> None:
         schema = self.schema
         for name in schema | self._declared if whole else self._declared:
-            ours, theirs = self._declared.get(name, "absent"), schema.get(name, "absent")
+            ours = self._declared.get(name, "absent")
+            theirs = schema.get(name, "absent")
             if str(ours) != str(theirs):
                 raise SchemaError(
                     f"{self._folder.name}: field {quote(name)} is {theirs} in the data set, but {ours} in what is "
@@ -288,13 +293,15 @@ class Writer:
         if members and (stray := self._classes.keys() - labels.keys()):
             raise SchemaError(f"{self._folder.name}: classes are given for {listing(stray)}, which is not a label.")
         encoders = [Encoder(m.name, m.field, m.name not in inferred, labels.get(m.name)) for m in members]
-        builder = Builder(self._stage, layout, members, self._shard_size, self._staged)
-        self._layout, self._inferred, self._labels = layout, inferred, labels
+        builder = Builder(self._draft, layout, members, self._shard_size, self._drafted)
+        self._layout = layout
+        self._inferred = inferred
+        self._labels = labels
         self._parts = RecordEncoder(encoders, self._folder.name), builder
         return self._parts
 
-    def _staged(self, entry: Entry) -> None:
-        self._journal.note_shard(self._stage, entry, self._layout, self._inferred, self._labels)
+    def _drafted(self, entry: Entry) -> None:
+        self._journal.note_shard(self._draft, entry, self._layout, self._inferred, self._labels)
 
     def _label_classes(self, name: str) -> Classes:
         stored = self._base.classes.get(name, ())
@@ -311,7 +318,7 @@ class Writer:
 
 
 class ScratchWriter(Writer):
-    """Holds records in a stage, to be read again with `staged_records`. It ignores any data set in its folder.
+    """Holds records in a draft, to be read again with `drafted_records`. It ignores any data set in its folder.
 
     It is never committed: leaving its `with` block discards the records, unless a later run can resume from them.
     """
@@ -328,21 +335,21 @@ class ScratchWriter(Writer):
 
 class WriterInternals(NamedTuple):
     journal: Journal
-    stage: Stage
+    draft: Draft
     metadata: dict[str, Any]  # What `close` will store.
     settled_classes: set[str]  # The label fields that do not follow the split beside the data set.
 
 
 def internals_of(writer: Writer) -> WriterInternals:
     """For `pack`. It is no part of the public interface."""
-    return WriterInternals(writer._journal, writer._stage, writer._metadata, writer._settled_classes)
+    return WriterInternals(writer._journal, writer._draft, writer._metadata, writer._settled_classes)
 
 
-def staged_records(writer: Writer) -> Stored:
+def drafted_records(writer: Writer) -> Stored:
     """For `pack`: what an open writer has taken. It must be given no more."""
     with storage_errors(writer._folder.name):
         index = writer._written()
-        return Stored(writer._stage.files, index.encode(), "pread")
+        return Stored(writer._draft.files, index.encode(), "pread")
 
 
 def parse_types(types: Types) -> dict[str, Field]:

@@ -11,5 +11,5 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """So that a few hundred records are many chunks."""
-    for module in ("source", "csv", "arrow", "python", "tokens"):
+    for module in ("source", "tables.csv", "tables.arrow", "python.objects", "text.raw_tokens"):
         monkeypatch.setattr(f"shardfmt.convert.sources.{module}.CHUNK_SIZE", 400)

@@ -4,7 +4,7 @@ import pytest
 import adapters.tf
 import shardfmt
 from adapters.torch import ShardDataset, ShardLoader, ShardSampler
-from shardfmt.load import clustering
+from shardfmt.load import order
 
 BLOCKS = {"batch_size": 64, "shuffle": "blocks"}
 
@@ -47,7 +47,7 @@ def test_random_labels_are_never_taken_for_clustered():
         classes, blocks = rng.choice([2, 3, 10, 100, 5000]), rng.integers(9, 200)
         size = rng.integers(2, 512 // blocks + 2)
         labels = rng.choice(classes, blocks * size, p=rng.dirichlet(np.full(classes, rng.choice([0.05, 1, 20]))))
-        assert not clustering._is_clustered(labels, np.arange(blocks).repeat(size))
+        assert not order._is_clustered(labels, np.arange(blocks).repeat(size))
 
 
 def test_plain_numbers_count_as_labels_if_they_are_the_target_or_have_that_name(tmp_path):

@@ -3,8 +3,8 @@ import pytest
 
 import shardfmt
 from shardfmt import Loader
-from shardfmt.order.keys import derive_key
-from shardfmt.order.permutation import Permutation
+from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.shuffle import Permutation
 from tests.support import bits, flip, shard_paths, write, write_ids
 
 

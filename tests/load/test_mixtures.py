@@ -10,7 +10,7 @@ import pytest
 import shardfmt
 from shardfmt import Loader
 from shardfmt.read.dataset import reader_of
-from shardfmt.read.groups import Groups
+from shardfmt.read.groups import groups_of
 from tests.support import flip, shard_paths, write_ids
 
 WEIGHTS = {"web": 0.7, "code": 0.2, "books": 0.1}
@@ -102,7 +102,7 @@ def test_a_groups_blocks_are_its_records_in_each_shard(out):
     shards = np.split(labels, reader.view.blocks().cumsum()[:-1])
     expected = [[count for shard in shards if (count := (shard == group).sum())] for group in range(5)]
     assert len(shards) > 9
-    assert [sizes.tolist() for sizes in Groups(reader, "y").blocks] == expected
+    assert [sizes.tolist() for sizes in groups_of(reader, "y", "mix_by").blocks] == expected
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
@@ -168,8 +168,8 @@ def test_a_group_whose_data_changed_is_refused_and_leaves_the_loader_as_it_was(p
 @pytest.mark.parametrize(
     ("before", "after", "says"),
     [
-        ({}, {"weights": WEIGHTS}, "version 1"),
-        ({"weights": WEIGHTS}, {}, "version 2"),
+        ({}, {"weights": WEIGHTS}, "has mix_by None"),
+        ({"weights": WEIGHTS}, {}, "has mix_by '__source__'"),
         ({"shuffle": "blocks", "lanes": 4}, {"shuffle": "blocks", "lanes": 6}, "lanes 4"),
         ({"bucket_by": "id"}, {"bucket_by": "id", "epoch_size": 5}, "Pass epoch_size if"),
     ],

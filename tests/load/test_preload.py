@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import shardfmt
-from shardfmt.load import preload
+from shardfmt.load import readahead
+from shardfmt.storage import memory
 from tests.page_cache import cached, evict, needs_page_cache
 from tests.support import shard_paths
 
@@ -67,13 +68,13 @@ def test_by_blocks_a_rank_preloads_only_its_own_lanes(cold):
 
 
 def test_shards_that_would_fill_over_half_of_the_free_memory_are_not_preloaded(cold, monkeypatch):
-    monkeypatch.setattr(preload, "free_memory", lambda: 100 * 2**20)
+    monkeypatch.setattr(readahead, "free_memory", lambda: 100 * 2**20)
     look(cold)
     assert cached(cold).mean() < 0.3
 
 
 def test_a_first_look_at_a_large_data_set_does_not_read_all_of_it(cold, monkeypatch):
-    monkeypatch.setattr(preload, "_SMALL", 2**20)
+    monkeypatch.setattr(readahead, "_SMALL", 2**20)
     look(cold)
     assert cached(cold).mean() < 0.3
     look(cold, steps=50, seed=1)
@@ -81,9 +82,9 @@ def test_a_first_look_at_a_large_data_set_does_not_read_all_of_it(cold, monkeypa
 
 
 def test_preloading_stops_when_the_loader_is_dropped(cold, monkeypatch):
-    monkeypatch.setattr(preload, "_SMALL", 2**20)
-    dropped, shards = threading.Event(), preload._shards
-    monkeypatch.setattr(preload, "_shards", lambda *given: dropped.wait() and shards(*given))
+    monkeypatch.setattr(readahead, "_SMALL", 2**20)
+    dropped, shards = threading.Event(), readahead._local_shards
+    monkeypatch.setattr(readahead, "_local_shards", lambda *given: dropped.wait() and shards(*given))
     next(iter(shardfmt.Loader(cold, batch_size=2, shuffle=True, preload=True, threads=0)))
     (thread,) = preloaders()
     dropped.set()
@@ -92,7 +93,7 @@ def test_preloading_stops_when_the_loader_is_dropped(cold, monkeypatch):
 
 
 def test_plain_reads_serve_where_the_system_cannot_fill_a_map(cold, monkeypatch):
-    monkeypatch.setattr(preload, "cache_range", lambda *_: False)
+    monkeypatch.setattr(memory, "_cache_range", lambda *_: False)
     look(cold)
     assert cached(cold).min() > WHOLE
 

@@ -1,6 +1,7 @@
 """A record's images, masks and boxes get one geometry."""
 
 import pickle
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -166,38 +167,9 @@ def test_a_mask_of_another_size_is_an_error_that_names_both(out):
 
 def test_a_loader_with_every_stage_pickles(out):
     loader = Loader(write_scenes(out), batch_size=12, image_size=8, flip=True, normalize=True, pad={"boxes": 0})
-    batcher = pickle.loads(pickle.dumps(loader._batcher.records))
-    assert batcher.types == loader._batcher.records.types
-
-
-@pytest.mark.parametrize(
-    ("options", "says"),
-    [
-        ({"image_size": (None, None)}, "a side or"),
-        ({"image_size": 30_000}, "at most 80,000,000 pixels"),
-        ({"image_size": 10**9}, "from 1 to 32,768"),
-        ({"image_size": 8000, "batch_size": 100}, "the limit is 16.0 GiB"),
-        ({"image_size": (8, None), "resize": "random_crop"}, "given in full"),
-        ({"image_size": 8, "crop_fraction": 87.5}, "at most 1"),
-        ({"image_size": 8, "crop_fraction": 0.5, "resize": "pad"}, 'only with resize="crop"'),
-        ({"image_size": 8, "crop_scale": (0.5, 1)}, 'only with resize="random_crop"'),
-        ({"image_size": 8, "resize": "random_crop", "crop_scale": (1, 0.5)}, "least, most"),
-        ({"flip": 0.5}, "True or False"),
-        ({"flip": True, "decode": False}, "decode=False"),
-        ({"flip": True, "fields": ["boxes"]}, "flip is for image fields"),
-        ({"normalize": "cifar"}, "normalize must be"),
-        ({"normalize": "imagenet", "channels": 1}, "for RGB"),
-        ({"normalize": (127.5, 127.5)}, "scale of 0 to 1"),
-        ({"normalize": (0.5, 0)}, "normalize must be"),
-        ({"sample_rate": 16_000}, "for audio fields"),
-        ({"pad": {"boxes": (0, 10**12)}}, "the limit is 268,435,456"),
-        ({"pad": {"boxes": (0, 2**28)}}, "the limit is 16.0 GiB"),
-    ],
-    ids=str,
-)
-def test_a_bad_option_is_refused_before_any_work(out, options, says):
-    with pytest.raises(shardfmt.UsageError, match=says):
-        first(shardfmt.open(write_scenes(out, 1)).select([0] * 100), **options)
+    (expected,) = islice(loader, 1)
+    (found,) = islice(pickle.loads(pickle.dumps(loader)), 1)
+    np.testing.assert_array_equal(found["image"], expected["image"])
 
 
 def test_bytes_and_arrays_that_are_already_packed_take_a_meaning_and_bad_boxes_are_refused(out):

@@ -7,7 +7,6 @@ import sys
 
 import msgpack
 import pytest
-import zstandard
 
 import shardfmt
 from shardfmt.format import canonical
@@ -83,7 +82,7 @@ def bomb(claimed):
     """4 GiB of zeros, as blocks that each repeat one byte, in a frame that claims another size or none."""
     header = b"\x00\x58" if claimed is None else b"\xc0\x58" + struct.pack("<Q", claimed)
     block = (2**17 << 3 | 2).to_bytes(3, "little") + b"\0"
-    frame = zstandard.FRAME_HEADER + header + block * 2**15 + b"\x01\0\0"
+    frame = b"\x28\xb5\x2f\xfd" + header + block * 2**15 + b"\x01\0\0"
 
     def plant(folder):
         write(folder, {"text": "str"}, [{"text": "x" * len(frame)}], mode="overwrite")

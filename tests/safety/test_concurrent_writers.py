@@ -119,9 +119,9 @@ def test_a_reader_goes_on_through_a_change(out, mode, io):
 def test_gc_frees_what_it_said_and_only_what_shardfmt_wrote(out):
     old = shard_paths(write_ids(out, 100))
     size = sum(path.stat().st_size for path in old)
-    stage = out / (".stage-" + "0" * 32)
-    stage.mkdir()
-    foreign = [out / "notes.txt", out / "mine.shard", out / ("a" * 32 + ".shard"), stage / "notes.txt"]
+    draft = out / (".stage-" + "0" * 32)
+    draft.mkdir()
+    foreign = [out / "notes.txt", out / "mine.shard", out / ("a" * 32 + ".shard"), draft / "notes.txt"]
     for path in foreign:
         path.write_text("mine")
     (link := out / ("b" * 32 + ".shard")).symlink_to(foreign[0])

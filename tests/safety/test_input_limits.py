@@ -11,10 +11,10 @@ import tarfile
 
 import numpy as np
 import pytest
-import zstandard
 
 import shardfmt
 from shardfmt.convert.tfrecord_format import masked_crc
+from shardfmt.format.heap import zstd
 from tests.convert.inputs import packed, save
 from tests.support import python
 
@@ -75,10 +75,10 @@ def keyed(count):
 TOO_LONG = "longer than the limit of 256.0 MiB"
 CASES = {
     "line.csv.gz": (long_line(b"x,y\n1,"), f"the line at byte 4 is {TOO_LONG}"),
-    "line.jsonl.zst": (long_line(b'{"a": "', zstandard.compress), TOO_LONG),
+    "line.jsonl.zst": (long_line(b'{"a": "', zstd.compress), TOO_LONG),
     "line.txt.bz2": (long_line(b"", bz2.compress), TOO_LONG),
     "line.txt.xz": (long_line(b"", lzma.compress), TOO_LONG),
-    "item.json.zst": (long_line(b'[{"a": "', zstandard.compress), "an item has more than the limit"),
+    "item.json.zst": (long_line(b'[{"a": "', zstd.compress), "an item has more than the limit"),
     "short.tfrecord": (tfrecord(2**32 - 1), "record 0: the file ends in the middle"),
     "huge.tfrecord": (tfrecord(2**40), "record 0 claims 1,099,511,627,776 bytes"),
     "short.tar": (lambda: tar("a.bin", 2**32 - 1), "damaged or cut short"),

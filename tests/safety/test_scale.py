@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import shardfmt
-from shardfmt.storage import files
+from shardfmt.storage import local_file
 from tests import forge
 from tests.support import bits, cli, mixed_expected, python, write, write_ids, write_mixed
 
@@ -64,7 +64,7 @@ def test_a_range_longer_than_one_system_call_gives_arrives_whole(tmp_path):
         file.write(b"first")
         file.seek(2**31)
         file.write(b"last")
-    data = files.PreadFile(file.name).read(0, 2**31 + 4)
+    data = local_file.PreadFile(file.name).read(0, 2**31 + 4)
     assert (data[:5], data[2**31 :]) == (b"first", b"last")
 
 

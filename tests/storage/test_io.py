@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import shardfmt
-from shardfmt.storage import files, limits, memory
-from shardfmt.storage.files import MappedFile
+from shardfmt.storage import local_file, map_or_read, memory
+from shardfmt.storage.local_file import MappedFile
 from tests.support import bits, mixed_expected, python, write_ids, write_mixed
 
 EXPECTED = bits([mixed_expected(i) for i in range(20)])
@@ -36,7 +36,7 @@ def test_auto_maps_only_on_a_local_file_system(mixed, monkeypatch, kind, maps):
     mounts = [(os.path.dirname(here), "nfs"), (here, "hidden"), (here, kind), (here[:-1], "nfs"), (here + "/x", "nfs")]
     found = [SimpleNamespace(mountpoint=point, fstype=fstype, opts="rw") for point, fstype in mounts]
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: found)
-    monkeypatch.setattr(limits, "_remote_devices", {})
+    monkeypatch.setattr(map_or_read, "_remote_devices", {})
     assert set(mapped(ds := shardfmt.open(mixed))) == {maps}
     assert reads_right(ds)
     assert all(mapped(shardfmt.open(mixed, io="mmap")))
@@ -44,7 +44,7 @@ def test_auto_maps_only_on_a_local_file_system(mixed, monkeypatch, kind, maps):
 
 def test_auto_reads_the_shards_that_are_past_the_budget_of_maps(mixed, monkeypatch):
     monkeypatch.setattr(MappedFile, "live", type(MappedFile.live)())
-    monkeypatch.setattr(limits, "map_budget", lambda: 2)
+    monkeypatch.setattr(map_or_read, "map_budget", lambda: 2)
     ds = shardfmt.open(mixed)
     assert mapped(ds)[:3] == [True, True, False]
     assert reads_right(ds)
@@ -56,7 +56,7 @@ def test_auto_reads_where_mapping_is_refused(mixed, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
-    monkeypatch.setattr(files, "map_file", refuse)
+    monkeypatch.setattr(local_file, "map_file", refuse)
     assert reads_right(shardfmt.open(mixed))
     with pytest.raises(shardfmt.StorageError, match="Cannot allocate"):
         shardfmt.open(mixed, io="mmap")[0]

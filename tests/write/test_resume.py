@@ -30,7 +30,7 @@ def interrupt(path, stop=15, **options):
         run(path, stop, **options)
 
 
-def stages(path):
+def drafts(path):
     return [name for name in os.listdir(path) if name.startswith(".stage")]
 
 
@@ -43,7 +43,7 @@ def test_resuming_twice_gives_the_files_of_an_unbroken_run(tmp_path, mode):
     interrupt(tmp_path / "b", 17, mode=mode, resume=True)
     assert 8 < run(tmp_path / "b", mode=mode, resume=True) < 17
     assert files(tmp_path / "a") == files(tmp_path / "b")
-    assert not stages(tmp_path / "b")
+    assert not drafts(tmp_path / "b")
 
 
 def test_resuming_keeps_the_inferred_schema_and_names_from_the_rest_of_a_batch(tmp_path):
@@ -82,7 +82,7 @@ def test_resuming_another_job_is_refused_and_harms_nothing(out, change, says):
 @pytest.mark.parametrize("job", ["twenty", "other", None])
 def test_without_resume_a_run_starts_again_and_leaves_nothing_behind(out, job):
     interrupt(out)
-    assert (run(out, job=job), len(shardfmt.open(out)), stages(out)) == (0, 20, [])
+    assert (run(out, job=job), len(shardfmt.open(out)), drafts(out)) == (0, 20, [])
 
 
 def test_a_running_job_cannot_be_resumed(out):
@@ -141,7 +141,7 @@ def test_a_repeated_append_that_is_interrupted_ends_as_it_would_have(out):
     interrupt(out, mode="append", resume=True)
     with pytest.warns(UserWarning, match="in the data set already"):
         run(out, mode="append", resume=True)
-    assert (len(shardfmt.open(out)), stages(out)) == (20, [])
+    assert (len(shardfmt.open(out)), drafts(out)) == (20, [])
     interrupt(out, mode="append")
     run(out, mode="append", resume=True)
     assert len(shardfmt.open(out)) == 40

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from shardfmt.arguments import option
 from shardfmt.convert.description import SCHEMA_NAME, description
 from shardfmt.errors import UnsupportedError, quote
-from shardfmt.options import option
 from shardfmt.read.columns import PRESENT, companion, filled
 from shardfmt.read.dataset import Dataset, open, reader_of
 from shardfmt.read.ragged import listed
@@ -18,7 +18,8 @@ from shardfmt.read.reader import Reader
 from shardfmt.storage.size import format_size
 
 # NumPy pads every text to the longest, at 4 bytes a character. Past both limits, the export is refused.
-_MOST_GROWTH, _FREE_SIZE = 100, 2**24
+_MOST_GROWTH = 100
+_FREE_SIZE = 2**24
 _TEXTS_SIZE = 2**24  # Bytes of padded texts at a time.
 
 
@@ -42,12 +43,14 @@ def write(dataset: Dataset, advance: Callable[[float], object], out: str, compre
         presence = {}
         for name, field in schema.items():
             reader = reader_of(open(dataset, fields=[name]))
-            dtype, presence[name] = _dtype(reader, name), [np.zeros(0, bool)]
+            dtype = _dtype(reader, name)
+            presence[name] = [np.zeros(0, bool)]
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": (len(dataset), *field.shape)}
                 npy.write_array_header_1_0(member, header)
                 for numbers, columns in reader.batches():
-                    values, step = listed(filled(columns[name], field)), max(1, _TEXTS_SIZE // dtype.itemsize)
+                    values = listed(filled(columns[name], field))
+                    step = max(1, _TEXTS_SIZE // dtype.itemsize)
                     for start in range(0, len(numbers), step):
                         member.write(np.asarray(values[start : start + step], dtype).tobytes())
                     presence[name] += [present] if (present := columns[name].present) is not None else []
@@ -61,15 +64,19 @@ def write(dataset: Dataset, advance: Callable[[float], object], out: str, compre
 
 
 def _dtype(reader: Reader, name: str) -> np.dtype[Any]:
-    if (field := reader.schema[name]).is_array:
+    field = reader.schema[name]
+    if field.is_array:
         return np.dtype(np.float32) if field.dtype == "bfloat16" else field.numpy_dtype
-    longest, total = 1, len(reader.view)
+    longest = 1
+    total = len(reader.view)
     for _, columns in reader.batches():
         texts = listed(filled(columns[name], field))
         if any(text.endswith("\0") for text in texts):
             raise UnsupportedError(f"Field {quote(name)} has text that ends in NUL, which NumPy drops. Try parquet.")
-        longest, total = max(longest, *map(len, texts)), total + sum(map(len, texts))
-    if (size := 4 * longest * len(reader.view)) > max(_FREE_SIZE, _MOST_GROWTH * 4 * total):
+        longest = max(longest, *map(len, texts))
+        total = total + sum(map(len, texts))
+    size = 4 * longest * len(reader.view)
+    if size > max(_FREE_SIZE, _MOST_GROWTH * 4 * total):
         raise UnsupportedError(
             f"Field {quote(name)} would take {format_size(size)}, because .npz pads every text to the longest "
             f"({longest:,} characters). That is over {_MOST_GROWTH} times its texts. Export to parquet."

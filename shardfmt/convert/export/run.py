@@ -4,11 +4,11 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 
+from shardfmt.arguments import option
 from shardfmt.convert.description import description_of_tfrecords
 from shardfmt.convert.export import npz, parquet, tfrecord
-from shardfmt.convert.files import contents, exists, is_folder
+from shardfmt.convert.input_files import contents, exists, is_folder
 from shardfmt.errors import ExistsError, UsageError, listing, storage_errors
-from shardfmt.options import option
 from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import Dataset, PathOrDataset, open
 from shardfmt.storage.location import Location, Path, StorageOptions
@@ -48,7 +48,8 @@ def export(
             raise ExistsError(f"{out}: this folder holds other files. Choose another place.")
         if not overwrite and (exists(out) if old is None else old):
             raise ExistsError(f"{out}: it is already there. Choose another place, or pass {option('overwrite', True)}.")
-        os.makedirs(parent := tempfile.gettempdir() if out.is_url else os.path.dirname(out) or ".", exist_ok=True)
+        parent = tempfile.gettempdir() if out.is_url else os.path.dirname(out) or "."
+        os.makedirs(parent, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
             new = os.path.join(scratch, "new")
             with progress_bar(progress, total=len(dataset), unit=" records") as bar:

@@ -34,7 +34,9 @@ def write(dataset: Dataset, advance: Callable[[float], object], out: str, compre
             size = count = 0
             while data and (not count or size + len(data) <= shard_size):
                 file.write(data)
-                size, count, data = size + len(data), count + 1, next(framed, None)
+                size = size + len(data)
+                count = count + 1
+                data = next(framed, None)
             counts.append(count)
     names = [f"data-{number:05}-of-{len(counts):05}.tfrecord{'.gz' * compress}" for number in range(len(counts))]
     for number, name in enumerate(names):
@@ -68,7 +70,8 @@ def _example(record: Mapping[str, Any], schema: Mapping[str, Field]) -> bytes:
 
 def _items(value: Any, field: Field) -> Any:
     if field.is_array:
-        array, kind = np.asarray(value), list_kind(field)
+        array = np.asarray(value)
+        kind = list_kind(field)
         if kind == "bytes_list":
             return [array.tobytes()]
         return (array.astype(np.int64) if kind == "int64_list" else array).ravel().tolist()

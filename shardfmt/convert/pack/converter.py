@@ -1,25 +1,26 @@
 """Converting chunks to batches for the writer. An error names the bad record by its place in the input."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from functools import cache, partial
-from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardfmt.ahead import map_ahead
+from shardfmt.arguments import option
 from shardfmt.convert.pack.labels import Numbering
 from shardfmt.convert.pack.media import MediaLoader
 from shardfmt.convert.pack.survey import OutputTypes, stored_field
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.csv_column import text_column
-from shardfmt.convert.sources.python_column import Unreadable
+from shardfmt.convert.sources.python.python_column import Unreadable
 from shardfmt.convert.sources.source import Chunk, InputColumn, Source
+from shardfmt.convert.sources.tables.csv_column import text_column
 from shardfmt.errors import InputError, SchemaError, quote
 from shardfmt.format.canonical import is_unicode
 from shardfmt.format.field import Field
-from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.field_encoder import Classes, Encoder, RowMisfit
 from shardfmt.write.infer import widen
@@ -42,11 +43,26 @@ class InputBatch(NamedTuple):
         return InputBatch({name: part(values) for name, values in self.columns.items()}, part(self.rows), self.where)
 
 
+class _Loading(NamedTuple):
+    """A batch whose files are being read."""
+
+    tasks: Sequence[Future[Any]]
+    result: Callable[[], InputBatch]
+
+    def cancel(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+
+
 class Converter:
     """Converts chunks to the types of `plan`. `pool` reads and checks images."""
 
     def __init__(self, source: Source, plan: OutputTypes, options: PackSettings, pool: Executor, workers: int) -> None:
-        self._source, self._plan, self._options, self._pool, self._workers = source, plan, options, pool, workers
+        self._source = source
+        self._plan = plan
+        self._options = options
+        self._pool = pool
+        self._workers = workers
         self._encoders: dict[str, Encoder] = {}
         self._media = MediaLoader(source, plan.types, options)
         self._files = self._media.names
@@ -60,10 +76,9 @@ class Converter:
             return
         whole = InputBatch(self._columns(chunk), range(chunk.length), chunk.where)
         step = _FILES_AT_ONCE if self._has_work(whole) else chunk.length
-        started = (self._started(whole.pick(slice(n, n + step)), chunk.folder) for n in range(0, chunk.length, step))
-        # Taking them in pairs keeps the pool busy with the next part while this one is written.
-        for finish, _ in pairwise(chain(started, [None])):
-            batch = finish()  # type: ignore[misc]
+        parts = (whole.pick(slice(start, start + step)) for start in range(0, chunk.length, step))
+        # The pool reads the files of the next part while this one is written.
+        for batch in map_ahead(lambda part: self._start_loading(part, chunk.folder), parts, 2):
             # Otherwise the writer's own check comes first, and `sift` only explains its refusal.
             yield self.sift(batch) if self._options.on_error == "skip" or self._options.blocks else batch
 
@@ -71,8 +86,12 @@ class Converter:
         """For each batch of up to `most` records, a function that makes it. One that is not called costs nothing."""
         whole = cache(lambda: InputBatch(self._columns(chunk), range(chunk.length), chunk.where))
         step = min(most, _FILES_AT_ONCE) if self._files else most
+
+        def piece(rows: slice) -> InputBatch:
+            return self._start_loading(whole().pick(rows), chunk.folder).result()
+
         for start in range(0, chunk.length, step):
-            yield partial(lambda rows: self._started(whole().pick(rows), chunk.folder)(), slice(start, start + step))
+            yield partial(piece, slice(start, start + step))
 
     def _columns(self, chunk: Chunk) -> dict[str, Any]:
         return {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
@@ -83,15 +102,19 @@ class Converter:
         are_pixels = (isinstance(values, np.ndarray) and values.ndim > 2 for values in columns)
         return bool(columns) and bool(self._options.resize or not all(are_pixels))
 
-    def _started(self, batch: InputBatch, folder: Location) -> Callable[[], InputBatch]:
+    def _start_loading(self, batch: InputBatch, folder: Location) -> _Loading:
         """Have the pool read and check the files."""
         if not self._has_work(batch):
-            return lambda: batch
+            return _Loading([], lambda: batch)
         # A few long tasks: a task for each image costs as much as checking a small image.
         records = list(zip(*(batch.columns[name] for name in self._files), strict=True))
-        size, load = -(-len(records) // self._workers) or 1, partial(self._media.load, folder)
-        tasks = [self._pool.submit(list, map(load, records[n : n + size])) for n in range(0, len(records), size)]
-        return partial(self._finish, batch, tasks)
+        size = math.ceil(len(records) / self._workers) or 1
+
+        def load(run: list[Any]) -> list[Any]:
+            return [self._media.load(folder, record) for record in run]
+
+        tasks = [self._pool.submit(load, records[start : start + size]) for start in range(0, len(records), size)]
+        return _Loading(tasks, partial(self._finish, batch, tasks))
 
     def _values(self, chunk: Chunk, name: str, field: Field) -> Any:
         if name not in chunk.columns:

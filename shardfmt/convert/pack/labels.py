@@ -15,10 +15,11 @@ from shardfmt.convert.sources.bulk import arrow_texts, flat_texts, with_nulls
 from shardfmt.format.canonical import is_unicode
 from shardfmt.format.checksum import hashes
 from shardfmt.write.heap_column import Flat
-from shardfmt.write.labels import natural
+from shardfmt.write.renumber import natural
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0+)?")
-_MANY, _LONGEST_NUMBER = 1000, 32
+_MANY = 1000
+_LONGEST_NUMBER = 32
 
 
 def is_number(name: str) -> bool:
@@ -51,8 +52,10 @@ def in_natural_order(names: Collection[str]) -> list[str]:
         return sorted(names, key=natural)
     codes = np.frombuffer(f"{joined.lower()}\0".encode(), np.uint8)
     edges = np.flatnonzero(np.diff(codes - np.uint8(ord("0")) < 10, prepend=False))
-    starts, lengths = edges[::2], edges[1::2] - edges[::2]
-    if (width := int(lengths.max(initial=0))) > _LONGEST_NUMBER:
+    starts = edges[::2]
+    lengths = edges[1::2] - edges[::2]
+    width = int(lengths.max(initial=0))
+    if width > _LONGEST_NUMBER:
         return sorted(names, key=natural)
     # Before each number go a zero byte, which sorts before any letter, and the zeros that pad it.
     steps = np.ones(len(codes), np.int64)
@@ -83,14 +86,17 @@ class Numbering:
     def _by_hash(self) -> tuple[Any, NDArray[np.uint64], NDArray[np.intp]]:
         """The names in Arrow, their hashes in order, and the number of each hash's class."""
         names = pa.array(self._classes, pa.large_string())
-        order = (found := _hashes(flat_texts(names))).argsort()
+        found = _hashes(flat_texts(names))
+        order = found.argsort()
         return names, found[order], order
 
     def _looked_up(self, texts: Flat) -> Any:
         """The numbers, or `None` unless every text is a class name. It makes no Python object for each text."""
         names, known, order = self._by_hash
         wanted = _hashes(texts)
-        rows, numbers = wanted.argsort(), np.empty(len(texts), np.int64)  # In order, the search stays in the cache.
+        # In order, the search stays in the cache.
+        rows = wanted.argsort()
+        numbers = np.empty(len(texts), np.int64)
         numbers[rows] = order.take(known.searchsorted(wanted[rows]), mode="clip")
         if pc.all(pc.equal(names.take(numbers), arrow_texts(texts))).as_py() is False:
             return None

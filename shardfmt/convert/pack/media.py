@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from shardfmt.convert.files import read_file
+from shardfmt.arguments import option
+from shardfmt.convert.input_files import read_file
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources import image_files
-from shardfmt.convert.sources.python_column import Unreadable
+from shardfmt.convert.sources.media import image_files
+from shardfmt.convert.sources.python.python_column import Unreadable
 from shardfmt.convert.sources.source import Source
 from shardfmt.errors import CorruptError, UsageError, quote
 from shardfmt.format.field import Field
@@ -21,7 +22,6 @@ from shardfmt.media.geometry import Size
 from shardfmt.media.image import check_image, decode_image, with_channels
 from shardfmt.media.mask import decode_mask, looks_like_mask, size_mismatch
 from shardfmt.media.shrink import Shrunk, shrink_boxes, shrink_image, shrink_mask, shrink_pixels
-from shardfmt.options import option
 from shardfmt.storage.location import Location
 from shardfmt.write.field_encoder import Encoder
 from shardfmt.write.numbers import Misfit
@@ -43,21 +43,25 @@ class MediaLoader:
     """Threads may share it. `names` are the fields that it has work on, with the images first."""
 
     def __init__(self, source: Source, types: Mapping[str, Field], options: PackSettings) -> None:
-        self._source, self._types, self._options = source, types, options
+        self._source = source
+        self._types = types
+        self._options = options
         self._reader = image_files.ListedFiles()
         self.names = sorted(filter(self._has_work, types), key=lambda name: types[name].meaning != "image")
         self._looks = dict.fromkeys(self.names, _LOOKS)
         self._has_targets = bool(source.sizes) or any(field.meaning == "mask" for field in types.values())
 
     def _has_work(self, name: str) -> bool:
-        options, source, field = self._options, self._source, self._types[name]
+        options = self._options
+        source = self._source
+        field = self._types[name]
         if field.meaning in ("image", "mask", "boxes") and options.resize:
             return True
         if field.meaning == "image" and field.is_file and (options.pixels or options.decoded):
             return True
         if field.meaning in ("image", "mask", "audio"):
             return not (source.checked and field == source.types.get(name))
-        is_listed = bool(options.root and options.declared(name) and not field.shape) or name in source.listed
+        is_listed = bool(options.root_folder and options.declared(name) and not field.shape) or name in source.listed
         return (field.dtype == "bytes" and is_listed) or name == source.seconds
 
     def load(self, folder: Location, values: tuple[Any, ...]) -> list[Any]:
@@ -66,12 +70,13 @@ class MediaLoader:
         return [self._load(name, folder, learned, value) for name, value in zip(self.names, values, strict=True)]
 
     def _load(self, name: str, folder: Location, learned: _Learned, value: Any) -> Any:
-        field, source = self._types[name], self._source
+        field = self._types[name]
+        source = self._source
         if isinstance(value, list) and field.shape and not field.is_array:
             items = list(map(partial(self._load, name, folder, learned), value))
             return next((item for item in items if isinstance(item, Unreadable)), items)
         is_own = name in source.types and name in source.listed  # A folder's own file, which no table lists.
-        root = None if is_own else self._options.root
+        root = None if is_own else self._options.root_folder
         is_path = isinstance(value, Location) or (isinstance(value, str) and field.meaning != "boxes")
         data: Any = bytes(value) if isinstance(value, bytearray | memoryview) else value
         try:
@@ -108,7 +113,8 @@ class MediaLoader:
         return data
 
     def _image(self, name: str, data: Any, origin: object, learned: _Learned) -> Any:
-        field, options = self._types[name], self._options
+        field = self._types[name]
+        options = self._options
         if not isinstance(data, bytes):
             if field.is_file or not options.resize:
                 return data

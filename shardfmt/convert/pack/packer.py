@@ -4,7 +4,7 @@ A type must fit the whole input, but the first records usually decide it. So wri
 types, and each later chunk is checked. If one needs wider types, the rest is surveyed and writing starts again: from
 the input, or, because a transform must see no record twice, from what was written and what the transform gave since.
 
-To be shuffled, the records are first written to a stage on this machine, and then copied from there in a random order.
+To be shuffled, the records are first written to a draft on this machine, and then copied from there in a random order.
 """
 
 import dataclasses
@@ -21,10 +21,11 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from shardfmt.convert.pack.blocks import documents
+from shardfmt.arguments import option
 from shardfmt.convert.pack.converter import Converter, InputBatch
 from shardfmt.convert.pack.recording import Recording
 from shardfmt.convert.pack.survey import Outgrown, OutputTypes, Survey, stored_types, token_field
+from shardfmt.convert.pack.token_blocks import documents
 from shardfmt.convert.pack.tokenize import tokenized
 from shardfmt.convert.pack.transform import Transformer
 from shardfmt.convert.pack.versions import input_version
@@ -33,12 +34,11 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source, between
 from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError
 from shardfmt.format.field import Field
-from shardfmt.options import option
-from shardfmt.order.keys import derive_key
-from shardfmt.order.permutation import Permutation
 from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import open, reader_of
 from shardfmt.read.stored import Stored
+from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.shuffle import Permutation
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Location
 from shardfmt.storage.machine import cores
@@ -47,7 +47,7 @@ from shardfmt.write.copying import copy_records
 from shardfmt.write.journal import Journal
 from shardfmt.write.metadata import OWN_KEY, Lineage, check_one_tokenizer, joined_lineage, made_from
 from shardfmt.write.siblings import ClassLists, classes_beside
-from shardfmt.write.writer import ScratchWriter, Writer, internals_of, staged_records
+from shardfmt.write.writer import ScratchWriter, Writer, drafted_records, internals_of
 
 _SHUFFLE_KEY = derive_key("pack")
 
@@ -225,10 +225,10 @@ class Packer:
         with ExitStack() as on_failure:
             on_failure.push(partial(_stop, writer))
             if narrow:
-                internals_of(writer).stage.new_folders += internals_of(narrow).stage.new_folders
+                internals_of(writer).draft.new_folders += internals_of(narrow).draft.new_folders
                 if writer.records <= narrow.records:
                     kept = [name for name in narrow.schema if name in stored_types(plan, self._options)]
-                    copy_records(staged_records(narrow), writer, kept)
+                    copy_records(drafted_records(narrow), writer, kept)
                     internals_of(writer).journal.mark = internals_of(narrow).journal.mark
                 narrow.abort()
             self._fill(writer, plan, survey)
@@ -288,9 +288,9 @@ class Packer:
 
     def _write_shuffled(self, scratch: Writer, survey: Survey, stack: ExitStack) -> Writer:
         """The order depends on the number of records alone."""
-        in_order = staged_records(scratch)
+        in_order = drafted_records(scratch)
         stack.callback(in_order.close)
-        internals_of(scratch).stage.anchor()  # It may have made the data set's folder.
+        internals_of(scratch).draft.anchor()  # It may have made the data set's folder.
         job = self._job and f"{self._job} shuffled {in_order.fingerprint}"
         writer = stack.enter_context(self._open_writer(survey.plan(), is_shuffled=True, job=job))
         permutation = Permutation(len(in_order), _SHUFFLE_KEY)
@@ -306,12 +306,13 @@ class Packer:
     def _check_root(self, plan: OutputTypes) -> None:
         """A root that no field reads from means that the names of files would be stored in place of the files."""
         options = self._given
-        if options.root is None or options.transform or not plan.types or self._input.listed:
+        if options.root_folder is None or options.transform or not plan.types or self._input.listed:
             return
         fields = [*plan.types.values(), *self._input.types.values(), *options.types.values()]
         if not any(field.dtype == "bytes" or field.meaning == "image" for field in fields):
             raise UsageError(
-                f"{option('root', str(options.root))} says where the files that a table lists are, but no field is "
+                f"{option('root', str(options.root_folder))} says where the files that a table lists are, but no "
+                "field is "
                 f"declared to name files. Declare it, as in {option('types', {'NAME': 'image'})}."
             )
 
@@ -341,7 +342,7 @@ class Packer:
             return None
         if not is_whole or not is_row_for_row:
             # No other records have this order, so these stand for themselves.
-            return made_from(staged_records(writer).fingerprint, writer.records)
+            return made_from(drafted_records(writer).fingerprint, writer.records)
         readers = [reader_of(dataset) for dataset in datasets]
         if options.shuffle:
             origin = "+".join(reader.rows_fingerprint for reader in readers)
@@ -377,9 +378,12 @@ class Packer:
         options = self._options
         size = options.blocks or 1
         step, position = journal.mark if done and journal.mark else (0, 0)  # `position` counts tokens for `blocks`.
-        wanted, done = chunks(step), done * size
+        wanted = chunks(step)
+        done = done * size
         if options.on_error == "raise" and not (options.blocks or self._source.from_step):
-            wanted, position = between(wanted, done), done  # Each row is a record, so skip them unconverted.
+            # Each row is a record, so skip them unconverted.
+            wanted = between(wanted, done)
+            position = done
         field = next(iter(stored_types(plan, options).values()), Field("int64"))
         rest = np.empty(0, field.numpy_dtype) if options.blocks else np.empty(0)
         marks = [[step, position]]
@@ -396,8 +400,10 @@ class Packer:
                     yield batch.pick(slice(max(0, done - position), None))
                     position += len(batch.rows)
                     continue
-                tokens = documents(batch, name := token_field(plan), field, options)
-                rest, position = np.concatenate([rest, tokens[max(0, done - position) :]]), position + len(tokens)
+                name = token_field(plan)
+                tokens = documents(batch, name, field, options, self._source.in_pieces)
+                rest = np.concatenate([rest, tokens[max(0, done - position) :]])
+                position += len(tokens)
                 count = len(rest) // size
                 yield InputBatch({name: rest[: count * size].reshape(count, size)}, range(count), batch.where)
                 rest = rest[count * size :]
@@ -416,7 +422,8 @@ def _stop(writer: Writer, kind: type[BaseException] | None, error: BaseException
 def _with_file_names(source: Source, options: PackSettings) -> Source:
     """If an option names the field `NAME.path` and the input has none, it is the text of the listed file `NAME`."""
     listed = [name[:-5] for name in options.named() if name.endswith(".path")]
-    if not (listed := [name for name in listed if (field := options.declared(name)) and field.dtype == "bytes"]):
+    listed = [name for name in listed if (field := options.declared(name)) and field.dtype == "bytes"]
+    if not listed:
         return source
 
     def chunks() -> Iterator[Chunk]:

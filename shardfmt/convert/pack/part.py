@@ -13,7 +13,7 @@ from shardfmt.convert.sources.detect import sources
 from shardfmt.convert.sources.source import Source, between
 from shardfmt.errors import UsageError
 from shardfmt.storage.location import Location
-from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts.job import Parts
 from shardfmt.write.parts.receipt import Receipt
 from shardfmt.write.parts.writer import Attempt
 
@@ -49,7 +49,8 @@ def write_parts(
 def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
     """A range of records if their number is known in advance, as for images and arrays. Otherwise a range of files."""
     if source.count is not None:
-        start, stop = source.count * part // of, source.count * (part + 1) // of
+        start = source.count * part // of
+        stop = source.count * (part + 1) // of
         return dataclasses.replace(source, chunks=lambda: between(source.chunks(), start, stop), count=stop - start)
     if source.files is None:
         raise UsageError(
@@ -58,7 +59,8 @@ def _share(source: Source, part: int, of: int, options: PackSettings) -> Source:
     paths = list(source.files())
     if len(paths) < of:
         options.note(f"a part takes whole files, so with {len(paths):,} of them some of the {of:,} parts are empty")
-    if not (own := paths[len(paths) * part // of : len(paths) * (part + 1) // of]):
+    own = paths[len(paths) * part // of : len(paths) * (part + 1) // of]
+    if not own:
         return Source(lambda: iter(()), count=0)
     return sources(own, options)[""]
 

@@ -28,7 +28,9 @@ def order_evidence(given: Mapping[str, Any], returned: Mapping[str, Any]) -> Ord
     input_keys = {name: _row_keys(values) for name, values in given.items()}
     in_order = {keys.tobytes() for keys in input_keys.values()}
     in_any_order = {np.sort(keys).tobytes() for keys in input_keys.values()}
-    passed, moved, anchors = set[str](), set[str](), set[str]()
+    passed = set[str]()
+    moved = set[str]()
+    anchors = set[str]()
     for name, values in returned.items():
         keys = _row_keys(values)
         sorted_keys = np.sort(keys)

@@ -1,15 +1,14 @@
 """The public function `pack`."""
 
-import inspect
-from typing import Any, Literal, overload
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, Protocol, overload
 
-from typing_extensions import Unpack
-
-from shardfmt.convert.options import AllPackOptions, PackOptions, Part
+from shardfmt.arguments import list_options
+from shardfmt.convert.pack_options import AllPackOptions, PackOptions, Part
 from shardfmt.convert.settings import PackSettings
 from shardfmt.errors import require_pyarrow
 from shardfmt.format.field import Field
-from shardfmt.options import documents, options_of
 from shardfmt.read.dataset import Dataset, open
 from shardfmt.storage.location import Path
 from shardfmt.write.parts.receipt import Receipt
@@ -17,19 +16,53 @@ from shardfmt.write.parts.receipt import Receipt
 Fields = dict[str, Field]
 
 
-@overload
-def pack(
-    source: Any, out: Path, *, part: None = None, dry_run: Literal[False] = False, **options: Unpack[PackOptions]
-) -> Dataset | dict[str, Dataset]: ...
-@overload
-def pack(source: Any, out: Path, *, part: Part, **options: Unpack[PackOptions]) -> Receipt | dict[str, Receipt]: ...
-@overload
-def pack(
-    source: Any, out: Path, *, dry_run: Literal[True], **options: Unpack[PackOptions]
-) -> Fields | dict[str, Fields]: ...
-@overload
-def pack(source: Any, out: Path, **options: Unpack[AllPackOptions]) -> Dataset | Receipt | dict[str, Any]: ...
-@documents(AllPackOptions)
+Whole = ParamSpec("Whole")
+OnePart = ParamSpec("OnePart")
+DryRun = ParamSpec("DryRun")
+Either = ParamSpec("Either")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PartOptions(PackOptions):
+    part: Part
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DryRunOptions(PackOptions):
+    dry_run: Literal[True]
+
+
+class _Pack(Protocol[Whole, OnePart, DryRun, Either]):
+    """For type checkers: what `pack` returns depends on its options."""
+
+    @overload
+    def __call__(
+        self, source: Any, out: Path, *_: Whole.args, **options: Whole.kwargs
+    ) -> Dataset | dict[str, Dataset]: ...
+    @overload
+    def __call__(
+        self, source: Any, out: Path, *_: OnePart.args, **options: OnePart.kwargs
+    ) -> Receipt | dict[str, Receipt]: ...
+    @overload
+    def __call__(
+        self, source: Any, out: Path, *_: DryRun.args, **options: DryRun.kwargs
+    ) -> Fields | dict[str, Fields]: ...
+    @overload
+    def __call__(
+        self, source: Any, out: Path, *_: Either.args, **options: Either.kwargs
+    ) -> Dataset | Receipt | dict[str, Any]: ...
+
+
+def _takes(
+    whole: Callable[Whole, Any],
+    one_part: Callable[OnePart, Any],
+    dry_run: Callable[DryRun, Any],
+    either: Callable[Either, Any],
+) -> Callable[[Any], _Pack[Whole, OnePart, DryRun, Either]]:
+    return lambda function: list_options(function, either)
+
+
+@_takes(PackOptions, _PartOptions, _DryRunOptions, AllPackOptions)
 def pack(source: Any, out: Path, **options: Any) -> Any:
     """Write `source` to the folder `out`, and return the data set. If this raises, `out` is unchanged.
 
@@ -53,25 +86,16 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     from shardfmt.convert.sources.detect import sources
     from shardfmt.convert.sources.splits import split_folder
 
-    settings = PackSettings(options)
-    found, root = sources(source, settings), settings.locate(out)
-    folders = {"": root} if list(found) == [""] else {split: split_folder(root, split) for split in found}
+    settings = PackSettings.parse(options)
+    splits = sources(source, settings)
+    root = settings.locate(out)
+    folders = {"": root} if list(splits) == [""] else {split: split_folder(root, split) for split in splits}
     results: dict[str, Any]
-    if settings.part is not None:
-        results = write_parts(found, folders, *settings.part, settings)
+    if settings.share is not None:
+        results = write_parts(splits, folders, settings.share.part, settings.share.of, settings)
     elif settings.dry_run:
-        results = {split: Packer(found[split], folders[split], settings).schema() for split in found}
+        results = {split: Packer(splits[split], folders[split], settings).schema() for split in splits}
     else:
-        write_splits([Packer(found[split], folders[split], settings) for split in found], settings)
+        write_splits([Packer(splits[split], folders[split], settings) for split in splits], settings)
         results = {split: open(folder) for split, folder in folders.items()}
     return results.get("", results)
-
-
-# For `help()` and notebooks, which do not read `Unpack`.
-vars(pack)["__signature__"] = inspect.Signature(
-    [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("source", "out")]
-    + [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=each.default)
-        for name, each in options_of(AllPackOptions).items()
-    ]
-)

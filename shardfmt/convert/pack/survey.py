@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.limits import MAX_FIELDS
 from shardfmt.convert.pack.labels import in_natural_order, is_number, mark_among_numbers, names_in
 from shardfmt.convert.settings import PackSettings
@@ -12,7 +13,6 @@ from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
 from shardfmt.format.field import Field
 from shardfmt.media.shrink import shrunk_size
-from shardfmt.options import is_in_command, option
 from shardfmt.read.dataset import Dataset
 from shardfmt.write.infer import Guess
 
@@ -32,8 +32,9 @@ class Survey:
     """A field's type is the first of: the one declared, the one stored in `base`, the input's own, and a guess."""
 
     def __init__(self, source: Source, options: PackSettings, base: Dataset | None) -> None:
-        self._source, self._options = source, options
-        self._given = options.classes_from | options.classes
+        self._source = source
+        self._options = options
+        self._given = options.inherited_classes | options.classes
         self._stored: dict[str, Sequence[str]] = {}
         self._known = dict(source.types)
         self._may_widen = set(source.may_widen)
@@ -78,7 +79,8 @@ class Survey:
             )
         for name in filter(self._options.wants, self._seen):
             before = self._guesses.setdefault(name, Guess(nullable=self.records > 0))
-            column, field = chunk.columns.get(name), self._known.get(name)
+            column = chunk.columns.get(name)
+            field = self._known.get(name)
             if field is None or name in self._may_widen:
                 self._guesses[name] = before.merge(column.guess() if column else Guess(nullable=True))
             if field is not None and name in self._may_widen:
@@ -91,7 +93,8 @@ class Survey:
         """`chunks`, added one by one. Raises `Outgrown` at the first that `plan` does not fit."""
         for chunk in chunks:
             self._add(chunk)
-            if (needed := self.plan()) != plan:
+            needed = self.plan()
+            if needed != plan:
                 if not self._source.once:
                     raise Outgrown
                 name = next(
@@ -167,10 +170,10 @@ class Survey:
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
             types[name] = field
             self._check_not_boxes(name, field)
-        if options.classes_from and not options.classes_from.keys() & types.keys():
+        if options.inherited_classes and not options.inherited_classes.keys() & types.keys():
             raise UsageError(
-                f"{option('classes_from')} has classes for {listing(options.classes_from)}, but the fields here are "
-                f"{listing(types)}. Match the names with {option('rename')}."
+                f"{option('classes_from')} has classes for {listing(options.inherited_classes)}, but the fields "
+                f"here are {listing(types)}. Match the names with {option('rename')}."
             )
         return OutputTypes(
             types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"}
@@ -284,9 +287,8 @@ def stored_types(plan: OutputTypes, options: PackSettings) -> dict[str, Field]:
     images = [
         field for field in plan.types.values() if field.meaning == "image" and (field.is_file or not options.pixels)
     ]
-    if (
-        given := next((name for name in ("pixels", "resize", "decoded") if getattr(options, name)), None)
-    ) and not images:
+    given = next((name for name in ("pixels", "resize", "decoded") if getattr(options, name)), None)
+    if (given) and not images:
         raise UsageError(
             f"{option(given)} needs an image field. Declare one with {option('types', {'NAME': 'image'})}."
         )

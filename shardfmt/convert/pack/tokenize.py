@@ -1,6 +1,5 @@
 """A source whose text is replaced by `input_ids`, from a Hugging Face tokenizer."""
 
-import copy
 import dataclasses
 import functools
 import json
@@ -16,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
+from shardfmt.ahead import one_ahead
+from shardfmt.arguments import option
 from shardfmt.convert.pack.workers import running
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.python_column import FlatColumn
-from shardfmt.convert.sources.source import Chunk, Source, ahead
+from shardfmt.convert.sources.python.python_column import FlatColumn
+from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, NotFoundError, UsageError, needs_extra, quote
 from shardfmt.format.field import Field
-from shardfmt.options import option
 from shardfmt.storage.location import is_url, shown
 from shardfmt.write.heap_column import Flat
 
@@ -185,21 +185,20 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
             columns = {OUTPUT if name == text else name: column for name, column in others.items()}
             yield chunk._replace(columns=columns | {OUTPUT: FlatColumn(flat)})
 
-    after = copy.copy(options)
-    after.types = {name: field for name, field in options.types.items() if name != text}
-    after.rename = {old: new for old, new in options.rename.items() if old != text}
-    after.fields = options.fields and list(
-        dict.fromkeys([*(OUTPUT if n == text else n for n in options.fields), OUTPUT])
-    )
-    vars(after).update(eos=eos)
+    types = {name: field for name, field in options.types.items() if name != text}
     if options.dtype:
-        after.types.setdefault(OUTPUT, dataclasses.replace(Field.parse(options.dtype), shape=(None,)))
+        types.setdefault(OUTPUT, dataclasses.replace(Field.parse(options.dtype), shape=(None,)))
+    rename = {old: new for old, new in options.rename.items() if old != text}
+    fields = options.fields
+    if fields:
+        fields = list(dict.fromkeys([*(OUTPUT if name == text else name for name in fields), OUTPUT]))
+    after = dataclasses.replace(options, types=types, rename=rename, fields=fields, eos=eos)
     kept = [] if options.blocks else [name for name in source.types if name != text]
     with running(tokenizer, options.workers) as run, ThreadPoolExecutor(1) as pool:
         made = dataclasses.replace(
             source,
-            chunks=lambda: ahead(chunks(), pool),
-            from_step=lambda start: ahead(chunks(start), pool),
+            chunks=lambda: one_ahead(chunks(), pool),
+            from_step=lambda start: one_ahead(chunks(start), pool),
             types={name: source.types[name] for name in kept},
             names=[],
             datasets=(),

@@ -4,13 +4,14 @@ The transform sees what `pack` would have stored without it, in batches that dep
 each record once, unless it raises.
 """
 
-import copy
+import dataclasses
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
+from shardfmt.arguments import option
 from shardfmt.convert.function import Function
 from shardfmt.convert.pack.converter import Converter, InputBatch
 from shardfmt.convert.pack.recording import Recording
@@ -19,11 +20,10 @@ from shardfmt.convert.pack.survey import OutputTypes, Survey, stored_types
 from shardfmt.convert.pack.transform_batch import Outcome, TakenBatch, TransformCall, as_taken, fits
 from shardfmt.convert.pack.workers import running
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.python_column import value_columns
+from shardfmt.convert.sources.python.python_column import value_columns
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError
 from shardfmt.format.field import Field
-from shardfmt.options import option
 from shardfmt.storage.machine import cores
 
 _BATCH_RECORDS = 1000
@@ -78,7 +78,8 @@ class Transformer:
         input_types = stored_types(plan, self._input_options)
         rename = self._input_options.rename
         input_classes = {rename.get(name, name): names for name, names in plan.classes.items() if names}
-        types, classes = {}, {}
+        types = {}
+        classes = {}
         for name, values in first.columns.items():
             origin = first.origins.get(name, name)
             if origin in input_types and fits(values, input_types[origin]):
@@ -102,6 +103,7 @@ class Transformer:
             self._source.files,
             names=list(first.columns),
             from_step=from_step,
+            in_pieces=self._source.in_pieces,
             checked=all(name in first.origins for name, field in types.items() if field.meaning),
             may_widen=types.keys() - declared,
         )
@@ -161,50 +163,70 @@ class Transformer:
 def _input_options(source: Source, first: list[Chunk], options: PackSettings) -> PackSettings:
     """The options that are about the input's fields. A number's type for a field of numbers is about the output."""
     columns = first[0].columns if first else {}
-    options.meet(names := dict.fromkeys([*source.types, *columns]))
+    names = dict.fromkeys([*source.types, *columns])
+    options.meet(names)
 
-    def converts(name: str, field: Field) -> bool:
-        own = source.types.get(name) or columns[name].guess().field()
-        return bool(field.meaning) or not field.is_array or not own.is_array
+    def own_type(name: str) -> Field:
+        return source.types.get(name) or columns[name].guess().field()
 
-    before = copy.copy(options)
-    declared = {name: field for name in names if (field := options.declared(name))}
-    before.types, before.patterns = {name: field for name, field in declared.items() if converts(name, field)}, []
-    before.fields = options.fields if set(options.fields or ()) <= names.keys() else None
-    before.rename = {old: new for old, new in options.rename.items() if old in names}
-    before.classes = {name: classes for name, classes in options.classes.items() if name in names}
-    before.classes_from = {name: classes for name, classes in options.classes_from.items() if name in names}
-    vars(before).update(blocks=None)
-    fields = [before.types.get(name) or source.types.get(name) or columns[name].guess().field() for name in names]
-    if not any(field.meaning == "image" for field in fields):
-        vars(before).update(resize=None, pixels=None)
-    return before
+    types = {}
+    for name in names:
+        field = options.declared(name)
+        if field and (field.meaning or not field.is_array or not own_type(name).is_array):
+            types[name] = field
+    has_images = any((types.get(name) or own_type(name)).meaning == "image" for name in names)
+    return dataclasses.replace(
+        options,
+        types=types,
+        patterns=[],
+        fields=options.fields if set(options.fields or ()) <= names.keys() else None,
+        rename={old: new for old, new in options.rename.items() if old in names},
+        classes={name: classes for name, classes in options.classes.items() if name in names},
+        inherited_classes={name: classes for name, classes in options.inherited_classes.items() if name in names},
+        blocks=None,
+        resize=options.resize if has_images else None,
+        pixels=options.pixels if has_images else None,
+    )
 
 
 def _output_options(options: PackSettings, before: PackSettings, columns: Mapping[str, Any]) -> PackSettings:
-    after = copy.copy(options)
+    """The options that `before`, those of the input, has not used up."""
 
-    def renamed(given: Mapping[str, Any]) -> dict[str, Any]:
-        return {before.rename.get(name, name): value for name, value in given.items()}
+    def renamed(given: Mapping[str, Field]) -> dict[str, Field]:
+        return {before.rename.get(name, name): field for name, field in given.items()}
 
     used = renamed(before.types)
-    types = renamed(options.types).items()
-    after.types = {n: f for n, f in types if n not in used or (f.is_array and not f.meaning and n in columns)}
-    after.patterns = [
-        pattern for pattern in options.patterns if not any(options.types[pattern] is f for f in used.values())
-    ]
-    after.types = {n: f for n, f in after.types.items() if n in after.patterns or n not in options.patterns}
-    after.fields = None if before.fields or not options.fields else [before.rename.get(n, n) for n in options.fields]
-    after.rename = {old: new for old, new in options.rename.items() if old not in before.rename}
-    after.classes = {name: names for name, names in options.classes.items() if name not in before.classes}
-    after.classes_from = {
-        n: names for n, names in options.classes_from.items() if n in columns and n not in before.classes_from
+    patterns = [name for name in options.patterns if not any(options.types[name] is field for field in used.values())]
+    types = {}
+    for name, field in renamed(options.types).items():
+        if name in options.patterns:
+            is_left = name in patterns
+        else:
+            is_left = name not in used or (field.is_array and not field.meaning and name in columns)
+        if is_left:
+            types[name] = field
+    fields = None
+    if options.fields and not before.fields:
+        fields = [before.rename.get(name, name) for name in options.fields]
+    inherited_classes = {
+        name: classes
+        for name, classes in options.inherited_classes.items()
+        if name in columns and name not in before.inherited_classes
     }
-    if any(field.dtype == "bytes" for field in before.types.values()):
-        after.root = None
-    if before.resize or before.pixels:
-        vars(after).update(resize=None, pixels=None)
-    return after
+    files_were_read = any(field.dtype == "bytes" for field in before.types.values())
+    was_resized = before.resize or before.pixels
+    return dataclasses.replace(
+        options,
+        types=types,
+        patterns=patterns,
+        fields=fields,
+        rename={old: new for old, new in options.rename.items() if old not in before.rename},
+        classes={name: classes for name, classes in options.classes.items() if name not in before.classes},
+        inherited_classes=inherited_classes,
+        root_folder=None if files_were_read else options.root_folder,
+        resize=None if was_resized else options.resize,
+        pixels=None if was_resized else options.pixels,
+    )
 
 
 def _chunk(step: _Step, outcome: Outcome) -> Chunk:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardfmt.convert.function import Function
 from shardfmt.convert.pack.row_order import OrderEvidence, order_evidence
-from shardfmt.convert.sources.python_column import plain
+from shardfmt.convert.sources.python.python_column import plain
 from shardfmt.errors import SchemaError, printable, quote
 from shardfmt.format.field import Field
 from shardfmt.read.columns import PRESENT, blank, companion
@@ -43,7 +43,8 @@ def as_taken(columns: Mapping[str, Any], types: Mapping[str, Field]) -> TakenBat
     """Checked values in the form that `Dataset.take` gives."""
     batch: TakenBatch = {}
     for name, field in types.items():
-        values, present = columns[name], np.ones(len(columns[name]), bool)
+        values = columns[name]
+        present = np.ones(len(columns[name]), bool)
         if (
             field.placement == "record"
             and isinstance(values, np.ndarray)
@@ -212,7 +213,8 @@ def fits(values: Any, field: Field) -> bool:
     if field.dtype == "json":
         return not is_stacked and not any(isinstance(value, np.ndarray | bytes) for value in values)
     guess = of_column(values)
-    dtype, shape = "bytes" if guess.dtype == "image" else guess.dtype, guess.shape
+    dtype = "bytes" if guess.dtype == "image" else guess.dtype
+    shape = guess.shape
     if dtype is None or shape is None:
         return field.nullable or shape is not None
     is_shaped = len(shape) == len(field.shape) and all(n in (None, m) for n, m in zip(field.shape, shape, strict=True))

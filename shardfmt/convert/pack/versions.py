@@ -9,10 +9,10 @@ from typing import Any
 from xxhash import xxh3_128
 
 from shardfmt.convert.archives import InArchive
-from shardfmt.convert.files import contents, opened, stamps, suffix
+from shardfmt.convert.input_files import contents, opened, stamps, suffix
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.image_files import listed_path
-from shardfmt.convert.sources.media_tables import may_be_table
+from shardfmt.convert.sources.media.image_files import listed_path
+from shardfmt.convert.sources.media.media_tables import may_be_table
 from shardfmt.convert.sources.source import Source
 from shardfmt.errors import StorageError
 from shardfmt.format.field import Field
@@ -81,11 +81,11 @@ def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:
             if isinstance(item, Location):
                 yield item
             elif isinstance(item, str) and not is_url(item.replace("\\", "/")):
-                yield listed_path(item, chunk.folder, options.root)
+                yield listed_path(item, chunk.folder, options.root_folder)
 
 
 def _is_read(field: Field, options: PackSettings) -> bool:
-    return field.meaning in ("image", "mask", "audio") or (field.dtype == "bytes" and options.root is not None)
+    return field.meaning in ("image", "mask", "audio") or (field.dtype == "bytes" and options.root_folder is not None)
 
 
 def _may_list(name: str, source: Source, options: PackSettings) -> bool:

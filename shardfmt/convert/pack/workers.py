@@ -9,8 +9,9 @@ from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
+from shardfmt.ahead import map_ahead
+from shardfmt.arguments import option
 from shardfmt.errors import InputError, UsageError
-from shardfmt.options import option
 
 _function: Any = None  # In a worker: the function, or its pickle until the first item comes.
 
@@ -43,21 +44,20 @@ def running(function: Callable[[Any], Any], workers: int | None) -> Iterator[Run
     pool = loky.ProcessPoolExecutor(workers, initializer=_start, initargs=(pickled, os.getpid()))
 
     def run(pairs: Iterable[tuple[P, Any]]) -> Iterator[tuple[P, Any]]:
-        waiting: deque[tuple[P, Future[Any]]] = deque()
-        place = None
+        unfinished: deque[P] = deque()
+
+        def start(pair: tuple[P, Any]) -> Future[Any]:
+            place, item = pair
+            unfinished.append(place)
+            future: Future[Any] = pool.submit(_call, item)
+            return future
+
         try:
-            for place, item in pairs:
-                waiting.append((place, pool.submit(_call, item)))
-                if len(waiting) > 2 * workers:
-                    yield waiting[0][0], waiting[0][1].result()
-                    waiting.popleft()
-            while waiting:
-                yield waiting[0][0], waiting[0][1].result()
-                waiting.popleft()
+            for result in map_ahead(start, pairs, 2 * workers + 1):
+                yield unfinished.popleft(), result
         except BrokenExecutor as error:
-            unfinished = next((each for each, future in waiting if future.exception()), place)
             raise WorkerDied(
-                f"{unfinished.where(0) if unfinished else 'The first record'} or soon after: a worker process died. "
+                f"{unfinished[0].where(0)} or soon after: a worker process died. "
                 f"It may have run out of memory: try a lower {option('workers')}."
             ) from error
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from shardfmt.arguments import choices_of, option
 from shardfmt.convert.archives import InArchive
-from shardfmt.convert.files import (
+from shardfmt.convert.input_files import (
     ListedOnce,
     as_folder,
     contents,
@@ -21,44 +22,31 @@ from shardfmt.convert.files import (
     relative_names,
     suffix,
 )
-from shardfmt.convert.options import InputOptions
+from shardfmt.convert.pack_options import InputOptions
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources import (
-    arff,
-    arrays,
-    arrow,
-    coco,
-    csv,
-    datasets,
-    hdf5,
-    jsonl,
-    megatron,
-    paired,
-    per_file,
-    python,
-    spreadsheet,
-    text,
-    tfrecord,
-    tokens,
-    webdataset,
-)
-from shardfmt.convert.sources.folder import data_files, without_descriptions
-from shardfmt.convert.sources.image_files import is_image
-from shardfmt.convert.sources.image_folder import holds_media, media_folders
+from shardfmt.convert.sources import per_file
+from shardfmt.convert.sources.arrays import array_files, hdf5
+from shardfmt.convert.sources.data_files import data_files, without_descriptions
+from shardfmt.convert.sources.media import coco, paired
+from shardfmt.convert.sources.media.image_files import is_image
+from shardfmt.convert.sources.media.image_folder import holds_media, media_folders
+from shardfmt.convert.sources.python import datasets, objects
+from shardfmt.convert.sources.records import tfrecord, webdataset
+from shardfmt.convert.sources.records.tfrecord_file import compression
 from shardfmt.convert.sources.source import Source
 from shardfmt.convert.sources.splits import beside_splits, by_name, split_folders, split_in
-from shardfmt.convert.sources.tfrecord_file import compression
+from shardfmt.convert.sources.tables import arff, arrow, csv, jsonl, spreadsheet
+from shardfmt.convert.sources.text import megatron, raw_tokens, text_files
 from shardfmt.convert.tfrecord_format import is_header
 from shardfmt.errors import InputError, UsageError, listing, quote
 from shardfmt.format import index
 from shardfmt.media.audio import SOUND_SUFFIXES
-from shardfmt.options import choices_of, option
 from shardfmt.read.dataset import open
 from shardfmt.storage.location import Location, is_url
 
 _READERS: dict[str, Callable[[list[Location], PackSettings], Source]] = {
     "arff": arff.read,
-    "arrays": arrays.read,
+    "arrays": array_files.read,
     "arrow": arrow.read,
     "coco": coco.read,
     "csv": csv.read,
@@ -67,12 +55,12 @@ _READERS: dict[str, Callable[[list[Location], PackSettings], Source]] = {
     "megatron": megatron.read,
     "parquet": arrow.read,
     "spreadsheet": spreadsheet.read,
-    "text": text.read,
+    "text": text_files.read,
     "tfrecord": tfrecord.read,
-    "tokens": tokens.read,
+    "tokens": raw_tokens.read,
     "webdataset": webdataset.read,
 }
-_ARRAY_FINDERS = {"arrays": arrays.find_arrays, "hdf5": hdf5.find_arrays}
+_ARRAY_FINDERS = {"arrays": array_files.find_arrays, "hdf5": hdf5.find_arrays}
 _BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
@@ -98,7 +86,7 @@ def sources(given: Any, options: PackSettings) -> dict[str, Source]:
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str | os.PathLike) for n in names)):
         _note_unused("a Python object", options)
         options.note_unused(["format"], "the input is a Python object")
-        return python.sources(given, options)
+        return objects.sources(given, options)
     named: list[tuple[str | None, Location]] = []
     has_pattern = False
     for each in names:
@@ -142,7 +130,7 @@ def _named_files(paths: list[Location], options: PackSettings) -> dict[str, Sour
         kind = options.format or _format(paths[0], options)
         if kind in _ARRAY_FINDERS:
             _note_unused(kind, options)
-            found = arrays.read_splits(paths[0], _ARRAY_FINDERS[kind](paths[0], options), options)
+            found = array_files.read_splits(paths[0], _ARRAY_FINDERS[kind](paths[0], options), options)
             return {split: replace(source, files=lambda: paths) for split, source in found.items()}
     splits = _named_splits(paths, options)
     return {
@@ -229,7 +217,8 @@ def _entered(path: Location, options: PackSettings, is_only_input: bool = False)
         return path
     while len(inside := [name for name in contents(folder) if not is_clutter(name)]) == 1:
         # An archive usually wraps everything in one folder, which is not a class.
-        if not is_folder(inner := folder / inside[0]):
+        inner = folder / inside[0]
+        if not is_folder(inner):
             return folder if is_images or is_image(head_of(inner)) else inner
         folder = inner
     return folder
@@ -312,7 +301,7 @@ def _files(paths: list[Location], options: PackSettings, folder: Location | None
             f"{folder}: its arrays are in several folders, which may be classes. Pass {option('per_file', True)} if "
             f"each file is one record. To join the rows of the files, pack {quote(folder / '**/*.np[yz]')}."
         )
-    source = arrays.read(paths, options, split) if kind == "arrays" else _READERS[kind](paths, options)
+    source = array_files.read(paths, options, split) if kind == "arrays" else _READERS[kind](paths, options)
     return replace(source, files=source.files or (lambda: paths))
 
 
@@ -339,7 +328,7 @@ def _format(path: Location, options: PackSettings) -> str:
         return "tfrecord"
     if head.startswith(b"\x89HDF\r\n"):
         return "hdf5"
-    if tokens.llmc_dtype(head):
+    if raw_tokens.llmc_dtype(head):
         return "tokens"
     if head.startswith(b"PAR1"):
         return "parquet"

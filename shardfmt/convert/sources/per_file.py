@@ -4,16 +4,16 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardfmt.convert.files import file_text, relative_name, relative_names, without_compression
+from shardfmt.arguments import option
+from shardfmt.convert.input_files import file_text, relative_name, relative_names, without_compression
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.arrays import whole_arrays
-from shardfmt.convert.sources.class_folders import ClassFolders, class_names
-from shardfmt.convert.sources.python_column import value_columns
+from shardfmt.convert.sources.arrays.array_files import whole_arrays
+from shardfmt.convert.sources.media.class_folders import ClassFolders, class_names
+from shardfmt.convert.sources.python.python_column import value_columns
 from shardfmt.convert.sources.source import Chunk, Source, in_groups, size_of, transposed
-from shardfmt.convert.sources.text import whole_text
+from shardfmt.convert.sources.text.text_files import whole_text
 from shardfmt.errors import InputError
 from shardfmt.format.field import Field
-from shardfmt.options import option
 from shardfmt.storage.location import Location
 
 _LONGEST_SAMPLE = 2**20  # Characters. A longer text in a class's folder may hold a record on each line.

@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from typing import Any, NamedTuple, Protocol
 
 from shardfmt.format.field import Field
@@ -58,6 +57,7 @@ class Source:
     from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.
     checked: bool = False  # Its images are in a data set already, and are copied as they are.
     may_widen: Collection[str] = ()  # Fields whose `types` are only the narrowest that they get.
+    in_pieces: bool = False  # A record is a piece of a document, and a missing value marks the end of one.
     once: bool = False  # It cannot be read a second time.
 
 
@@ -69,13 +69,15 @@ def described(source: Source, facts: Mapping[str, Any]) -> Source:
 
 def in_groups(sized: Iterable[tuple[Any, int]], most: int = 0) -> Iterator[list[Any]]:
     """Items, each given with its size in bytes, in lists of limited length, and of about `most` bytes."""
-    group, total = [], 0
+    group = []
+    total = 0
     for item, size in sized:
         group.append(item)
         total += size
         if total >= (most or CHUNK_SIZE) or len(group) == CHUNK_RECORDS:
             yield group
-            group, total = [], 0
+            group = []
+            total = 0
     if group:
         yield group
 
@@ -96,7 +98,8 @@ def between(chunks: Iterable[Chunk], start: int, stop: int = sys.maxsize) -> Ite
     for chunk in chunks:
         if rows := range(max(start, 0), min(stop, chunk.length)):
             yield chunk if len(rows) == chunk.length else _cut(chunk, rows)
-        start, stop = start - chunk.length, stop - chunk.length
+        start = start - chunk.length
+        stop = stop - chunk.length
         if stop <= 0:
             return
 
@@ -104,14 +107,6 @@ def between(chunks: Iterable[Chunk], start: int, stop: int = sys.maxsize) -> Ite
 def _cut(chunk: Chunk, rows: range) -> Chunk:
     columns = {name: _ColumnSlice(column, slice(rows.start, rows.stop)) for name, column in chunk.columns.items()}
     return Chunk(columns, len(rows), lambda row: chunk.where(rows.start + row), chunk.folder, chunk.step)
-
-
-def ahead(items: Iterator[Any], pool: Executor) -> Iterator[Any]:
-    """`items`, each made while the one before is in use. This helps with Arrow, because Arrow releases the GIL."""
-    coming = pool.submit(next, items, None)
-    while (item := coming.result()) is not None:
-        coming = pool.submit(next, items, None)
-        yield item
 
 
 def size_of(record: Mapping[str, Any]) -> int:

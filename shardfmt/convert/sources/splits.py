@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from shardfmt.convert.files import contents, is_clutter, read_file
+from shardfmt.arguments import option
+from shardfmt.convert.input_files import contents, is_clutter, read_file
 from shardfmt.convert.settings import PackSettings
 from shardfmt.errors import InputError, listing, quote
 from shardfmt.format.canonical import is_unicode
-from shardfmt.options import option
 from shardfmt.storage.location import Location
-from shardfmt.write.labels import natural
+from shardfmt.write.renumber import natural
 
 T = TypeVar("T")
 
@@ -47,7 +47,8 @@ def split_in(name: str) -> str:
 def without_split(name: str) -> str:
     """`x_train` and `train.x` both give `x`."""
     last = list(_WORD.finditer(name))[-1]
-    before, after = name[: last.start()].rstrip("_-. "), name[last.end() :]
+    before = name[: last.start()].rstrip("_-. ")
+    after = name[last.end() :]
     return (before + after if before else after.lstrip("_-. ")) or "x"
 
 

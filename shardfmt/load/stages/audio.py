@@ -6,12 +6,9 @@ from typing import Any
 
 from shardfmt.errors import CorruptError, UsageError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.options import RecordSettings
 from shardfmt.load.stages.decode import Decode
-from shardfmt.load.stages.stage import Batch, Work
-from shardfmt.load.stats import Stats
+from shardfmt.load.stages.stage import Batch, BatchContext, Setup
 from shardfmt.media.audio import decode_audio, read_audio
-from shardfmt.read.reader import Reader
 from shardfmt.read.sounds import sampled_rates
 
 
@@ -24,35 +21,35 @@ class DecodeAudio(Decode):
 
     MEANINGS = ("audio",)
 
-    def __init__(self, reader: Reader, options: RecordSettings, stats: Stats) -> None:
-        super().__init__(reader, options, stats)
-        self._rate = options.sample_rate
-        self.types = {name: Field("float32", (None,), field.nullable) for name, field in self.stored.items()}
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._refuse_unused("sample_rate", "audio", list(self._stored))
+        self._rate = setup.options.sample_rate
+        self._decoded_types = {name: Field("float32", (None,), field.nullable) for name, field in self._stored.items()}
         self._first_seen: dict[str, tuple[int, int]] = {}  # For each field, its rate and a record that has it.
-        if options.decode and self._rate is None:
-            for name in self.stored:
-                for rate, number in sampled_rates(reader.view, name).items():
+        if self.is_needed and self._rate is None:
+            for name in self._stored:
+                for rate, number in sampled_rates(setup.reader.view, name).items():
                     self._check_rate(name, rate, number)
 
-    def __call__(self, batch: Batch, work: Work) -> Batch:
-        def decode(name: str, files: Callable[[int], Any], row: int) -> Any:
-            data = files(row)
-            if data is None:
-                return None
-            try:
-                if self._rate is not None:
-                    return decode_audio(data, self._rate)
-                samples, rate = read_audio(data)
-            except CorruptError as error:
-                raise self._damage(work, row, name, error) from error
-            self._check_rate(name, rate, int(work.numbers[row]))
-            return samples
-
-        for name in self.stored:
-            batch[name] = self._each(
-                partial(decode, name, self._values(name, batch, work)), len(work.numbers), work.spread
-            )
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        for name in self._stored:
+            decode = partial(self._decode, name, self._value_getter(name, batch, context), context)
+            batch[name] = self._for_each(decode, len(context.numbers), context.map_rows)
         return batch
+
+    def _decode(self, name: str, get_file: Callable[[int], Any], context: BatchContext, row: int) -> Any:
+        file = get_file(row)
+        if file is None:
+            return None
+        try:
+            if self._rate is not None:
+                return decode_audio(file, self._rate)
+            samples, rate = read_audio(file)
+        except CorruptError as error:
+            raise self._damage(context, row, name, error) from error
+        self._check_rate(name, rate, int(context.numbers[row]))
+        return samples
 
     def _check_rate(self, name: str, rate: int, number: int) -> None:
         expected, other_number = self._first_seen.setdefault(name, (rate, number))

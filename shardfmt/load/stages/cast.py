@@ -1,65 +1,60 @@
-"""Casting a field to another dtype, without changing a value in silence."""
+"""The option `cast`."""
 
 import dataclasses
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from shardfmt.errors import SchemaError, UsageError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.stages.stage import Batch, Work
+from shardfmt.load.stages.fill import fill_values, step_flags
+from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, Stage
+from shardfmt.load.stages.tokens import INPUT_IDS
+from shardfmt.load.stages.values import cast_exactly
 from shardfmt.read.ragged import Ragged
 
+_NO_EMBEDDING_TAKES = ("int8", "int16", "uint8", "uint16", "uint32")
 
-class Cast:
-    """For one field. `dtype` is a name, or a dtype of NumPy, PyTorch or TensorFlow. `field` is the new type."""
 
-    def __init__(self, name: str, field: Field, dtype: Any) -> None:
-        self._name, self.field = name, _cast_type(name, field, dtype)
-        self._dtype = self.field.numpy_dtype
+class Cast(Stage):
+    """Padded `input_ids` go into an embedding, so they are widened unasked."""
 
-    def __call__(self, batch: Batch, work: Work) -> Batch:
-        if isinstance(values := batch[self._name], Ragged):
-            data = cast(self._name, values.elements, self._dtype).view(np.uint8)
-            batch[self._name] = Ragged(self.field, data, values.bounds * self._dtype.itemsize, values.axes)
-        else:
-            batch[self._name] = cast(self._name, values, self._dtype)
+    def __init__(self, setup: Setup) -> None:
+        dtypes = dict(setup.options.cast or {})
+        for name in dtypes:
+            setup.reader.field(name)
+        tokens = setup.types.get(INPUT_IDS)
+        if tokens and tokens.dtype in _NO_EMBEDDING_TAKES and INPUT_IDS in (setup.options.pad or ()):
+            dtypes.setdefault(INPUT_IDS, "int64")
+        self._types = {name: _cast_type(name, setup.types[name], dtype) for name, dtype in dtypes.items()}
+        self.is_needed = bool(self._types)
+        # The missing steps of a window are NaN, which no integer holds. `Fill` will replace them anyway.
+        filled = fill_values(setup.reader, setup.options)
+        self._flags_of_filled = {name: flags for name, flags in step_flags(setup.reader).items() if name in filled}
+
+    def types_after(self, types: Schema) -> Schema:
+        return types | self._types
+
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        for name, field in self._types.items():
+            values = batch[name]
+            dtype = field.numpy_dtype
+            if isinstance(values, Ragged):
+                data = cast_exactly(name, values.elements, dtype).view(np.uint8)
+                batch[name] = Ragged(field, data, values.bounds * dtype.itemsize, values.axes)
+                continue
+            if name in self._flags_of_filled:
+                values[~batch[self._flags_of_filled[name]]] = 0
+            batch[name] = cast_exactly(name, values, dtype)
         return batch
 
 
 def _cast_type(name: str, field: Field, dtype: Any) -> Field:
+    """`dtype` is a name, or a dtype of NumPy, PyTorch or TensorFlow."""
     spelled = np.dtype(dtype).name if isinstance(dtype, type) else getattr(dtype, "name", None) or str(dtype)
-    try:
-        if (
-            field.is_array
-            and (result := dataclasses.replace(field, dtype=spelled.removeprefix("torch."), meaning=None)).is_array
-        ):
+    with suppress(SchemaError):
+        result = dataclasses.replace(field, dtype=spelled.removeprefix("torch."), meaning=None)
+        if field.is_array and result.is_array:
             return result
-    except SchemaError:
-        pass
     raise UsageError(f"Field {quote(name)} is {field}, which cannot be cast to {spelled}.")
-
-
-def cast(name: str, values: Any, dtype: np.dtype[Any]) -> Any:
-    """A float is rounded to a narrower float. Any other change of a value is refused."""
-    if isinstance(values, list):
-        return [value if value is None else cast(name, value, dtype) for value in values]
-    source, is_float = values.dtype, dtype.kind in "fV"
-    if source == dtype or (source.kind != "M" and np.can_cast(source, dtype) and source.itemsize < dtype.itemsize):
-        return values.astype(dtype, copy=False)
-    with np.errstate(all="ignore"):
-        try:
-            result = values.astype(dtype)
-        except OverflowError:  # From NumPy 2.5, for times.
-            raise UsageError(f"Field {quote(name)}: a cast to {dtype.name} would turn a time into another.") from None
-        if is_float and source.kind in "fV":
-            wrong = np.isinf(result) & np.isfinite(values)
-        elif is_float or "M" in (source.kind, dtype.kind):
-            wrong = (result.astype(source) != values) & (values == values)
-        else:
-            wrong = result != values
-    if wrong.any():
-        raise UsageError(
-            f"Field {quote(name)}: a cast to {dtype.name} would turn {values[wrong][0]} into {result[wrong][0]}."
-        )
-    return result

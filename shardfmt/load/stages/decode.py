@@ -4,46 +4,55 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, TypeVar
 
-from shardfmt.errors import CorruptError, quote
-from shardfmt.format.field import Field
-from shardfmt.load.options import RecordSettings
-from shardfmt.load.stages.stage import Batch, Schema, Spread, Work
-from shardfmt.load.stats import Stats
+from shardfmt.errors import CorruptError, UsageError, quote
+from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Setup, Stage
 from shardfmt.read.ragged import Ragged, listed
-from shardfmt.read.reader import Reader
 
 T = TypeVar("T")
 
 
-class Decode:
+class Decode(Stage):
     """A stage for all the fields that have one of `MEANINGS`. A missing value becomes `None` in a list."""
 
     MEANINGS: tuple[str, ...] = ()
 
-    def __init__(self, reader: Reader, options: RecordSettings, stats: Stats) -> None:
-        self._reader, self._stats = reader, stats
-        self.stored = {name: field for name, field in reader.schema.items() if field.meaning in self.MEANINGS}
-        self.types: Schema = {}  # Of what it gives for each field.
-        self.companions: dict[str, tuple[str, Field]] = {}  # For some fields, the name and type of an array beside it.
-        self.is_plain = False  # Whether it has no work to do record by record.
+    goes_record_by_record = True
 
-    def __call__(self, batch: Batch, work: Work) -> Batch:
-        raise NotImplementedError
+    def __init__(self, setup: Setup) -> None:
+        self._reader = setup.reader
+        self._stats = setup.stats
+        self._options = setup.options
+        self._stored = {name: field for name, field in setup.reader.schema.items() if field.meaning in self.MEANINGS}
+        self._decoded_types: Schema = {}
+        self.is_needed = bool(self._stored and setup.options.decode)
 
-    def _values(self, name: str, batch: Batch, work: Work) -> Callable[[int], Any]:
+    def types_after(self, types: Schema) -> Schema:
+        return types | self._decoded_types
+
+    def _refuse_unused(self, option: str, kind: str, fields: list[str]) -> None:
+        if getattr(self._options, option) and not fields:
+            selected = {name: str(field) for name, field in self._reader.schema.items()}
+            raise UsageError(
+                f"{option} is for {kind} fields, and none is selected from {self._reader.view!r}: {selected}. To read "
+                f'a stored field as one, use shardfmt.open(path, types={{"name": "{kind}"}}).'
+            )
+
+    def _value_getter(self, name: str, batch: Batch, context: BatchContext) -> Callable[[int], Any]:
         """A function that gives a row's value. Copying all the files of a batch at once would cost page faults."""
-        values, present = batch[name], work.present.get(name)
-        is_files = isinstance(values, Ragged) and not values.field.is_array
-        rows, offsets = (values.data.data, values.offsets.tolist()) if is_files else (listed(values), [])
+        values = batch[name]
+        present = context.present.get(name)
+        are_files = isinstance(values, Ragged) and not values.field.is_array
+        rows = values.data.data if are_files else listed(values)
+        offsets = values.offsets.tolist() if are_files else []
 
         def value(row: int) -> Any:
             if present is not None and not present[row]:
                 return None
-            return bytes(rows[offsets[row] : offsets[row + 1]]) if is_files else rows[row]
+            return bytes(rows[offsets[row] : offsets[row + 1]]) if are_files else rows[row]
 
         return value
 
-    def _each(self, decode: Callable[[int], T], count: int, spread: Spread) -> list[T]:
+    def _for_each(self, decode: Callable[[int], T], count: int, map_rows: MapRows) -> list[T]:
         def timed(row: int) -> T:
             start = perf_counter()
             try:
@@ -51,10 +60,10 @@ class Decode:
             finally:
                 self._stats.mine()["decoding"] += perf_counter() - start
 
-        return list(spread(timed, count))
+        return list(map_rows(timed, count))
 
-    def _damage(self, work: Work, row: int, name: str, problem: object) -> CorruptError:
+    def _damage(self, context: BatchContext, row: int, name: str, problem: object) -> CorruptError:
         return CorruptError(
-            f"{self._reader.where(int(work.numbers[row]))}, field {quote(name)}: {problem}. "
+            f"{self._reader.where(int(context.numbers[row]))}, field {quote(name)}: {problem}. "
             'Pack the data set again without it, or give the loader on_corrupt="replace".'
         )

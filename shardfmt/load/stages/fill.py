@@ -1,68 +1,110 @@
-"""Replacing missing values."""
+"""Missing values: each gets a stand-in value, and unless `fill` gave that, a `__present` array shows where.
 
-from collections.abc import Collection
+A window is never missing as a whole, so its field is not nullable. Its stored field `<name>__present` has a flag for
+each step, and the pair is treated here as a nullable field is.
+"""
+
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.stages.cast import cast
-from shardfmt.load.stages.stage import Batch, Work
-from shardfmt.read.columns import BLANK, PRESENT, Column, companion, filled, shows_missing
+from shardfmt.load.options import RecordOptions
+from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, Stage, with_companions
+from shardfmt.load.stages.values import as_value_of
+from shardfmt.read.columns import BLANK, MISSING_LABEL, PRESENT, Column, companion, filled, shows_missing
+from shardfmt.read.reader import Reader
 
 
-class Fill:
-    """For one nullable field. Unless `fills` has a value for it, `flags` names its `__present` array.
+class Fill(Stage):
+    def __init__(self, setup: Setup) -> None:
+        reader = setup.reader
+        self._given = fill_values(reader, setup.options)
+        self._fields = {name: field for name, field in setup.types.items() if field.nullable}
+        self._fillers = {name: self._filler(setup, name) for name in self._fields}
+        self._flags = {name: companion(name, PRESENT, reader.schema) for name in self._fields.keys() - self._given}
+        setup.owners |= {flags: name for name, flags in self._flags.items()}
+        setup.shows_missing |= {name for name, field in self._fields.items() if shows_missing(field)}
 
-    `marker` stands for a missing class number: it is no class. `is_evident` says whether a missing value can be told
-    from any other without that array.
-    """
+        self._step_fillers = {}
+        self._unwanted_flags = set()
+        for name, flags in step_flags(reader).items():
+            if name in self._given:
+                step = dataclasses.replace(setup.types[name], shape=setup.types[name].shape[1:])
+                self._step_fillers[name] = as_value_of(name, step, self._given[name], "fill")
+            if flags in reader.asked_for:
+                continue
+            if name in self._given:
+                self._unwanted_flags.add(flags)
+            else:
+                setup.owners[flags] = name
+                setup.shows_missing |= {name} if shows_missing(reader.schema[name]) else set()
+        self.is_needed = bool(self._fields or self._step_fillers)
 
-    def __init__(
-        self, name: str, field: Field, marker: int | None, fills: dict[str, Any], taken: Collection[str]
-    ) -> None:
-        self._name = name
-        self._field = field
-        self._filler = BLANK
-        self.flags = None if name in fills else companion(name, PRESENT, taken)
-        self.is_evident = shows_missing(field)
-        if name in fills:
-            self._filler = filler(name, field, fills[name], "fill")
-        elif marker is not None and None not in field.shape:
-            try:
-                self._filler = filler(name, field, marker, "fill")
-            except UsageError:
-                raise UsageError(
-                    f"Field {quote(name)} can be missing, which is delivered as {marker}, and {field.dtype} cannot "
-                    "hold that. Cast it to a wider or signed type, or give it a value with fill=."
-                ) from None
-            self.is_evident = True
+    def _filler(self, setup: Setup, name: str) -> Any:
+        """A missing class number must be no class."""
+        field = self._fields[name]
+        if name in self._given:
+            return as_value_of(name, field, self._given[name], "fill")
+        marker = {"label": MISSING_LABEL, "mask": setup.options.mask_fill}.get(setup.reader.schema[name].meaning or "")
+        if marker is None or None in field.shape:
+            return BLANK
+        setup.shows_missing.add(name)
+        try:
+            return as_value_of(name, field, marker, "fill")
+        except UsageError:
+            raise UsageError(
+                f"Field {quote(name)} can be missing, which is delivered as {marker}, and {field.dtype} cannot hold "
+                "that. Cast it to a wider or signed type, or give it a value with fill=."
+            ) from None
 
-    def __call__(self, batch: Batch, work: Work) -> Batch:
-        present = work.present[self._name]
-        batch[self._name] = filled(Column(batch[self._name], present), self._field, self._filler)
-        if self.flags:
-            batch[self.flags] = present
+    def types_after(self, types: Schema) -> Schema:
+        kept = {
+            name: dataclasses.replace(field, nullable=False)
+            for name, field in types.items()
+            if name not in self._unwanted_flags
+        }
+        return with_companions(kept, {name: {flags: Field("bool")} for name, flags in self._flags.items()})
+
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        for name, field in self._fields.items():
+            present = context.present[name]
+            batch[name] = filled(Column(batch[name], present), field, self._fillers[name])
+            if name in self._flags:
+                batch[self._flags[name]] = present
+        for name, filler in self._step_fillers.items():
+            batch[name][np.logical_not(batch[name + PRESENT])] = filler
+        for flags in self._unwanted_flags:
+            del batch[flags]
         return batch
 
 
-def filler(name: str, field: Field, value: Any, option: str) -> Any:
-    """The user's `value` as a value of `field`."""
-    try:
-        if not field.is_array:
-            kind = {"str": str, "bytes": bytes, "json": object}[field.dtype]
-            items = value if field.shape else [value]
-            if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
-                raise ValueError
-            return value
-        given = np.asarray(value)
-        if given.dtype.kind in "USO":
-            raise ValueError
-        array = cast(name, given.reshape(-1), field.numpy_dtype).reshape(given.shape)
-        if field.placement == "heap" and array.ndim != len(field.shape):
-            raise ValueError
-        shape = [array.shape[axis] if n is None else n for axis, n in enumerate(field.shape)]
-        return np.broadcast_to(array, shape).copy()
-    except (ValueError, TypeError):
-        raise UsageError(f"{option}: {value!r:.60} is not a value for field {quote(name)}, which is {field}.") from None
+def fill_values(reader: Reader, options: RecordOptions) -> dict[str, Any]:
+    """The option `fill`, by field."""
+    if isinstance(options.fill, Mapping):
+        for name in options.fill:
+            reader.field(name)
+        return dict(options.fill)
+    nullable = [name for name, field in reader.schema.items() if field.nullable]
+    return {} if options.fill is None else dict.fromkeys([*nullable, *step_flags(reader)], options.fill)
+
+
+def step_flags(reader: Reader) -> dict[str, str]:
+    """For each selected field whose steps can be missing, the name of its flags."""
+    return {
+        name: name + PRESENT
+        for name, field in reader.schema.items()
+        if field.placement == "record"
+        and field.shape
+        and not field.nullable
+        and reader.known.get(name + PRESENT) == Field("bool", field.shape[:1])
+    }
+
+
+def with_step_flags(reader: Reader) -> Reader:
+    """With the flags selected wherever their field is."""
+    flags = {name: reader.known[name] for name in step_flags(reader).values()}
+    return Reader(reader.view, reader.schema | flags, reader.verify, reader.classes, reader.known, reader.asked_for)

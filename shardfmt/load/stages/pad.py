@@ -1,18 +1,20 @@
-"""Making a field whose size varies into one dense array, with the lengths beside it."""
+"""The option `pad`: making a field whose size varies into one dense array, with the lengths beside it."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt import kernel
+from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.stages.axes import Axes
-from shardfmt.load.stages.fill import filler
-from shardfmt.load.stages.stage import Batch, Schema, Work, stacked
+from shardfmt.load.stages.stage import Axes, Batch, BatchContext, Schema, Setup, Stage, new_stack
+from shardfmt.load.stages.tokens import ATTENTION_MASK, INPUT_IDS, followers
+from shardfmt.load.stages.values import as_value_of
+from shardfmt.read.columns import companion
 from shardfmt.read.ragged import Ragged, listed
 
 LENGTH = "__length"
@@ -20,54 +22,103 @@ LENGTH = "__length"
 _MOST_ELEMENTS = 2**28  # The product of the fixed lengths of a field.
 
 
-class Pad:
-    """For one field. `option` is the value to pad with, or that and a length for each * axis."""
+class Pad(Stage):
+    """Padded `input_ids` also get an `attention_mask`, unless the batch has one."""
 
-    def __init__(self, name: str, axes: Axes, option: Any, with_lengths: bool = True) -> None:
-        self._name, self._axes, self._with_lengths = name, axes, with_lengths
+    needs_one_step = True
+
+    def __init__(self, setup: Setup) -> None:
+        given = setup.options.pad or {}
+        self.is_needed = bool(given)
+        self._padders = {name: _Padder(name, setup.axes, option) for name, option in given.items()}
+        self._followers = {
+            name: _Padder(name, setup.axes, (0, *self._padders[leader].fixed_lengths))
+            for name, leader in followers(setup, given).items()
+        }
+        if not setup.options.transform:  # With one, only a batch shows what there is to pad.
+            for name in given.keys() - setup.types.keys():
+                setup.reader.field(name)
+        setup.owners |= {companion(name, LENGTH, setup.types): name for name in given}
+        if INPUT_IDS in given:
+            setup.owners[ATTENTION_MASK] = INPUT_IDS
+            setup.pad_values[ATTENTION_MASK] = 0
+        setup.pad_values |= {name: padder.value for name, padder in (self._padders | self._followers).items()}
+
+    def types_after(self, types: Schema) -> Schema:
+        padded = dict(types)
+        for name, padder in self._padders.items():
+            if name not in types:
+                raise UsageError(f"pad: the transform gave nothing named {quote(name)}.")
+            padded[name] = padder.type_after(types[name])
+            varying = types[name].shape.count(None)
+            padded[name + LENGTH] = Field("int64", (varying,) if varying > 1 else ())
+        padded |= {name: padder.type_after(types[name]) for name, padder in self._followers.items() if name in types}
+        if INPUT_IDS in self._padders and len(padded[INPUT_IDS].shape) == 1:
+            padded.setdefault(ATTENTION_MASK, Field("int64", padded[INPUT_IDS].shape))
+        return padded
+
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        for name, padder in self._padders.items():
+            batch[name], batch[name + LENGTH] = padder(batch.get(name, [None]))
+        for name, padder in self._followers.items():
+            if name in batch:
+                batch[name] = padder(batch[name]).values
+        if INPUT_IDS in self._padders and ATTENTION_MASK not in batch and batch[INPUT_IDS].ndim == 2:
+            is_token = np.arange(batch[INPUT_IDS].shape[1]) < batch[INPUT_IDS + LENGTH][:, None]
+            batch[ATTENTION_MASK] = is_token.astype(np.int64)
+        return batch
+
+
+class _Padded(NamedTuple):
+    values: NDArray[Any]
+    lengths: Numbers
+
+
+class _Padder:
+    """For one entry. `option` is the value to pad with, or that and a length for each * axis."""
+
+    def __init__(self, name: str, axes: Axes, option: Any) -> None:
+        self._name = name
+        self._axes = axes
         self._fillers: dict[np.dtype[Any], NDArray[Any]] = {}
-        self.value, *self.lengths = option if isinstance(option, tuple | list) and option else [option]
-        if not all(isinstance(n, int) and n >= 0 for n in self.lengths):
+        self.value, *self.fixed_lengths = option if isinstance(option, tuple | list) and option else [option]
+        if not all(isinstance(length, int) and length >= 0 for length in self.fixed_lengths):
             raise UsageError(f"pad: field {quote(name)} takes a value, or (value, length); found {option!r}.")
-        if (count := math.prod(self.lengths)) > _MOST_ELEMENTS:
+        elements = math.prod(self.fixed_lengths)
+        if elements > _MOST_ELEMENTS:
             raise UsageError(
-                f"pad: field {quote(name)} would have {count:,} elements; the limit is {_MOST_ELEMENTS:,}."
+                f"pad: field {quote(name)} would have {elements:,} elements; the limit is {_MOST_ELEMENTS:,}."
             )
 
-    def types(self, field: Field | None) -> Schema:
-        """Of a padded value, whose axes may still vary from batch to batch, and of its length."""
-        if field is None:
-            raise UsageError(f"pad: the transform gave nothing named {quote(self._name)}.")
+    def type_after(self, field: Field) -> Field:
+        """Its axes may still vary from batch to batch."""
         varying = field.shape.count(None)
-        if not field.is_array or not varying or len(self.lengths) not in (0, varying):
+        if not field.is_array or not varying or len(self.fixed_lengths) not in (0, varying):
             raise UsageError(
                 f"pad: field {quote(self._name)} is {field}. Only numbers with a * axis are padded, "
                 "to one length for each such axis."
             )
-        filler(self._name, Field(field.dtype), self.value, "pad")
-        lengths = iter(self.lengths or [None] * varying)
-        shape = tuple(next(lengths) if n is None else n for n in field.shape)
-        return self._named(Field(field.dtype, shape), Field("int64", (varying,) if varying > 1 else ()))
+        self._filler(field.numpy_dtype)
+        lengths = iter(self.fixed_lengths or [None] * varying)
+        return Field(field.dtype, tuple(next(lengths) if size is None else size for size in field.shape))
 
-    def __call__(self, batch: Batch, work: Work) -> Batch:
-        values = batch.get(self._name, [None])
+    def __call__(self, values: Any) -> _Padded:
         if isinstance(values, Ragged) and values.is_stack:
-            return batch | self._named(*self._from_buffer(values))
-        if isinstance((values := listed(values))[0], np.ndarray):
-            return batch | self._named(*self._from_arrays(values))
-        raise UsageError(f"pad: the transform must give {self._name!r} as an array, or a list of numbers.")
+            return self._from_buffer(values)
+        rows = listed(values)
+        if not isinstance(rows[0], np.ndarray):
+            raise UsageError(f"pad: the transform must give {self._name!r} as an array, or a list of numbers.")
+        return self._from_arrays(rows)
 
-    def _named(self, padded: Any, lengths: Any) -> dict[str, Any]:
-        return {self._name: padded, self._name + LENGTH: lengths} if self._with_lengths else {self._name: padded}
-
-    def _from_buffer(self, values: Ragged) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        lengths, dtype = values.axes[:, 0].copy(), values.field.numpy_dtype
+    def _from_buffer(self, values: Ragged) -> _Padded:
+        lengths = values.axes[:, 0].copy()
+        dtype = values.field.numpy_dtype
         shape: Any = (len(values), self._width(int(lengths.max()), 0), *values.field.shape[1:])
-        out = stacked(self._name, shape, dtype, "pad")
-        kernel.pad(values.data, values.offsets, self._filler(dtype).tobytes(), out.reshape(-1).view(np.uint8))
-        return out, lengths
+        dense = new_stack(self._name, shape, dtype, "pad")
+        kernel.pad(values.data, values.offsets, self._filler(dtype).tobytes(), dense.reshape(-1).view(np.uint8))
+        return _Padded(dense, lengths)
 
-    def _from_arrays(self, values: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    def _from_arrays(self, values: Sequence[NDArray[Any]]) -> _Padded:
         first = next((value for value in values if value.size), values[0])
         if not first.ndim or any(value.ndim != first.ndim for value in values):
             raise UsageError(f"pad: the values of {quote(self._name)} need the same number of axes, and at least one.")
@@ -77,15 +128,15 @@ class Pad:
         shape = shapes.max(axis=0).tolist()
         for place, axis in enumerate(axes):
             shape[axis] = self._width(shape[axis], place)
-        dense = stacked(self._name, (len(values), *shape), dtype, "pad")
+        dense = new_stack(self._name, (len(values), *shape), dtype, "pad")
         dense[:] = self._filler(dtype)
         for row, value in zip(dense, values, strict=True):
             row[tuple(map(slice, value.shape))] = value
-        return dense, shapes[:, axes[0] if len(axes) == 1 else axes].copy()
+        return _Padded(dense, shapes[:, axes[0] if len(axes) == 1 else axes].copy())
 
     def _width(self, longest: int, place: int) -> int:
         """The length to pad to, for the * axis that is number `place` among them."""
-        width: int = self.lengths[place] if place < len(self.lengths) else longest
+        width: int = self.fixed_lengths[place] if place < len(self.fixed_lengths) else longest
         if longest > width:
             raise UsageError(
                 f"pad: a value of field {quote(self._name)} has length {longest:,}, more than the fixed "
@@ -95,5 +146,5 @@ class Pad:
 
     def _filler(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         if dtype not in self._fillers:
-            self._fillers[dtype] = filler(self._name, Field(dtype.name), self.value, "pad")
+            self._fillers[dtype] = as_value_of(self._name, Field(dtype.name), self.value, "pad")
         return self._fillers[dtype]

@@ -1,31 +1,35 @@
 """Decoding a record's images, masks and boxes under one geometry."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from random import Random
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardfmt import kernel
+from shardfmt.arrays import bounds_of
 from shardfmt.errors import CorruptError, SchemaError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.options import RecordSettings
 from shardfmt.load.stages.decode import Decode
-from shardfmt.load.stages.stage import Batch, Work, in_turn, stacked
-from shardfmt.load.stats import Stats
+from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, map_in_turn, new_stack, with_companions
 from shardfmt.media.boxes import box_problem, move_boxes
 from shardfmt.media.geometry import Framing, Geometry, Size
-from shardfmt.media.image import load_image
+from shardfmt.media.image import Choose, load_image
 from shardfmt.media.mask import decode_mask, place_mask, size_mismatch
-from shardfmt.order.keys import derive_key
 from shardfmt.read.columns import companion
 from shardfmt.read.ragged import Ragged, listed
-from shardfmt.read.reader import Reader
+from shardfmt.sampling.keys import derive_key
 
 VISIBLE = "__visible"
 
-_BOXES, _SHARES = Field("float32", (None, 4)), Field("float32", (None,))
-_RESIZES = 16  # Images for one call of the kernel.
+_BOXES = Field("float32", (None, 4))
+_VISIBLE_SHARES = Field("float32", (None,))
+_RESIZES_PER_CALL = 16
+
+# The geometries that a record has so far, by the size that they start from, each with the field that chose it.
+_Geometries = dict[Size, tuple[str, Geometry]]
 
 
 class DecodeVision(Decode):
@@ -36,97 +40,143 @@ class DecodeVision(Decode):
 
     MEANINGS = ("image", "mask", "boxes")
 
-    def __init__(self, reader: Reader, options: RecordSettings, stats: Stats) -> None:
-        super().__init__(reader, options, stats)
-        self.images, self.masks, self._boxes = (
-            [name for name, field in self.stored.items() if field.meaning == meaning] for meaning in self.MEANINGS
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        options = setup.options
+        self._images = self._fields_of("image")
+        self._masks = self._fields_of("mask")
+        self._boxes = self._fields_of("boxes")
+        self._refuse_unused("image_size", "image", self._images + self._masks)
+        self._refuse_unused("flip", "image", self._images + self._masks)
+        self._refuse_unused("normalize", "image", self._images)
+        if not self.is_needed:
+            return
+        self._levels = options.levels
+        least_area, most_area = options.crop_scale
+        self._framing = Framing(
+            options.height_and_width, options.resize, options.crop_fraction, (least_area, most_area)
         )
-        self._options, self._levels = options, options.levels
-        self._framing = Framing(options.size, options.resize, options.crop_fraction, options.crop_scale)
-        for name, field in self.stored.items():
-            size = options.size or (field.shape[:2] if field.meaning == "image" and field.shape else (None, None))
-            if field.meaning == "image":
-                dtype = "uint8" if self._levels is None else "float32"
-                self.types[name] = Field(dtype, (*size, options.channels), field.nullable)
-            elif field.meaning == "mask":
-                self.types[name] = Field("int64", size, field.nullable)
-            else:
-                self.types[name] = Field("float32", field.shape, field.nullable)
-                self.companions[name] = companion(name, VISIBLE, reader.schema), _SHARES
-        self.is_plain = not (options.size or options.flip or self._boxes) and all(
-            (field.dtype, field.shape) == (self.types[name].dtype, self.types[name].shape)
-            for name, field in self.stored.items()
+        self._decoded_types = {name: self._decoded_type(field) for name, field in self._stored.items()}
+        setup.images += self._images
+        setup.owners |= {companion(name, VISIBLE, setup.reader.schema): name for name in self._boxes}
+
+        are_pixels_ready = all(
+            (field.dtype, field.shape) == (self._decoded_types[name].dtype, self._decoded_types[name].shape)
+            for name, field in self._stored.items()
         )
+        self.goes_record_by_record = bool(options.image_size or options.flip or self._boxes or not are_pixels_ready)
         # Resizing stored pixels is so quick that threads would mostly wait for the GIL. So it is put off, and done for
         # many images in one call. With "pad", a later step needs the result.
-        has_files = any(not self.stored[name].is_array for name in self.images + self.masks)
-        self._puts_off = not has_files and options.resize != "pad"
+        has_files = any(not self._stored[name].is_array for name in self._images + self._masks)
+        self._puts_off_resizing = not has_files and options.resize != "pad"
 
-    def __call__(self, batch: Batch, work: Work) -> Batch:
-        if self.is_plain:  # The stored pixels are what was asked for.
-            return batch | {name: listed(batch[name]) for name in self.images}
-        options, count = self._options, len(work.numbers)
-        values = {name: self._values(name, batch, work) for name in self.images + self.masks}
-        for name, field in ((name, self.types[name]) for name in values):
-            shape: Any = (count, *field.shape)
-            batch[name] = [None] * count if None in shape else stacked(name, shape, field.numpy_dtype, "image_size")
-        later: list[Any] = []
-        resize = later.append if self._puts_off else kernel.resize
+    def _fields_of(self, meaning: str) -> list[str]:
+        return [name for name, field in self._stored.items() if field.meaning == meaning]
 
-        def decode(row: int) -> Geometry | None:
-            def choose(source: Size) -> Geometry:
-                key = work.key(row) if options.flip or options.resize == "random_crop" else 0
-                draw = Random(derive_key("crop", key)).random if options.resize == "random_crop" else float
-                return self._framing.choose(source, draw, options.flip and derive_key("flip", key) % 2 == 1)
+    def _decoded_type(self, field: Field) -> Field:
+        if field.meaning == "boxes":
+            return Field("float32", field.shape, field.nullable)
+        size = self._framing.size or field.shape[:2] or (None, None)
+        if field.meaning == "mask":
+            return Field("int64", size, field.nullable)
+        return Field("uint8" if self._levels is None else "float32", (*size, self._options.channels), field.nullable)
 
-            placed: dict[Size, tuple[str, Geometry]] = {}
-            for name, column in values.items():
-                results, value = batch[name], column(row)
-                out = None if isinstance(results, list) else results[row]
-                if value is None:
-                    if out is not None:
-                        out[:] = 0
-                    continue
-                try:
-                    if name in self.images:
-                        loaded = load_image(value, options.channels, options.exif, choose)
-                        placed.setdefault(loaded.geometry.source, (name, loaded.geometry))
-                        made = loaded.render(self._levels, out, resize)
-                    else:
-                        ids = decode_mask(value, options.exif)
-                        if not placed:
-                            placed[ids.shape] = name, choose(ids.shape)
-                        if ids.shape not in placed:
-                            size, (other, _) = next(iter(placed.items()))
-                            raise size_mismatch(ids.shape, size, f"field {quote(other)}")
-                        made = place_mask(ids, placed[ids.shape][1], options.mask_fill, out)
-                except CorruptError as error:
-                    raise self._damage(work, row, name, error) from error
-                if out is None:
-                    results[row] = made
-            return next(iter(placed.values()))[1] if placed else None
+    def types_after(self, types: Schema) -> Schema:
+        visible = {name: {name + VISIBLE: _VISIBLE_SHARES} for name in self._boxes}
+        return with_companions(super().types_after(types), visible)
 
-        geometries = self._each(decode, count, in_turn if self._puts_off else work.spread) if values else [None] * count
-        groups = [later[start : start + _RESIZES] for start in range(0, len(later), _RESIZES)]
-        self._each(lambda group: kernel.resize(*groups[group]), len(groups), work.spread)
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        if not self.goes_record_by_record:  # The stored pixels are what was asked for.
+            return batch | {name: listed(batch[name]) for name in self._images}
+        geometries = self._decode_pictures(batch, context)
         for name in self._boxes:
-            batch[name], batch[name + VISIBLE] = self._moved(name, batch[name], geometries, work)
+            batch[name], batch[name + VISIBLE] = self._moved_boxes(name, batch[name], geometries, context)
         return batch
 
-    def _moved(
-        self, name: str, values: Any, geometries: Sequence[Geometry | None], work: Work
+    def _decode_pictures(self, batch: Batch, context: BatchContext) -> Sequence[Geometry | None]:
+        """Replaces the batch's images and masks. Gives each record's first geometry."""
+        count = len(context.numbers)
+        getters = {name: self._value_getter(name, batch, context) for name in self._images + self._masks}
+        if not getters:
+            return [None] * count
+        for name in getters:
+            field = self._decoded_types[name]
+            shape: Any = (count, *field.shape)
+            batch[name] = [None] * count if None in shape else new_stack(name, shape, field.numpy_dtype, "image_size")
+        if not self._puts_off_resizing:
+            decode = partial(self._decode_record, getters, batch, context, kernel.resize)
+            return self._for_each(decode, count, context.map_rows)
+        resizes: list[Any] = []
+        decode = partial(self._decode_record, getters, batch, context, resizes.append)
+        geometries = self._for_each(decode, count, map_in_turn)
+        calls = [resizes[start : start + _RESIZES_PER_CALL] for start in range(0, len(resizes), _RESIZES_PER_CALL)]
+        self._for_each(lambda call: kernel.resize(*calls[call]), len(calls), context.map_rows)
+        return geometries
+
+    def _decode_record(
+        self,
+        getters: Mapping[str, Callable[[int], Any]],
+        batch: Batch,
+        context: BatchContext,
+        resize: Callable[..., Any],
+        row: int,
+    ) -> Geometry | None:
+        choose = partial(self._choose_geometry, context, row)
+        geometries: _Geometries = {}
+        for name, get_value in getters.items():
+            value = get_value(row)
+            if value is None:  # `Fill` gives it a value.
+                continue
+            out = None if isinstance(batch[name], list) else batch[name][row]
+            try:
+                if name in self._images:
+                    loaded = load_image(value, self._options.channels, self._options.exif, choose)
+                    geometries.setdefault(loaded.geometry.source, (name, loaded.geometry))
+                    decoded = loaded.render(self._levels, out, resize)
+                else:
+                    decoded = self._decode_mask(name, value, geometries, choose, out)
+            except CorruptError as error:
+                raise self._damage(context, row, name, error) from error
+            if out is None:
+                batch[name][row] = decoded
+        return next((geometry for _, geometry in geometries.values()), None)
+
+    def _choose_geometry(self, context: BatchContext, row: int, source: Size) -> Geometry:
+        flips = self._options.flip
+        crops_at_random = self._options.resize == "random_crop"
+        key = context.record_key(row) if flips or crops_at_random else 0
+        random = Random(derive_key("crop", key)).random if crops_at_random else float
+        return self._framing.choose(source, random, flips and derive_key("flip", key) % 2 == 1)
+
+    def _decode_mask(
+        self, name: str, file: bytes, geometries: _Geometries, choose: Choose, out: NDArray[Any] | None
+    ) -> NDArray[Any]:
+        ids = decode_mask(file, self._options.exif)
+        if not geometries:
+            geometries[ids.shape] = (name, choose(ids.shape))
+        if ids.shape not in geometries:
+            size, (other_name, _) = next(iter(geometries.items()))
+            raise size_mismatch(ids.shape, size, f"field {quote(other_name)}")
+        _, geometry = geometries[ids.shape]
+        return place_mask(ids, geometry, self._options.mask_fill, out)
+
+    def _moved_boxes(
+        self, name: str, values: Any, geometries: Sequence[Geometry | None], context: BatchContext
     ) -> tuple[Ragged, Ragged]:
-        """The boxes of a record that has no image and no mask stay where they are."""
+        """The boxes, and the share of each that is visible. Those of a record with no image and no mask stay."""
         rows = [np.empty((0, 4), np.float32) if value is None else value for value in listed(values)]
-        boxes, counts = np.concatenate(rows), np.array([len(row) for row in rows], np.int64)
+        boxes = np.concatenate(rows)
         if box_problem(boxes):
-            row, problem = next((row, found) for row, found in enumerate(map(box_problem, rows)) if found)
-            raise SchemaError(f"{self._reader.where(int(work.numbers[row]))}, field {quote(name)}: {problem}.")
-        shares, has_image = np.ones(len(boxes), np.float32), np.array([g is not None for g in geometries])
-        if (moving := has_image.repeat(counts)).any():
-            boxes[moving], shares[moving] = move_boxes(boxes[moving], counts[has_image], list(filter(None, geometries)))
-        ends, axes = np.concatenate([[0], counts.cumsum()]), counts[:, None]
+            row, problem = next((row, problem) for row, problem in enumerate(map(box_problem, rows)) if problem)
+            raise SchemaError(f"{self._reader.where(int(context.numbers[row]))}, field {quote(name)}: {problem}.")
+        counts = np.array([len(row) for row in rows], np.int64)
+        shares = np.ones(len(boxes), np.float32)
+        has_geometry = np.array([geometry is not None for geometry in geometries])
+        moves = has_geometry.repeat(counts)
+        if moves.any():
+            boxes[moves], shares[moves] = move_boxes(boxes[moves], counts[has_geometry], list(filter(None, geometries)))
+        bounds = bounds_of(counts)
         return (
-            Ragged(_BOXES, boxes.reshape(-1).view(np.uint8), ends * 4 * boxes.itemsize, axes),
-            Ragged(_SHARES, shares.view(np.uint8), ends * shares.itemsize, axes),
+            Ragged(_BOXES, boxes.reshape(-1).view(np.uint8), bounds * 4 * boxes.itemsize, counts[:, None]),
+            Ragged(_VISIBLE_SHARES, shares.view(np.uint8), bounds * shares.itemsize, counts[:, None]),
         )

@@ -9,12 +9,15 @@ from shardfmt.errors import UsageError, listing, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.read.reader import Reader
 from shardfmt.read.stored import Stored
-from shardfmt.read.views.joined import Joined
-from shardfmt.read.views.selected import Selected
-from shardfmt.read.views.view import View
+from shardfmt.read.view import View
+from shardfmt.read.views.concat import Concat
+from shardfmt.read.views.select import Selected
 from shardfmt.read.views.with_columns import WithColumns
 
-POSITIONS, SEGMENTS, INPUTS, LABELS = "position_ids", "segment_ids", "input_ids", "labels"
+POSITIONS = "position_ids"
+SEGMENTS = "segment_ids"
+INPUTS = "input_ids"
+LABELS = "labels"
 IGNORED = -100  # The label that Transformers leaves out of the loss.
 
 _ATTENTION = "attention_mask"
@@ -166,7 +169,7 @@ def _holders(view: View, name: str) -> Iterator[Stored]:
         yield from _holders(view.added.get(name, view.base), name)
     elif isinstance(view, Selected):
         yield from _holders(view.base, name)
-    elif isinstance(view, Joined):
+    elif isinstance(view, Concat):
         for part in view.parts:
             yield from _holders(part, name)
 

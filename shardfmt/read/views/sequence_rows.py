@@ -1,13 +1,13 @@
 """Which tokens of which documents make each row of `Dataset.sequences`, as `spec/order.md` defines it."""
 
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardfmt.order.best_fit import best_fit
-from shardfmt.order.lanes import counted
-from shardfmt.storage.shards import Numbers
+from shardfmt.arrays import Numbers, enumerate_runs
 
 
 class Stretches(NamedTuple):
@@ -23,14 +23,17 @@ class OverBlocks:
     """Records of `width` tokens, joined and cut. It is arithmetic alone."""
 
     def __init__(self, length: int, width: int, records: int) -> None:
-        self._length, self._width, self.size = length, width, records * width // length
+        self._length = length
+        self._width = width
+        self.size = records * width // length
 
     def stretches(self, numbers: Numbers) -> Stretches:
         begins = numbers * self._length
         firsts = begins // self._width
-        rows, places = counted((begins + self._length - 1) // self._width - firsts + 1)
+        rows, places = enumerate_runs((begins + self._length - 1) // self._width - firsts + 1)
         documents = firsts[rows] + places
-        starts = np.maximum(0, offsets := begins[rows] - documents * self._width)
+        offsets = begins[rows] - documents * self._width
+        starts = np.maximum(0, offsets)
         return Stretches(rows, documents, starts, np.minimum(self._width, offsets + self._length) - starts)
 
     def rows_before(self, documents: Numbers) -> Numbers:
@@ -42,22 +45,27 @@ class Concatenated:
     """Documents, joined and cut. The index is where each document starts in the joined stream."""
 
     def __init__(self, length: int, index: Sequence[Numbers]) -> None:
-        self._length, (self._bounds,) = length, index
+        self._length = length
+        (self._bounds,) = index
         self.size = int(self._bounds[-1]) // length
 
     @staticmethod
     def plan(length: int, pools: Iterable[Numbers], documents: int) -> list[Numbers]:
-        bounds, done = np.zeros(documents + 1, np.int64), 1
+        bounds = np.zeros(documents + 1, np.int64)
+        done = 1
         for sizes in pools:
-            bounds[done : (done := done + len(sizes))] = sizes
+            bounds[done : done + len(sizes)] = sizes
+            done += len(sizes)
         return [bounds.cumsum(out=bounds)]
 
     def stretches(self, numbers: Numbers) -> Stretches:
-        begins, bounds = numbers * self._length, self._bounds
+        begins = numbers * self._length
+        bounds = self._bounds
         firsts, lasts = bounds.searchsorted(begins[:, None] + (0, self._length - 1), "right").T - 1
-        rows, places = counted(lasts - firsts + 1)
+        rows, places = enumerate_runs(lasts - firsts + 1)
         documents = firsts[rows] + places
-        heads, begins = bounds[documents], begins[rows]
+        heads = bounds[documents]
+        begins = begins[rows]
         starts = np.maximum(0, begins - heads)
         sizes = np.minimum(bounds[documents + 1], begins + self._length) - heads - starts
         stretches = Stretches(rows, documents, starts, sizes)
@@ -71,21 +79,20 @@ class BestFit:
     """Whole documents, packed within pools. The index lists the stretches of every row."""
 
     def __init__(self, length: int, index: Sequence[Numbers]) -> None:
-        self._length, (self._documents, self._cuts, self._sizes, self._bounds, self._pools, self._pool_rows) = (
-            length,
-            index,
-        )
+        self._length = length
+        self._documents, self._cuts, self._sizes, self._bounds, self._pools, self._pool_rows = index
         self.size = len(self._bounds) - 1
 
     @staticmethod
     def plan(length: int, pools: Iterable[Numbers], documents: int) -> list[Numbers]:
         kinds: Any = np.min_scalar_type(documents), np.uint32, np.min_scalar_type(length), np.uint32
         columns: list[list[Numbers]] = [[np.zeros(0, kind)] for kind in kinds]
-        firsts, rows = [0], [0]
+        firsts = [0]
+        rows = [0]
         for sizes in pools:
-            owners, cuts = counted(-(-sizes // length))
+            owners, cuts = enumerate_runs(-(-sizes // length))
             pieces = np.minimum(length, sizes[owners] - cuts * length)
-            order, counts = best_fit(pieces, length)
+            order, counts = _best_fit(pieces, length)
             found = owners[order] + firsts[-1], cuts[order], pieces[order], counts
             for column, values, kind in zip(columns, found, kinds, strict=True):
                 column.append(values.astype(kind))
@@ -95,7 +102,8 @@ class BestFit:
         return [*listed, np.concatenate([[0], counts.cumsum(dtype=np.int64)]), np.array(firsts), np.array(rows)]
 
     def stretches(self, numbers: Numbers) -> Stretches:
-        rows, places = counted(self._bounds[numbers + 1] - (firsts := self._bounds[numbers]))
+        firsts = self._bounds[numbers]
+        rows, places = enumerate_runs(self._bounds[numbers + 1] - firsts)
         at = firsts[rows] + places
         documents, cuts, sizes = (each[at].astype(np.int64) for each in (self._documents, self._cuts, self._sizes))
         return Stretches(rows, documents, cuts * self._length, sizes)
@@ -103,3 +111,32 @@ class BestFit:
     def rows_before(self, documents: Numbers) -> Numbers:
         """All the rows of a pool count as starting at its first document."""
         return self._pool_rows[self._pools.searchsorted(documents)]
+
+
+def pool_size(length: int) -> int:
+    """The documents that are packed together. Each pool ends with one row that may be nearly empty."""
+    return max(4096, length)
+
+
+def _best_fit(sizes: Numbers, length: int) -> tuple[NDArray[np.intp], Numbers]:
+    """Pack pieces of 1 to `length` tokens. Gives the pieces row by row, and how many each row has.
+
+    The longest goes first, each into the row with the least room that is enough, or the earliest of several.
+    """
+    longest_first = np.argsort(-sizes, kind="stable")
+    # A row is one number: its room times `scale`, plus its own number. So rows sort by room, and then by age.
+    scale = len(sizes)
+    open_rows: list[int] = []
+    chosen_rows = []
+    row_count = 0
+    for need in (sizes[longest_first] * scale).tolist():
+        if open_rows and open_rows[-1] >= need:
+            row = open_rows.pop(bisect_left(open_rows, need)) - need
+        else:
+            row = length * scale + row_count - need
+            row_count += 1
+        chosen_rows.append(row)
+        if row >= scale:
+            insort(open_rows, row)
+    row_numbers = np.array(chosen_rows, np.int64) % max(1, scale)
+    return longest_first[row_numbers.argsort(kind="stable")], np.bincount(row_numbers)

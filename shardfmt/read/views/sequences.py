@@ -1,6 +1,6 @@
 """The view of `Dataset.sequences`: documents as rows of one length."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,24 +9,24 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from shardfmt import kernel
+from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError, quote
-from shardfmt.order.best_fit import pool_size
 from shardfmt.read.columns import Column, Columns, LastOf, LengthOf
 from shardfmt.read.ragged import Ragged
-from shardfmt.read.views.derived import Derived, Portion
+from shardfmt.read.view import Portion, View
 from shardfmt.read.views.sequence_recipe import IGNORED, INPUTS, LABELS, POSITIONS, SEGMENTS, Recipe
-from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks, Stretches
-from shardfmt.read.views.view import View, read_from
+from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks, Stretches, pool_size
 from shardfmt.storage import buffers
-from shardfmt.storage.shards import Numbers
 from shardfmt.storage.shared import Shared
 
 
-class Sequences(Derived):
+class Sequences(View):
     """`index` is what an earlier copy planned. Without it, the lengths of all the documents are read."""
 
     def __init__(self, base: View, recipe: Recipe, verify: bool, index: Sequence[Shared | None] = (None,)) -> None:
-        self._base, self._recipe, self._verify = base, recipe, verify
+        self._base = base
+        self._recipe = recipe
+        self._verify = verify
         self._rows: OverBlocks | Concatenated | BestFit
         self._index = [each for each in index if each]
         if recipe.width is not None:
@@ -53,21 +53,24 @@ class Sequences(Derived):
 
     def _lengths(self) -> Iterator[Numbers]:
         """Of the documents, a pool at a time, counting the end tokens that will be appended."""
-        recipe, size = self._recipe, pool_size(self._recipe.length)
-        tokens, names = recipe.tokens, list(map(LengthOf, dict.fromkeys([*recipe.fields, *recipe.masks])))
+        recipe = self._recipe
+        size = pool_size(self._recipe.length)
+        tokens = recipe.tokens
+        names = list(map(LengthOf, dict.fromkeys([*recipe.fields, *recipe.masks])))
         for start in range(0, len(self._base), size):
             numbers = np.arange(start, min(start + size, len(self._base)))
-            found = {name: c.values for name, c in read_from(self._base, numbers, names, self._verify).items()}
+            found = {name: c.values for name, c in self._base.read(numbers, names, self._verify).items()}
             lengths = found[tokens]
             for name, others in found.items():
-                if len(wrong := np.flatnonzero(others != lengths)):
+                wrong = np.flatnonzero(others != lengths)
+                if len(wrong):
                     raise UsageError(
                         f"{self._base!r}: in record {start + wrong[0]:,}, {quote(tokens)} has "
                         f"{lengths[wrong[0]]:,} values but {quote(name)} has {others[wrong[0]]:,}. Choose some with "
                         "shardfmt.open(..., fields=)."
                     )
             if recipe.eos:  # A checksum covers a whole document, so it is checked when a row is read.
-                last = read_from(self._base, numbers, [LastOf(tokens)], False)[tokens].values
+                last = self._base.read(numbers, [LastOf(tokens)], False)[tokens].values
                 is_open = np.ones(len(numbers), bool)
                 is_open[lengths > 0] = _flat(last)[0] != recipe.eos[tokens]
                 lengths = lengths + is_open
@@ -84,33 +87,28 @@ class Sequences(Derived):
         has_ends = recipe.width is not None and recipe.eos and self._needs_segments(names)
         return list(dict.fromkeys([*stored, recipe.tokens] if has_ends else stored))
 
-    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
-        return [(self._base, self._rows.stretches(numbers).documents, self._stored(names))]
+    def portions(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
+        return [Portion(self._base, self._rows.stretches(numbers).documents, self._stored(names))]
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
-        recipe, stretches = self._recipe, self._rows.stretches(numbers)
-        shape, sizes = (len(numbers), recipe.length), stretches.sizes
+        recipe = self._recipe
+        stretches = self._rows.stretches(numbers)
+        shape = (len(numbers), recipe.length)
+        sizes = stretches.sizes
         places = sizes.cumsum() - sizes  # Where each stretch starts in the flat batch.
         if recipe.is_whole:
             places += stretches.rows * recipe.length - places[stretches.rows.searchsorted(stretches.rows)]
         cut = self._cut(stretches, places, self._stored(names), shape, verify)
-        if recipe.width is not None and self._needs_segments(
-            names
-        ):  # Blocks are one stream, and only an end token ends a document.
-            ends = (
-                np.flatnonzero(cut[recipe.tokens] == recipe.eos[recipe.tokens]) + 1
-                if recipe.eos and cut
-                else places[:0]
-            )
-            places = np.sort(np.append(ends[ends % recipe.length > 0], np.arange(len(numbers) + 1) * recipe.length))
-            places, sizes = places[:-1], np.diff(places)
+        if recipe.width is not None and self._needs_segments(names):
+            places, sizes = self._segments_in_blocks(cut, len(numbers))
         columns = {}
         for name in names:
             dtype = recipe.schema[name].numpy_dtype
             if name in (POSITIONS, SEGMENTS):
                 values = self._ids(name, places, sizes, shape, dtype)
             elif recipe.labels and name in (INPUTS, LABELS):
-                (values := buffers.array(shape, dtype))[:] = cut[recipe.sources[name]]
+                values = buffers.array(shape, dtype)
+                values[:] = cut[recipe.sources[name]]
                 if name == LABELS:
                     values.reshape(-1)[places] = IGNORED
                     self._pad(values, places, sizes, IGNORED)
@@ -121,27 +119,36 @@ class Sequences(Derived):
             columns[name] = Column(values, None)
         return columns
 
+    def _segments_in_blocks(self, cut: Mapping[str, NDArray[Any]], rows: int) -> tuple[Numbers, Numbers]:
+        """Where each starts in the flat batch, and its size. In blocks, only an end token ends a document."""
+        recipe = self._recipe
+        bounds = np.arange(rows + 1) * recipe.length
+        if recipe.eos and cut:
+            ends = np.flatnonzero(cut[recipe.tokens] == recipe.eos[recipe.tokens]) + 1
+            bounds = np.sort(np.append(ends[ends % recipe.length > 0], bounds))
+        return bounds[:-1], np.diff(bounds)
+
     def _cut(
         self, stretches: Stretches, places: Numbers, names: Sequence[str], shape: tuple[int, int], verify: bool
     ) -> dict[str, NDArray[Any]]:
         """The rows of each stored field."""
-        recipe, (_, documents, starts, sizes) = self._recipe, stretches
+        recipe = self._recipe
+        _, documents, starts, sizes = stretches
         if not names:
             return {}
         if recipe.width and recipe.length % recipe.width == 0:
-            return {
-                name: c.values.reshape(shape) for name, c in read_from(self._base, documents, names, verify).items()
-            }
+            return {name: c.values.reshape(shape) for name, c in self._base.read(documents, names, verify).items()}
         # Many rows can lie in one long document, which is read once. Only a row's first and last one can come again.
         is_edge = (places % recipe.length == 0) | ((places + sizes) % recipe.length == 0)
         edges, inverse = np.unique(documents[is_edge], return_inverse=True)
-        which = len(edges) - 1 + (~is_edge).cumsum()
-        which[is_edge], documents = inverse, np.append(edges, documents[~is_edge])
+        document_rows = len(edges) - 1 + (~is_edge).cumsum()
+        document_rows[is_edge] = inverse
+        documents = np.append(edges, documents[~is_edge])
         rows = {}
-        for name, (values, _) in read_from(self._base, documents, names, verify).items():
+        for name, (values, _) in self._base.read(documents, names, verify).items():
             elements, bounds = _flat(values)
-            firsts = bounds[which] + starts
-            stored = np.minimum(sizes, bounds[which + 1] - firsts)
+            firsts = bounds[document_rows] + starts
+            stored = np.minimum(sizes, bounds[document_rows + 1] - firsts)
             rows[name] = out = buffers.array(shape, elements.dtype)
             _copy(elements, firsts, stored, out, places)
             is_ended = stored < sizes
@@ -149,12 +156,13 @@ class Sequences(Derived):
             if name in recipe.eos:
                 out.reshape(-1)[end_places] = recipe.eos[name]
             else:
-                out.reshape(-1)[end_places] = _last_values(elements, bounds, which[is_ended])
+                out.reshape(-1)[end_places] = _last_values(elements, bounds, document_rows[is_ended])
             self._pad(out, places, sizes, recipe.pad.get(name, 0))
         return rows
 
     def _ids(self, name: str, places: Numbers, sizes: Numbers, shape: tuple[int, int], dtype: Any) -> NDArray[Any]:
-        out, length = buffers.array(shape, dtype), self._recipe.length
+        out = buffers.array(shape, dtype)
+        length = self._recipe.length
         if name == POSITIONS:
             firsts = np.zeros_like(places)
         else:
@@ -193,6 +201,7 @@ def _last_values(elements: NDArray[Any], bounds: Numbers, documents: Numbers) ->
 def _copy(source: NDArray[Any], starts: Numbers, sizes: Numbers, out: NDArray[Any], places: Numbers) -> None:
     """Copy runs of elements from `starts` in `source` to `places` in the flat `out`."""
     slots = np.zeros((len(starts), 3), np.int64)
-    slots[:, 0], slots[:, 1] = starts * out.itemsize, sizes * out.itemsize
+    slots[:, 0] = starts * out.itemsize
+    slots[:, 1] = sizes * out.itemsize
     column = slots, np.append(places, 0) * out.itemsize, out.reshape(-1).view(np.uint8)
     kernel.gather_values([source.view(np.uint8).data], np.zeros_like(starts), False, (column,))

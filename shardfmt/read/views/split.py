@@ -10,19 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt.arrays import Numbers, enumerate_runs, rows_by_key
 from shardfmt.errors import UsageError, quote
-from shardfmt.order.keys import derive_key
-from shardfmt.order.lanes import counted
-from shardfmt.order.splits import key_points, split_points, stretch_parts
-from shardfmt.read.views.filtered import Filtered
-from shardfmt.read.views.joined import Joined
+from shardfmt.read.view import View
+from shardfmt.read.views.concat import Concat, SourceColumn
+from shardfmt.read.views.filter import Filtered
 from shardfmt.read.views.mix import Mix
-from shardfmt.read.views.selected import Selected
-from shardfmt.read.views.source import SourceColumn
-from shardfmt.read.views.view import View, read_from, whole_column
+from shardfmt.read.views.select import Selected
 from shardfmt.read.views.windows import Windows, value_changes
 from shardfmt.read.views.with_columns import WithColumns
-from shardfmt.storage.shards import Numbers, grouped
+from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.split import key_points, split_points, stretch_parts
 from shardfmt.storage.shared import Shared
 
 _PIECE = 2**16
@@ -115,12 +113,12 @@ class Split:
 
     def _by_position(self, count: int, guide: _Guide | None) -> PartNumbers:
         members, sizes = (None, np.array([count])) if guide is None else self._strata(guide)
-        strata, pieces = counted(-(-sizes // _PIECE))
+        strata, pieces = enumerate_runs(-(-sizes // _PIECE))
         counts = np.minimum(_PIECE, sizes[strata] - pieces * _PIECE)
         keys = np.array([derive_key("split", self.seed, stratum) for stratum in strata.tolist()], np.uint64)
         firsts = counts.cumsum() - counts
         part_numbers = self._unassigned(count)
-        for _, some in grouped(firsts // _PIECE):
+        for _, some in rows_by_key(firsts // _PIECE):
             rows = slice(firsts[some[0]], firsts[some[-1]] + counts[some[-1]])
             points = split_points(pieces[some] * _PIECE, counts[some], keys[some])
             part_numbers[rows if members is None else members[rows]] = self._part_of(points)
@@ -134,7 +132,7 @@ class Split:
                 "out, or another filter would move records between the parts. Call with_columns before filter, or "
                 f"split these records alone with {_BY_POSITION}."
             )
-        values, present = whole_column(guide.view, guide.name, self.verify)
+        values, present = guide.view.column(guide.name, self.verify)
         if isinstance(values, list):
             seen: dict[Any, int] = {}
             values = np.array([seen.setdefault(value, len(seen)) for value in values], np.int64)
@@ -148,7 +146,7 @@ class Split:
         part_numbers = self._unassigned(len(view))
         for start in range(0, len(view), _PIECE):
             numbers = np.arange(start, min(start + _PIECE, len(view)))
-            values, present = read_from(view, numbers, [name], self.verify)[name].unpacked()
+            values, present = view.read(numbers, [name], self.verify)[name].unpacked()
             if not isinstance(values, list):
                 values = [classes[value] if classes else str(value) for value in values.tolist()]
             if present is not None:
@@ -248,7 +246,7 @@ def is_series_key(view: View, name: str) -> bool:
     """Whether the field `name` is what all the windows of this view were made `within`."""
     if isinstance(view, WithColumns):
         return name not in view.added and is_series_key(view.base, name)
-    if isinstance(view, Joined):
+    if isinstance(view, Concat):
         return all(is_series_key(part, name) for part in view.parts)
     if isinstance(view, Selected):
         return not _selects_all(view) and is_series_key(view.base, name)
@@ -269,7 +267,7 @@ def _look_through(
         if guide is not None:
             guide = _Guide(guide.name, view.base if guide.view is view else None)
         return _look_through(view.base, guide, split_root)[view.chosen]
-    if not isinstance(view, Joined):
+    if not isinstance(view, Concat):
         return split_root(view, guide)
     results = []
     start = 0
@@ -284,8 +282,7 @@ def _look_through(
 
 
 def _has_mixture(view: View) -> bool:
-    beneath = view.parts if isinstance(view, Joined) else [view.base] if hasattr(view, "base") else []
-    return isinstance(view, Mix) or any(map(_has_mixture, beneath))
+    return isinstance(view, Mix) or any(map(_has_mixture, view.bases))
 
 
 def _splits_by_position(view: View) -> bool:
@@ -293,7 +290,7 @@ def _splits_by_position(view: View) -> bool:
         return _splits_by_position(view.base)
     if isinstance(view, Windows):
         return view.stride >= view.size and _splits_by_position(view.base)
-    return not isinstance(view, Filtered | Joined) and not any(map(_overlap, _windows_in(view)))
+    return not isinstance(view, Filtered | Concat) and not any(map(_overlap, _windows_in(view)))
 
 
 def _selects_all(view: View) -> bool:
@@ -324,7 +321,7 @@ def _find_windows(view: View) -> Iterator[_WindowRows]:
         yield _WindowRows(view, numbers, numbers)
     elif isinstance(view, WithColumns):
         yield from _find_windows(view.base)
-    elif isinstance(view, Joined):
+    elif isinstance(view, Concat):
         start = 0
         for part in view.parts:
             for each in _find_windows(part):

@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
+from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.read.columns import PRESENT, Column, Columns, companion, filled
 from shardfmt.read.reader import Reader
-from shardfmt.read.views.derived import Derived, Portion
-from shardfmt.read.views.joined import Joined
-from shardfmt.read.views.selected import Selected
-from shardfmt.read.views.view import View, read_from
+from shardfmt.read.view import Portion, View
+from shardfmt.read.views.concat import Concat
+from shardfmt.read.views.select import Selected
 from shardfmt.read.views.with_columns import WithColumns
-from shardfmt.storage.shards import Numbers
 
 _MOST_RECORDS = 2**24
 _PIECE = 2**16
 _LEAST_USABLE = 0.1  # Series count as interleaved if a smaller share of their records lies in any window.
 
 
-class Windows(Derived):
+class Windows(View):
     """A *run* is a longest row of records with no gap and no change of `within`. A window lies in one run.
 
     The view holds two numbers for each run, and nothing for a window.
@@ -120,22 +119,25 @@ class Windows(Derived):
         firsts: Numbers = self.run_starts[runs] + (numbers - self._bounds[runs]) * self.stride
         return firsts
 
-    def parts(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
+    def portions(self, numbers: Numbers, names: Sequence[str]) -> Sequence[Portion]:
         firsts = self.firsts(numbers)
         stacked = list(dict.fromkeys(self._owners[name] for name in names if name in self._owners))
         single = [name for name in names if name not in self._owners]
-        parts: list[Portion] = []
+        portions = []
         if single or not stacked:
-            parts.append((self.base, firsts, single))
+            portions.append(Portion(self.base, firsts, single))
         if stacked:
-            parts.append((self.base, (firsts[:, None] + np.arange(self.size)).ravel(), stacked))
-        return parts
+            portions.append(Portion(self.base, (firsts[:, None] + np.arange(self.size)).ravel(), stacked))
+        return portions
 
     def read(self, numbers: Numbers, names: Sequence[str], verify: bool) -> Columns:
-        found = {name: c for part in self.parts(numbers, names) for name, c in read_from(*part, verify).items()}
+        found: Columns = {}
+        for portion in self.portions(numbers, names):
+            found |= self.base.read(portion.numbers, portion.names, verify)
         columns = {}
         for name in names:
-            if (owner := self._owners.get(name)) is None:
+            owner = self._owners.get(name)
+            if owner is None:
                 columns[name] = found[name]
             else:
                 values: Any = filled(found[owner], self._fields[owner]) if owner == name else found[owner].present
@@ -174,7 +176,7 @@ def _values_return(view: View, name: str, changes: Numbers, verify: bool) -> boo
 
 def _comparable(view: View, numbers: Numbers, name: str, verify: bool) -> Column:
     """Numbers become their bits, so that NaN equals NaN."""
-    values, present = read_from(view, numbers, [name], verify)[name].unpacked()
+    values, present = view.read(numbers, [name], verify)[name].unpacked()
     if isinstance(values, list):
         return Column(np.array(values, object), present)
     return Column(values.view(f"u{values.itemsize}"), present)
@@ -184,7 +186,7 @@ def _gaps_in(view: View) -> Numbers:
     """The records that do not follow the one before them, because a filter, a split or a `concat` came between."""
     if isinstance(view, WithColumns):
         return _gaps_in(view.base)
-    if isinstance(view, Joined):
+    if isinstance(view, Concat):
         starts = np.cumsum([0, *map(len, view.parts)], dtype=np.int64)[:-1]
         inside_parts = [start + _gaps_in(part) for start, part in zip(starts, view.parts, strict=True)]
         gaps = np.concatenate([starts, *inside_parts])

@@ -19,12 +19,12 @@ from xxhash import xxh3_64_hexdigest, xxh3_128
 from shardfmt.errors import NotFoundError, storage_errors
 from shardfmt.format.index import Entry
 from shardfmt.storage import disk
-from shardfmt.storage.files import File, content_hash
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.local_file import File, content_hash
 from shardfmt.storage.location import Path
 from shardfmt.storage.remote import private
 from shardfmt.storage.remote.file import RemoteFile
-from shardfmt.storage.remote.folder import RemoteFolder
+from shardfmt.storage.remote.remote_folder import RemoteFolder
 from shardfmt.storage.size import parse_size
 
 _FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{32}\.shard(\.part)?")
@@ -69,7 +69,8 @@ class Cache:
             held = 0
             with suppress(OSError):
                 held = sum(found.st_size for name, found in self._files().items() if name.endswith(".shard"))
-            self.size, self.has_run_full = min(held, vars(self).get("size", self._size or held)), True
+            self.size = min(held, vars(self).get("size", self._size or held))
+            self.has_run_full = True
 
     def _name(self, entry: Entry) -> str:
         return f"{self._source.key}-{entry.name}"  # With the source's key: one data set cannot plant another's shard.
@@ -104,7 +105,8 @@ class Cache:
         with storage_errors(self._folder.root), disk.lock(self._lock_of(name), wait=True) as stack:
             if self.has(entry):
                 return True
-            stack.callback(_unlink, part := f"{path}.part")
+            part = f"{path}.part"
+            stack.callback(_unlink, part)
             if not self._reserve(part, entry.size):
                 return False
             with open(part, "r+b") as file:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardfmt.errors import CorruptError, NotFoundError
-from shardfmt.storage.files import Offsets
+from shardfmt.storage.local_file import Offsets
 from shardfmt.storage.remote.pools import in_order
 from shardfmt.storage.remote.store import Store
 
@@ -22,9 +22,11 @@ class RemoteStream(io.RawIOBase):
     """A file of any format, for a reader that wants a stream. Give it a large buffer: each read is a request."""
 
     def __init__(self, store: Store) -> None:
-        if (info := store.info()) is None or info.is_folder:
+        info = store.info()
+        if info is None or info.is_folder:
             raise NotFoundError(f"{store.name}: there is no such file. Check the URL.")
-        self._file, self._position = RemoteFile(store, "", info.size), 0
+        self._file = RemoteFile(store, "", info.size)
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -33,7 +35,8 @@ class RemoteStream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        if (position := offset + (0, self._position, self._file.size)[whence]) < 0:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
             raise OSError(errno.EINVAL, "the file is too short")
         self._position = position
         return position
@@ -46,7 +49,8 @@ class RemoteStream(io.RawIOBase):
         return count
 
     def readall(self) -> bytes:
-        self.readinto(rest := bytearray(max(0, self._file.size - self._position)))
+        rest = bytearray(max(0, self._file.size - self._position))
+        self.readinto(rest)
         return bytes(rest)
 
 
@@ -54,7 +58,10 @@ class RemoteFile:
     """Each read is a request."""
 
     def __init__(self, store: Store, name: str, size: int, piece: Callable[[str, int], bytes] | None = None) -> None:
-        self._store, self._name, self.size, self._piece = store, name, size, piece
+        self._store = store
+        self._name = name
+        self.size = size
+        self._piece = piece
         self._reads = 0
 
     def read(self, offset: int, size: int) -> memoryview:
@@ -66,7 +73,9 @@ class RemoteFile:
 
     def fetch(self, offsets: Offsets, sizes: Offsets) -> tuple[memoryview, Offsets]:
         spans: list[tuple[int, int]] = []
-        places, before = np.zeros_like(offsets), 0  # The bytes of the spans before the last.
+        # The bytes of the spans before the last.
+        places = np.zeros_like(offsets)
+        before = 0
         for offset, size, row in sorted(zip(offsets.tolist(), sizes.tolist(), range(len(offsets)), strict=True)):
             if not size:
                 continue
@@ -86,7 +95,8 @@ class RemoteFile:
         pass
 
     def _fetch(self, span: tuple[int, int]) -> memoryview:
-        if len(data := self._store.read(self._name, span[0], span[1] - span[0])) < span[1] - span[0]:
+        data = self._store.read(self._name, span[0], span[1] - span[0])
+        if len(data) < span[1] - span[0]:
             raise CorruptError(
                 f"{self._store.where(self._name)}: the file is shorter than {self.size:,} bytes. Copy it again."
             )

@@ -16,7 +16,8 @@ _AT_ONCE = 8
 
 def upload(call: Callable[..., Any], path: str) -> None:
     """`call(method, **arguments)` makes one request about the target, and retries it."""
-    size, mark = os.path.getsize(path), uuid.uuid4().hex
+    size = os.path.getsize(path)
+    mark = uuid.uuid4().hex
     step = max(PART, -(-size // _MOST_PARTS))
     kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
     started = call("create_multipart_upload", ContentType=kind, Metadata={"upload": mark})["UploadId"]

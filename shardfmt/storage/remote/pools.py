@@ -1,11 +1,12 @@
 """Threads that wait on a store, shared by all data sets of a process and recreated after a fork."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
+
+from shardfmt.ahead import map_ahead
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -25,14 +26,4 @@ def _pool(purpose: str, process: int) -> ThreadPoolExecutor:
 
 def in_order(purpose: str, work: Callable[[A], T], items: Iterable[A], at_once: int) -> Iterator[T]:
     """`map`, with a bounded number of results under way. At exit it raises, which ends the download that uses it."""
-    pending = deque[Future[T]]()
-    try:
-        for item in items:
-            pending.append(pool(purpose).submit(work, item))
-            if len(pending) == at_once:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
+    return map_ahead(lambda item: pool(purpose).submit(work, item), items, at_once)

@@ -64,7 +64,8 @@ def status(error: BaseException) -> int:
 
 def _failure(error: Exception, where: str, words: str, tries: int) -> StorageError | None:
     """What to raise, or `None` to try again."""
-    code, kinds = status(error), {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+    code = status(error)
+    kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     if code in (401, 403) or kinds & _FORBIDDEN:
         return ForbiddenError(f"{where}: access is forbidden ({words}). Check the credentials, and what they may do.")
     if code >= 400 and not kinds & _TRANSIENT:  # S3 answers a stalled upload with 400, and PUTs that collide with 409.

@@ -1,12 +1,12 @@
 """Requests to an object store, through fsspec."""
 
 import functools
+import importlib.metadata
 import inspect
 import logging
 import os
 import posixpath
 import re
-import sys
 import threading
 import time
 import uuid
@@ -40,16 +40,6 @@ _memory_lock = threading.Lock()
 _connecting: dict[int, threading.Lock] = {}
 
 
-def _after_fork() -> None:
-    """An older fsspec keeps its parent's event loop, whose thread the child lacks, so every request would hang."""
-    if asyn := sys.modules.get("fsspec.asyn"):
-        asyn.loop[0] = asyn.iothread[0] = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
 class Info(NamedTuple):
     is_folder: bool
     size: int
@@ -63,7 +53,9 @@ class Store:
     """
 
     def __init__(self, location: Location) -> None:
-        self._location, self._address, self._options = location, location.address, location.options
+        self._location = location
+        self._address = location.address
+        self._options = location.options
         self.name = str(location)
         self._scheme = self.name.partition(":")[0].lower()
         self._is_s3, self._is_gcs = (_EXTRAS.get(self._scheme) == extra for extra in ("s3", "gcs"))
@@ -84,7 +76,8 @@ class Store:
     def list(self) -> dict[str, Info]:
         """What lies directly beneath the URL."""
         with suppress(NotFoundError):
-            found, root = self._ask("", lambda fs, key: fs.ls(key, detail=True)), self._driver()[1].strip("/")
+            found = self._ask("", lambda fs, key: fs.ls(key, detail=True))
+            root = self._driver()[1].strip("/")
             inside = (each for each in found if each["name"].strip("/") != root)
             return {posixpath.basename(each["name"].rstrip("/")): _info(each) for each in inside}
         return {}
@@ -103,7 +96,8 @@ class Store:
             # The Hub's driver lists the folder to learn a file's size. An old listing does if the whole range comes.
             if not fs.async_impl and fs.dircache:
                 with suppress(FileNotFoundError):
-                    if len(data := ranged(fs, key)) >= size:
+                    data = ranged(fs, key)
+                    if len(data) >= size:
                         return data
                 fs.dircache.clear()
             return ranged(fs, key)
@@ -125,7 +119,8 @@ class Store:
                     raise
                 return b""
 
-        if len(data := self._ask(name, request, fresh) if size else b"") > size:
+        data = self._ask(name, request, fresh) if size else b""
+        if len(data) > size:
             raise UsageError(f"{self.where(name)}: this server does not answer ranged reads. Copy the data elsewhere.")
         return data
 
@@ -163,8 +158,6 @@ class Store:
         if not self._is_s3:
             is_safe = self._is_gcs or self._scheme in (*_AZURE, *_LOCKING, "memory")
             return None if is_safe else _NO_CONDITION
-        if not self._ask("", lambda fs, _: swap.OnS3.is_possible(fs)):
-            return "this botocore has no conditional write (pip install 'aiobotocore>=2.16' brings one)"
 
         def is_enforced(fs: Any, key: str) -> bool:
             probe = swap.OnS3(fs, key)
@@ -174,8 +167,7 @@ class Store:
 
     def swap(self, name: str, old: bytes | None, new: bytes, single_writer: bool = False) -> bool:
         """Write `new` if the file still holds `old`, and say whether it was. See `why_writers_may_collide`."""
-        has_condition = self._ask(name, lambda fs, _: swap.OnS3.is_possible(fs)) if self._is_s3 else self._is_gcs
-        if has_condition or self._scheme in _AZURE:
+        if self._is_s3 or self._is_gcs or self._scheme in _AZURE:
             file = swap.OnS3 if self._is_s3 else swap.OnGcs if self._is_gcs else swap.OnAzure
             mark = uuid.uuid4().hex[:16]
 
@@ -184,7 +176,8 @@ class Store:
                     return swap.swap(file(fs, key), old, new, mark)
                 return None
 
-            if (is_written := self._ask(name, conditionally)) is not None:
+            is_written = self._ask(name, conditionally)
+            if is_written is not None:
                 return is_written
             if old is not None and not single_writer:
                 raise swap.collision_error(self.name, _NO_CONDITION)
@@ -220,8 +213,10 @@ class Store:
 
     def _put(self, name: str, put: Callable[[Any, str], object]) -> None:
         def by_rename(fs: Any, key: str) -> None:
-            _make_folder(fs, folder := posixpath.dirname(key))
-            put(fs, temporary := posixpath.join(folder, f".upload-{uuid.uuid4().hex}"))
+            folder = posixpath.dirname(key)
+            _make_folder(fs, folder)
+            temporary = posixpath.join(folder, f".upload-{uuid.uuid4().hex}")
+            put(fs, temporary)
             fs.mv(temporary, key)
 
         self._ask(name, put if self._scheme in _WHOLE_PUTS else by_rename)
@@ -243,8 +238,10 @@ class Store:
 
     def _driver(self) -> tuple[Any, str]:
         """Threads share an asynchronous driver. Others, such as FTP's, have one connection, so each gets its own."""
-        process, thread = os.getpid(), threading.get_ident()
-        if not (driver := self._drivers.get((process, 0)) or self._drivers.get((process, thread))):
+        process = os.getpid()
+        thread = threading.get_ident()
+        driver = self._drivers.get((process, 0)) or self._drivers.get((process, thread))
+        if not driver:
             with _connecting.setdefault(process, threading.Lock()):
                 driver = self._connect()
             self._drivers[process, 0 if driver[0].async_impl else thread] = driver
@@ -265,6 +262,9 @@ class Store:
             if self._scheme not in fsspec.available_protocols() and self._scheme not in fsspec.registry:
                 raise UsageError(f'{self.name}: fsspec has no driver for "{self._scheme}". Check the URL.')
             driver = fsspec.get_filesystem_class(self._scheme)
+            _require("fsspec", "2025.10")  # An older one hangs after a fork.
+            if self._is_s3:
+                _require("aiobotocore", "2.16")  # With an older one, s3fs drops the condition of a write.
             if driver.async_impl:  # Others may refuse an option they do not know.
                 options = {"use_listings_cache": False} | options
             if self._is_s3:
@@ -273,6 +273,8 @@ class Store:
                 fs, root = _gcs_over_http(address, options)
             else:
                 fs, root = fsspec.core.url_to_fs(address, **options)
+        except DependencyError:
+            raise
         except ImportError as error:
             extra = _EXTRAS.get(self._scheme, "remote")
             more = "" if self._scheme in _EXTRAS or error.name == "fsspec" else f" ({error})"
@@ -330,6 +332,17 @@ def _gcs_over_http(address: str, options: dict[str, Any]) -> tuple[Any, str]:
 
     fs = GCSFileSystem(**GCSFileSystem._get_kwargs_from_urls(address) | options)
     return fs, fs._strip_protocol(address)
+
+
+def _require(library: str, least: str) -> None:
+    """pip keeps the floor of an extra only for those who installed the extra."""
+
+    def release(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+    installed = importlib.metadata.version(library)
+    if release(installed) < release(least):
+        raise DependencyError(f"{library} {installed} is too old for shardfmt. Run: pip install '{library}>={least}'")
 
 
 def _s3_options(address: str, options: dict[str, Any]) -> dict[str, Any]:

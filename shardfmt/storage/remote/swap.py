@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from shardfmt.arguments import option
 from shardfmt.errors import UsageError
-from shardfmt.options import option
 from shardfmt.storage.remote import retry
 
 _MARKS = 100  # As many as fit the 2 KB that S3 allows for metadata.
@@ -52,13 +52,9 @@ class OnS3:
     """`head` gives a file's version, or `None` if it is missing. `put` writes only if that version is still current."""
 
     def __init__(self, fs: Any, key: str) -> None:
-        self._fs, self._key = fs, key
+        self._fs = fs
+        self._key = key
         self._place = dict(zip(("Bucket", "Key"), fs.split_path(key), strict=False))
-
-    @staticmethod
-    def is_possible(fs: Any) -> bool:
-        """With botocore before 1.35.69, s3fs takes the condition and drops it."""
-        return "IfMatch" in fs.s3.meta.service_model.operation_model("PutObject").input_shape.members
 
     def call(self, method: str, **arguments: Any) -> Any:
         return self._fs.call_s3(method, **self._place, **arguments)
@@ -142,7 +138,8 @@ class OnAzure:
 
 class OnGcs:
     def __init__(self, fs: Any, key: str) -> None:
-        self._fs, self._key = fs, key
+        self._fs = fs
+        self._key = key
 
     @staticmethod
     def takes_condition(fs: Any) -> bool:
@@ -179,7 +176,8 @@ class OnGcs:
 
     def _post(self, data: bytes, metadata: dict[str, str], **condition: str) -> None:
         """The multipart upload of GCS's JSON API."""
-        (bucket, name, _), boundary = self._fs.split_path(self._key), uuid.uuid4().hex
+        (bucket, name, _) = self._fs.split_path(self._key)
+        boundary = uuid.uuid4().hex
         head = (
             f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
             f"{json.dumps({'name': name, 'metadata': metadata})}\r\n"

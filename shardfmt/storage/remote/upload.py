@@ -1,4 +1,4 @@
-"""The stage of a writer to an object store: shards leave it as they are finished, and one PUT commits."""
+"""The draft of a writer to an object store: shards leave it as they are finished, and one PUT commits."""
 
 import os
 from collections import deque
@@ -8,15 +8,15 @@ from typing import BinaryIO
 
 from shardfmt.errors import ConflictError, StorageError
 from shardfmt.format import index
+from shardfmt.storage.draft import Draft
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.remote.folder import RemoteFolder
-from shardfmt.storage.stage import Stage
+from shardfmt.storage.remote.remote_folder import RemoteFolder
 
 _AT_ONCE = 2  # Shards being uploaded. With the one being filled, this bounds the local space that a writer takes.
 
 
-class UploadStage(Stage):
-    """It lies on this machine, with its notes; staged shards lie in the store."""
+class UploadDraft(Draft):
+    """It lies on this machine, with its notes; drafted shards lie in the store."""
 
     target: RemoteFolder
 
@@ -66,7 +66,8 @@ class UploadStage(Stage):
         if not folder.store.swap(index.NAME, replacing, index_bytes, single_writer):
             return False
         try:
-            backup, latest = None, index_bytes
+            backup = None
+            latest = index_bytes
             while backup != latest:  # A later writer's backup may have arrived before this one.
                 folder.store.write(index.BACKUP_NAME, backup := latest)
                 latest = folder.require_index()

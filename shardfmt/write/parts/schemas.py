@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from shardfmt.arguments import is_in_command, option
 from shardfmt.errors import SchemaError, quote
 from shardfmt.format.field import Field
-from shardfmt.options import is_in_command, option
 from shardfmt.read.stored import Stored
 from shardfmt.write.copying import copy_records, stored_batches
 from shardfmt.write.infer import MIXED, Guess, merged, of_column
-from shardfmt.write.labels import highest_label, label_fields, natural
+from shardfmt.write.renumber import highest_label, label_fields, natural
 from shardfmt.write.writer import Writer
 
 Numbered = Mapping[int, Stored]
@@ -34,7 +34,8 @@ def common_schema(parts: Numbered) -> dict[str, Field]:
 def _widest(name: str, fields: Mapping[int, Field], parts: Numbered) -> Field:
     if json := next((field for field in fields.values() if field.dtype == "json"), None):
         return json
-    guess, first = Guess(), next(iter(fields))
+    guess = Guess()
+    first = next(iter(fields))
     for number, field in fields.items():
         first = first if guess.dtype else number
         guess = guess.merge(_seen(parts[number], name, field))
@@ -43,7 +44,8 @@ def _widest(name: str, fields: Mapping[int, Field], parts: Numbered) -> Field:
                 f"Field {quote(name)} is {fields[first]} in part {first}, but {field} in part {number}, and no type "
                 f"holds both exactly. Declare its type with {option('types')}, and write those parts again."
             )
-    widest, meanings = guess.field(), {field.meaning for field in fields.values()}
+    widest = guess.field()
+    meanings = {field.meaning for field in fields.values()}
     is_decoded = widest.is_array and meanings == {"image"} and len(widest.shape) > 1 and None not in widest.shape[2:]
     return dataclasses.replace(widest, meaning="image") if is_decoded else widest
 
@@ -71,13 +73,14 @@ def common_classes(parts: Numbered, stored: Mapping[str, Sequence[str]], sort: b
     for name in {name: None for part in parts.values() for name in label_fields(part.index)}:
         lists = {n: part.index.classes.get(name, ()) for n, part in parts.items() if name in label_fields(part.index)}
         named = {number: names for number, names in lists.items() if names}
-        for number in sorted(lists.keys() - named.keys()) if named else ():
-            if highest_label(parts[number].folder, parts[number].index, name) is not None:
-                raise SchemaError(
-                    f"Field {quote(name)} has named classes in part {min(named)}, but bare numbers in part {number}. "
-                    f"Give every part the whole list with {option('classes_from' if is_in_command() else 'classes')}, "
-                    "and write that part again."
-                )
+        if named:
+            for number in sorted(lists.keys() - named.keys()):
+                if highest_label(parts[number].folder, parts[number].index, name) is not None:
+                    raise SchemaError(
+                        f"Field {quote(name)} has named classes in part {min(named)}, but bare numbers in part {number}. "
+                        f"Give every part the whole list with {option('classes_from' if is_in_command() else 'classes')}, "
+                        "and write that part again."
+                    )
         distinct = dict.fromkeys(named.values())
         found = [label for names in distinct for label in names]
         if sort and len(distinct) > 1:

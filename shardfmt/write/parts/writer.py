@@ -7,7 +7,7 @@ from typing import Any
 from shardfmt.errors import ConflictError, UsageError, quote, whole
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE
-from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts.job import Parts
 from shardfmt.write.parts.receipt import Receipt, terms_of
 from shardfmt.write.writer import Types, Writer
 
@@ -26,7 +26,8 @@ class Attempt(Writer):
         resume_as: str | None = None,
         **options: Any,
     ) -> None:
-        self._place, self._terms = (parts, part), terms
+        self._place = (parts, part)
+        self._terms = terms
         self._receipt: Receipt | None = None
         noted = {"terms": terms, "metadata": metadata or {}}
         options["single_writer"] = True  # Of two attempts at once, either may win.

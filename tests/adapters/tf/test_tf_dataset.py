@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import adapters.tf
 import shardfmt
-from shardfmt.read.ahead import ReadAhead
+from shardfmt.read.stored import Stored
 from shardfmt.storage import buffers
 from tests.support import flip, python, shard_paths, write_ids
 
@@ -149,7 +149,7 @@ print(len(next(batches)))
 def test_read_ahead_stops_for_warm_data_though_each_call_comes_from_a_new_thread_state(out, monkeypatch):
     write_ids(out, 3000, shard_size="1MiB")
     requests = []
-    monkeypatch.setattr(ReadAhead, "request", lambda _, numbers, upcoming: requests.append(numbers))
-    monkeypatch.setattr("shardfmt.read.ahead.disk_activity", lambda: 0)
+    monkeypatch.setattr(Stored, "advise", lambda _, numbers, names: requests.append(numbers))
+    monkeypatch.setattr("shardfmt.load.readahead.disk_activity", lambda: 0)
     assert len(order(adapters.tf.dataset(out, batch_size=1, shuffle=True))) == 3000
     assert 0 < sum(map(len, requests)) < 3000

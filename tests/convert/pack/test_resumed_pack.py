@@ -12,7 +12,7 @@ from tests.support import files
 # Stops for good once so many shards are staged, so that the kill does not depend on timing.
 STALLING = """
 import sys, time, shardfmt
-from shardfmt.convert.sources import csv
+from shardfmt.convert.sources.tables import csv
 from shardfmt.write.shard_file import ShardFile
 
 csv.CHUNK_SIZE, finish, done = 400, ShardFile.finish, []

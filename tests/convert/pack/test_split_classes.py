@@ -193,3 +193,12 @@ def test_a_mark_for_missing_among_numbers_is_refused_until_it_is_named():
     with pytest.raises(shardfmt.InputError, match=r'whole numbers as labels, and also "\?"'):
         shardfmt.pack(as_csv("t", ["1", "2", "?"]), "out", types=AS_LABEL)
     assert shardfmt.pack("d/t.csv", "out", types={"y": "label?"}, missing="?").column("y").tolist() == [1, 2, None]
+
+
+@pytest.mark.parametrize(
+    "folders", [("trainset", "testset"), ("train/data", "test/data"), ("train", "test-clean"), ("test_a", "train")]
+)
+def test_splits_are_found_under_the_usual_names(folders):
+    first = shardfmt.pack({"y": ["b", "c"]}, f"data/{folders[0]}", types={"y": "label"})
+    second = shardfmt.pack({"y": ["a", "c"]}, f"data/{folders[1]}", types={"y": "label"})
+    assert list(second.classes("y")) == [*first.classes("y"), "a"]

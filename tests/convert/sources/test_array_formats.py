@@ -72,7 +72,7 @@ def test_a_fortran_array_in_an_npz_is_decompressed_once(monkeypatch):
     array = np.asfortranarray(np.arange(20_000).reshape(2000, 10))
     np.savez_compressed("f.npz", x=array)
     sizes, read = [], zipfile.ZipExtFile.read
-    monkeypatch.setattr("shardfmt.convert.sources.arrays.CHUNK_SIZE", 8000)
+    monkeypatch.setattr("shardfmt.convert.sources.arrays.array_files.CHUNK_SIZE", 8000)
     monkeypatch.setattr(zipfile.ZipExtFile, "read", lambda *args: sizes.append(len(data := read(*args))) or data)
     assert np.array_equal(shardfmt.pack("f.npz", "out").column("x"), array)
     assert sum(sizes) < 2 * array.nbytes

@@ -22,7 +22,7 @@ def idx(array, code):
 @pytest.fixture(autouse=True)
 def _small_pieces_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("shardfmt.convert.sources.arrays.CHUNK_SIZE", 50)
+    monkeypatch.setattr("shardfmt.convert.sources.arrays.array_files.CHUNK_SIZE", 50)
 
 
 @pytest.mark.parametrize("array", [X, X.astype(">i2"), np.asfortranarray(X)], ids=["plain", "big-endian", "fortran"])

@@ -13,10 +13,10 @@ import zipfile
 import numpy as np
 import pyarrow as pa
 import pytest
-import zstandard
 from PIL import Image
 
 import shardfmt
+from shardfmt.format.heap import zstd
 from tests.convert.inputs import contents, image_file, packed, save, warned
 
 
@@ -247,7 +247,7 @@ SQUEEZE = {
     "gz": gzip.compress,
     "bz2": bz2.compress,
     "xz": lzma.compress,
-    "zst": lambda data: zstandard.compress(data[:9]) + zstandard.compress(data[9:]),
+    "zst": lambda data: zstd.compress(data[:9]) + zstd.compress(data[9:]),
     "zip": lambda data: zipped({"t.csv": data}),
 }
 

@@ -174,7 +174,7 @@ def test_a_remote_folder_is_listed_once_and_its_names_have_slashes_on_windows(mo
     with monkeypatch.context() as windows:
         fake_os = type(os)("os")
         vars(fake_os).update(vars(os), sep="\\", path=ntpath)
-        for module in ("files", "sources.image_folder", "sources.detect"):
+        for module in ("input_files", "sources.media.image_folder", "sources.detect"):
             windows.setattr(f"shardfmt.convert.{module}.os", fake_os)
         made = shardfmt.pack(root, "out", resume=True)
     assert rows(made["train"], "path", "label") == [("cat/a.jpg", 0), ("dog/b.jpg", 1)]

@@ -14,7 +14,7 @@ import shardfmt
 from shardfmt.convert.pack.labels import in_natural_order
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.detect import sources
-from shardfmt.write.labels import natural
+from shardfmt.write.renumber import natural
 from tests.convert.inputs import image_file, packed, save, warned
 from tests.support import files
 
@@ -144,7 +144,7 @@ def test_a_table_cannot_list_a_file_outside_its_folder(options, tmp_path):
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_json_array_reads_as_json_lines_do(indent, monkeypatch):
-    monkeypatch.setattr("shardfmt.convert.sources.jsonl._READ_SIZE", 3)
+    monkeypatch.setattr("shardfmt.convert.sources.tables.jsonl._READ_SIZE", 3)
     records = [{"n": 2**63 + n, "t": '], "é' * 9 * n, "v": [1e-3, -12.5], "o": {"k": True}} for n in range(20)]
     text = json.dumps(records, indent=indent)
     assert packed(save("a.json", text)) == packed(save("a.jsonl", "\n".join(map(json.dumps, records))))
@@ -191,7 +191,7 @@ def test_whole_columns_give_the_files_that_single_records_do():
 def test_a_dictionary_that_expands_is_read_in_small_chunks(store_schema):
     column = pa.DictionaryArray.from_arrays(np.zeros(2000, np.int32), ["x" * 100_000])
     pq.write_table(pa.table({"t": column}), "t.parquet", store_schema=store_schema)
-    assert next(sources("t.parquet", PackSettings({}))[""].chunks()).length <= 200
+    assert next(sources("t.parquet", PackSettings.parse({}))[""].chunks()).length <= 200
 
 
 def test_many_class_names_sort_as_few_do():

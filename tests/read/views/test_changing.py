@@ -7,7 +7,7 @@ import pytest
 
 import shardfmt
 from shardfmt.read.dataset import reader_of
-from tests.order.specified import key, point
+from tests.sampling.specified import key, point
 from tests.support import bits, mixed_expected, write, write_ids
 
 

@@ -14,7 +14,7 @@ import shardfmt
 from shardfmt.read.dataset import reader_of
 from shardfmt.read.views.sequences import Sequences
 from shardfmt.storage import shared
-from tests.order import specified
+from tests.sampling import specified
 from tests.support import bits, flip, python, shard_paths, write
 
 

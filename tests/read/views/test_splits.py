@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardfmt
-from shardfmt.order.splits import stretch_parts
-from tests.order import specified
+from shardfmt.sampling.split import stretch_parts
+from tests.sampling import specified
 
 
 def numbered(path, start, stop, **options):

@@ -20,7 +20,7 @@ from tests.storage.remote.servers import Proxy, serving
 
 def certificate(path):
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=loopback")
-    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
     draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     pem = serialization.Encoding.PEM

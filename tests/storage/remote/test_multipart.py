@@ -6,9 +6,9 @@ import pytest
 
 import shardfmt
 from shardfmt.storage.location import Location
-from shardfmt.storage.remote import multipart, swap
+from shardfmt.storage.remote import multipart
 from shardfmt.storage.remote.store import Store
-from tests.storage.remote.data import PER_SHARD, write
+from tests.storage.remote.data import write
 
 DATA = os.urandom(11 * 2**20)
 
@@ -60,9 +60,7 @@ def test_a_failed_upload_is_aborted_and_its_cause_is_reported_even_if_that_is_fo
     assert ("could not be aborted" in str(caught.value)) == bool(unfinished(s3, url)) == (not may_abort)
 
 
-def test_with_a_botocore_without_conditions_only_a_single_writer_changes_a_data_set(url, monkeypatch):
-    monkeypatch.setattr(swap.OnS3, "is_possible", lambda fs: False)
-    write(url, 1)
-    with pytest.raises(shardfmt.UsageError, match=r"aiobotocore.*single_writer=True"):
-        write(url, 1, mode="append")
-    assert len(shardfmt.open(write(url, 1, mode="append", single_writer=True))) == 2 * PER_SHARD
+def test_a_botocore_that_would_drop_the_condition_of_a_write_is_refused(url, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"fsspec": "2025.10.0", "aiobotocore": "2.15.2"}.get)
+    with pytest.raises(shardfmt.DependencyError, match=r"aiobotocore>=2\.16"):
+        write(url, 1)

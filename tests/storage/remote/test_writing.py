@@ -166,7 +166,7 @@ def test_gc_spares_new_shards_and_a_writer_that_lost_one_commits_nothing(url):
     write(url, 1)
     writer = shardfmt.Writer(url, shard_size=160, mode="overwrite")
     writer.write_batch({"id": list(range(11))})
-    assert len(writer._stage.files.list_shards()) == 2
+    assert len(writer._draft.files.list_shards()) == 2
     assert collect(url).shards == 0
     assert collect(url, older_than=0).shards == 1
     with pytest.raises(shardfmt.ConflictError, match="deleted before"):

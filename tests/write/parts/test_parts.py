@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import shardfmt
-from shardfmt.storage.stage import Stage
+from shardfmt.storage.draft import Draft
 from shardfmt.write.gc import collect
-from shardfmt.write.parts import commit as joining
-from shardfmt.write.parts.folder import Parts
+from shardfmt.write.parts import commit_parts as joining
+from shardfmt.write.parts.job import Parts
 from tests.support import MIXED, bits, cli, files, mixed_expected, mixed_record, write
 
 
@@ -91,7 +91,7 @@ def test_an_append_that_another_overtakes_keeps_its_labels_and_is_still_made_onc
         assert (dataset.classes("y"), dataset.column("y").tolist()) == (["a", "b"], [0, 1])
 
 
-@pytest.mark.parametrize(("owner", "step", "is_in"), [(Stage, "move_out", False), (Parts, "discard", True)])
+@pytest.mark.parametrize(("owner", "step", "is_in"), [(Draft, "move_out", False), (Parts, "discard", True)])
 def test_a_commit_that_dies_leaves_the_old_or_the_new_and_gc_spares_the_parts(out, monkeypatch, owner, step, is_in):
     write(out, None, [{"id": -1}])
     receipts = counted(out)

@@ -1,0 +1,48 @@
+"""Mapping a function over items ahead of their use: in order, and with a bounded number under way."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import repeat
+from typing import Protocol, TypeVar
+
+A = TypeVar("A")
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Started(Protocol[T_co]):
+    """Work that is under way, such as a `Future`."""
+
+    def result(self) -> T_co: ...
+
+    def cancel(self) -> object: ...
+
+
+def map_ahead(start: Callable[[A], Started[T]], items: Iterable[A], at_once: int) -> Generator[T, None, None]:
+    """The result of each item, in order. Closing the generator cancels the work that has not begun."""
+    this_process = os.getpid  # Modules may be gone by the time the generator is closed.
+    process = this_process()
+    under_way: deque[Started[T]] = deque()
+    try:
+        for item in items:
+            under_way.append(start(item))
+            if len(under_way) == at_once:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
+    finally:
+        if this_process() == process:  # After a fork, a thread that is gone may hold a future's lock.
+            for started in under_way:
+                started.cancel()
+
+
+def one_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
+    """`items`, each made while the one before is in use. The pool must have one thread, and no item may be `None`."""
+    with closing(map_ahead(lambda _: thread.submit(next, items, None), repeat(None), 2)) as made:
+        for item in made:
+            if item is None:
+                return
+            yield item

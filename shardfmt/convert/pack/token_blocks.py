@@ -1,0 +1,45 @@
+"""Joining documents into one stream of tokens, for `blocks`."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.arguments import option
+from shardfmt.convert.pack.converter import InputBatch
+from shardfmt.convert.settings import PackSettings
+from shardfmt.errors import InputError, quote
+from shardfmt.format.field import Field
+from shardfmt.write.heap_column import Flat
+from shardfmt.write.numbers import Misfit, check_cast
+
+
+def documents(batch: InputBatch, name: str, field: Field, options: PackSettings, in_pieces: bool) -> NDArray[Any]:
+    """The tokens of the documents in column `name`, joined, with `eos` after each."""
+    dtype = field.numpy_dtype
+    values = batch.columns[name]
+    end = _narrow(np.array([] if options.eos is None else [options.eos]), dtype, option("eos"))
+    if isinstance(values, Flat) and values.present is None:
+        with suppress(InputError):  # The loop below names the document.
+            tokens = _narrow(values.joined, dtype, "")
+            ends = values.offsets[1:] - values.offsets[0]
+            if len(end) and options.tokenizer and len(tokens):  # Some tokenizers end each text themselves.
+                ends = ends[(np.diff(values.offsets) == 0) | (tokens[ends - 1] != end[0])]
+            return np.insert(tokens, ends, end[0]) if len(end) else tokens
+    parts = [np.empty(0, dtype)]
+    for row, document in zip(batch.rows, values, strict=True):
+        if document is not None:
+            parts.append(_narrow(np.asarray(document), dtype, f"{batch.where(row)}, field {quote(name)}"))
+        is_ended = options.tokenizer and np.array_equal(parts[-1][-1:], end) and len(parts[-1])
+        if (document is None) == in_pieces and not is_ended:
+            parts.append(end)
+    return np.concatenate(parts)
+
+
+def _narrow(tokens: NDArray[Any], dtype: np.dtype[Any], where: str) -> NDArray[Any]:
+    try:
+        check_cast(tokens, dtype)
+    except Misfit as misfit:
+        raise InputError(f"{where}: as {dtype}, {misfit}. Pass a wider {option('dtype')}.") from None
+    return tokens.astype(dtype, copy=False)

@@ -1,0 +1,141 @@
+"""The options of `pack`, defined once for Python and for the command line. Importing this file loads no reader."""
+
+import codecs
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from shardfmt.arguments import Options, choices_of, described, option
+from shardfmt.errors import UsageError, listing
+from shardfmt.storage.size import SHARD_SIZE
+
+if TYPE_CHECKING:
+    from shardfmt.format.field import Field
+    from shardfmt.read.dataset import PathOrDataset
+
+Format = Literal[
+    "arrays",
+    "arrow",
+    "coco",
+    "csv",
+    "hdf5",
+    "images",
+    "jsonl",
+    "megatron",
+    "parquet",
+    "text",
+    "tfrecord",
+    "tokens",
+    "webdataset",
+]
+Part = int | str | tuple[int, int]
+
+EXPORT_FORMATS = ("tfrecord", "parquet", "npz")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions(Options):
+    """These decide which records are written. A resumed run, and every part of a job, must have the same."""
+
+    types: "Mapping[str, str | Field] | None" = described(
+        None, "Declare a field's type. The name may be a pattern, such as C*.", "NAME=TYPE"
+    )
+    fields: Sequence[str] | None = described(None, "Keep only these fields.", "A,B")
+    rename: Mapping[str, str] | None = described(None, "Rename a field.", "OLD=NEW")
+    classes: Mapping[str, Sequence[str]] | None = described(None, "The class names of label fields, in order.")
+    classes_from: "PathOrDataset | None" = described(None, "Number classes as this data set does.", "DATASET")
+    format: Format | None = described(None, "The format of the input, if it cannot be detected.", "NAME")
+    root: str | os.PathLike[str] | None = described(
+        None,
+        (
+            "The folder of the files that a table lists. Images default to the table's own folder. "
+            "A bytes field reads files only with this option."
+        ),
+        "FOLDER",
+    )
+    resize: int | None = described(None, "Shrink images to this shorter side, with masks and boxes.", "N")
+    decoded: bool = described(False, "Store images as pixels, which load with no decoding.", "")
+    pixels: str | Sequence[int] | None = described(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")
+    per_file: bool = described(False, "Make one record of each array file or text file.", "")
+    raw: bool = described(False, "Pack each record of a TFRecord file as bytes.", "")
+    blocks: int | None = described(None, "Cut tokens into blocks of this length.", "N")
+    dtype: str | None = described(None, "The type of the tokens, such as uint16.", "TYPE")
+    eos: int | None = described(None, "Put this token after each document.", "N")
+    encoding: str | None = described(None, "The encoding of text files, such as gbk or cp1252.", "NAME")
+    delimiter: str | None = described(None, 'What separates cells, such as ";", "::" or "tab".', "TEXT")
+    decimal: str | None = described(None, 'The decimal mark: "." or ",".', "MARK")
+    header: int | None = described(None, "The line that names the columns, or 0 if none does.", "N")
+    quotes: bool = described(True, "Quotes enclose CSV cells. Switch this off if they are plain text.", "")
+    missing: Sequence[str] = described((), "Read this text as a missing value.", "TEXT")
+    transform: Callable[[dict[str, Any]], Mapping[str, Any]] | str | None = described(
+        None, "A function from a batch of columns to the batch to store.", "MODULE:FUNCTION"
+    )
+    tokenizer: str | os.PathLike[str] | None = described(
+        None, "Store text as input_ids: a name on the Hugging Face Hub, or a tokenizer.json.", "NAME"
+    )
+    shuffle: bool = described(False, "Store the records in a random order, the same in every run.", "")
+    on_error: Literal["raise", "skip"] = described("raise", "Stop at a bad record, or skip it and list it.", "ACTION")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackOptions(InputOptions):
+    """All options but `part` and `dry_run`, which change what `pack` returns."""
+
+    metadata: Mapping[str, Any] | None = described(None, "A JSON-like dict to store in the index.")
+    shard_size: int | str = described(SHARD_SIZE, "The size of a shard file.", "SIZE")
+    compress: bool = described(False, "Compress str, bytes and json fields with zstd.", "")
+    workers: int | None = described(None, "Processes for a transform or a tokenizer, and threads for images.", "N")
+    append: bool = described(False, "Add to the data set that is already there.", "")
+    overwrite: bool = described(False, "Replace the data set that is already there.", "")
+    resume: bool = described(False, "Continue from where the same run was stopped.", "")
+    single_writer: bool = described(
+        False, "Nobody else writes there now: change a store that cannot keep writers apart.", ""
+    )
+    job: str | None = described(None, "A name that keeps these parts apart from those of other jobs.", "NAME")
+    progress: bool = described(False, "Show a progress bar, if standard error is a terminal.")
+    storage_options: Mapping[str, Any] | None = described(None, "Options for the driver of every URL.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AllPackOptions(PackOptions):
+    part: Part | None = described(None, "Pack share K of N, counted from 0, for a later commit.", "K/N")
+    dry_run: bool = described(False, "Find the schema, and write nothing.", "")
+
+    def check(self) -> None:
+        for name in ("format", "decimal", "on_error"):
+            choices = choices_of(InputOptions, name) or (".", ",")
+            self._need(name, getattr(self, name) in (None, *choices), f"one of {listing(choices)}")
+        for name, least in {"resize": 1, "blocks": 1, "header": 0}.items():
+            value = getattr(self, name)
+            if value is not None:
+                self._need(name, isinstance(value, int) and value >= least, f"a whole number of at least {least}")
+        self._need("workers", self.workers is None or self.workers >= 1, "a whole number of at least 1")
+        self._need_booleans("shuffle", "per_file", "single_writer")
+        if self.delimiter is not None:
+            is_valid = isinstance(self.delimiter, str) and re.fullmatch(r"[^\r\n]+", self.delimiter)
+            self._need("delimiter", is_valid, 'one or more characters on one line, or "tab"')
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or gbk.") from None
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        if self.part is None and self.job is not None:
+            raise UsageError(f"{option('job')} names a set of parts, so it needs {option('part')}.")
+        if self.part is not None and (self.overwrite or self.dry_run):
+            other = option("overwrite" if self.overwrite else "dry_run", True)
+            raise UsageError(f"{option('part')} cannot be used with {other}. To overwrite, pass that to commit.")
+        if self.part is not None and self.shuffle:
+            raise UsageError(
+                f"{option('shuffle', True)} cannot be used with {option('part')}, because a part holds only "
+                f"its share of the records. Commit the parts, and pack that data set with {option('shuffle', True)}."
+            )
+        if (self.resize or self.decoded) and self.pixels is not None:
+            other = option("resize") if self.resize else option("decoded", True)
+            raise UsageError(f"Choose one of {other} and {option('pixels')}.")
+        if not (self.blocks or self.tokenizer) and (self.dtype or self.eos is not None or self.format == "tokens"):
+            others = f"{option('dtype')}, {option('eos')} and {option('format', 'tokens')}"
+            raise UsageError(f"{others} need {option('blocks')}, the length of a block.")

@@ -1,0 +1,1 @@
+"""Array files: NumPy's, IDX and HDF5."""

@@ -1,0 +1,1 @@
+"""Images and sounds: folders of them, and the files that describe them."""

@@ -1,0 +1,1 @@
+"""The record files of other formats: TFRecord and WebDataset."""

@@ -1,0 +1,1 @@
+"""Tables: CSV and what is read through it, JSON, Parquet and Arrow."""

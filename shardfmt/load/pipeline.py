@@ -1,0 +1,209 @@
+"""The one path from record numbers to a batch. Every loader runs it, and so does PyTorch's map-style data set."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from shardfmt import kernel
+from shardfmt.errors import CorruptError, Error
+from shardfmt.format.field import Field
+from shardfmt.load.options import LoaderOptions, RecordOptions, as_list
+from shardfmt.load.readahead import ReadAhead
+from shardfmt.load.stages.audio import DecodeAudio
+from shardfmt.load.stages.cast import Cast
+from shardfmt.load.stages.fill import Fill, with_step_flags
+from shardfmt.load.stages.pad import Pad
+from shardfmt.load.stages.read import AddIndex, Read
+from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Setup, Stage, StageRow, map_in_turn
+from shardfmt.load.stages.target import FeaturesAndTarget
+from shardfmt.load.stages.transform import BatchTransform, Transform
+from shardfmt.load.stages.truncate import Truncate
+from shardfmt.load.stages.vision import DecodeVision
+from shardfmt.load.stand_ins import StandIns
+from shardfmt.load.stats import Stats
+from shardfmt.read.dataset import Dataset, PathOrDataset, open, reader_of
+from shardfmt.read.stored import stored_in
+from shardfmt.sampling.passes import PassHistory
+from shardfmt.sampling.plan import Job, Plan
+
+STAGES: Sequence[type[Stage]] = (
+    Read,
+    DecodeVision,
+    DecodeAudio,
+    Cast,
+    Fill,
+    AddIndex,
+    Transform,
+    Truncate,
+    Pad,
+    BatchTransform,
+)
+
+_JOB_SIZE = 2**23  # Bytes. Handing a job to a thread costs about as much as gathering a tenth of this.
+_MOST_STEPS_PER_JOB = 32
+
+
+class Pipeline:
+    """Those of the stages that the options and the fields call for. Threads may share it, and it pickles small."""
+
+    def __init__(self, source: PathOrDataset, options: RecordOptions, stages: Sequence[type[Stage]] = STAGES) -> None:
+        selected = _open_selected(source, options)
+        metadata = selected.metadata
+        self.reader = with_step_flags(reader_of(selected))
+        self.dataset = Dataset(self.reader, metadata)
+        self.stats = Stats()
+        self.read_ahead = ReadAhead(self.reader, options if isinstance(options, LoaderOptions) else None)
+
+        schema = self.reader.schema
+        setup = Setup(self.reader, metadata, options, self.stats, self.read_ahead, types=schema, read_types=schema)
+        self._untyped_stages: list[Stage] = []  # From the first whose types only a try can show.
+        for stage_type in stages:
+            stage = stage_type(setup)
+            if not stage.is_needed:
+                continue
+            setup.stages.append(stage)
+            if stage.calls_the_user or self._untyped_stages:
+                self._untyped_stages.append(stage)
+            else:
+                setup.types = stage.types_after(setup.types)
+            if not any(each.needs_one_step for each in setup.stages):
+                setup.read_types = setup.types
+
+        self.stages = setup.stages
+        self.read_types = setup.read_types
+        self.images = setup.images
+        self.pad_values = setup.pad_values
+        self.arrange = FeaturesAndTarget(setup)
+        self.is_plain = not any(stage.goes_record_by_record for stage in self.stages)
+        self._known_types = setup.types
+        shared_stages = list(takewhile(lambda stage: not stage.needs_one_step, self.stages))
+        self._read = StageRow(shared_stages, list(self.read_types))
+        self._step_stages = self.stages[len(shared_stages) :]
+
+    def make(self, context: BatchContext) -> Batch:
+        return self._finish(self._read(context), context)
+
+    def _finish(self, batch: Batch, context: BatchContext) -> Batch:
+        for stage in self._step_stages:
+            batch = stage(batch, context)
+        return batch
+
+    def find_types(self) -> tuple[Schema, set[str]]:
+        """The type of each entry, and which entries are one array though they have a * axis. It tries any transform."""
+        types = self._known_types
+        dense = set(self.pad_values)
+        for stage in self._untyped_stages:
+            types = stage.types_after(types)
+            if isinstance(stage, BatchTransform):
+                dense = stage.dense
+        return types, dense
+
+
+class StepPipeline(Pipeline):
+    """Makes the batches of a plan's steps."""
+
+    def __init__(self, source: PathOrDataset, options: LoaderOptions) -> None:
+        super().__init__(source, options)
+        self.options = options
+        self._stand_ins = StandIns(self._read, len(self.dataset))
+        self._read_size = _JOB_SIZE  # The bytes that are read for a step.
+        self._made_size = 0  # The bytes of a recent batch, which casts and padding may have made larger.
+        if self.is_plain and options.prefetch != 0:
+            record_size = fixed_size(self.read_types.values())
+            if any(field.placement == "heap" for field in self.read_types.values()):
+                indexes = [stored.index for stored in stored_in(self.reader.view)]
+                record_size += max(index.size // max(1, index.records) for index in indexes)
+            self._read_size = record_size * options.batch_size
+
+    def jobs(self, plan: Plan, first_step: int = 0) -> Iterator[Job]:
+        """From that step to the end. Small steps are read together, but only while their records come from memory."""
+        step = first_step
+        most_steps = 1  # It grows, so that the first batch comes soon.
+        while step < plan.steps:
+            fitting = steps_in(_JOB_SIZE, max(self._read_size, self._made_size))
+            count = min(most_steps, fitting, plan.steps - 2 - step)  # The last two can be short.
+            if count < 2 or not self.read_ahead.is_all_in_memory:
+                count = 1
+            yield self.job(plan, step, count)
+            step += count
+            most_steps = 4 * count
+
+    def job(self, plan: Plan, step: int, count: int = 1) -> Job:
+        """Call it for the steps of a plan in about their order."""
+        return plan.job(step, count, self.read_ahead.before_steps(plan, step, count))
+
+    def batches(self, job: Job, map_rows: MapRows = map_in_turn) -> Iterator[Batch]:
+        """The batch of each of a job's steps. They are read together, which shares out Python's part of the work."""
+        try:
+            together = None if job.steps == 1 else self._read(_context_of(job, map_rows))
+        except Error:  # Again one by one, so that the batches before the bad one are delivered.
+            together = None
+        size = self.options.batch_size
+        for index in range(job.steps):
+            if together is None:
+                batch = self.one_batch(job.part(index), map_rows)
+            else:
+                rows = slice(index * size, (index + 1) * size)
+                batch = {name: values[rows] for name, values in together.items()}
+                if self._step_stages:
+                    batch = self._finish(batch, _context_of(job.part(index), map_rows))
+            if not index:
+                made_size = sum(getattr(values, "nbytes", 0) for values in batch.values())
+                self._made_size = (3 * (self._made_size or made_size) + made_size) // 4
+            yield batch
+
+    def one_batch(self, job: Job, map_rows: MapRows = map_in_turn) -> Batch:
+        """All the records of a job as one batch. Several steps need entries that are all of a fixed size."""
+        if job.steps > 1 and self.options.batch_transform is not None:
+            batches = [self.one_batch(job.part(index), map_rows) for index in range(job.steps)]
+            return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        context = _context_of(job, map_rows)
+        try:
+            batch = self._read(context)
+        except CorruptError:
+            if self.options.on_corrupt == "raise":
+                raise
+            context = _context_of(self._stand_ins.choose(job), map_rows)
+            batch = self._read(context)
+        return self._finish(batch, context)
+
+    def report(self) -> dict[str, Any]:
+        return self.stats.report() | {"replaced": len(self._stand_ins.replaced), "kernel": kernel.NAME}
+
+
+def report_without_waiting(pipeline: StepPipeline, history: PassHistory) -> dict[str, Any]:
+    """A loader's statistics, for a framework that reads ahead by itself. How long its trainer waited is not known."""
+    report = {name: value for name, value in pipeline.report().items() if not name.startswith("wait")}
+    return report | {"groups": history.group_progress()} if pipeline.options.mix_by else report
+
+
+def _context_of(job: Job, map_rows: MapRows) -> BatchContext:
+    return BatchContext(job.draws.records, job.record_key, job.batch_key, map_rows, job.upcoming)
+
+
+def _open_selected(source: PathOrDataset, options: RecordOptions) -> Dataset:
+    """With the fields to read. A target that is not stored is for a transform to make."""
+    verify = options.verify
+    if verify is None:
+        verify = reader_of(source).verify if isinstance(source, Dataset) else True
+    if options.fields is None:
+        return open(source, verify=verify)
+    targets = as_list(options.target)
+    if targets and options.has_transform:
+        source = source if isinstance(source, Dataset) else open(source)
+        targets = [name for name in targets if name in source.schema]
+    return open(source, fields=as_list(options.fields) + targets, verify=verify)
+
+
+def fixed_size(types: Iterable[Field]) -> int:
+    """The bytes of one record's values that have a fixed size."""
+    fixed = (field for field in types if field.placement == "record")
+    return sum(field.numpy_dtype.itemsize * math.prod(size or 0 for size in field.shape) for field in fixed)
+
+
+def steps_in(size: int, step_size: int) -> int:
+    """How many batches of `step_size` bytes to read as one, within `size` bytes."""
+    return max(1, min(size // max(1, step_size), _MOST_STEPS_PER_JOB))

@@ -1,0 +1,177 @@
+"""Which records each step of an epoch delivers to one rank. See "Steps and ranks" in `spec/order.md`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfmt.arrays import Numbers
+from shardfmt.errors import UsageError
+from shardfmt.sampling.epoch import Draws, EpochOrder
+from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.lanes import EVERY_LANE, BlockUses
+
+# Positions that are mapped to records at a time. For one batch alone, each would cost far more.
+_FIRST_WINDOW = 2**13
+_WINDOW = 2**16
+
+
+class RankShare:
+    """The records that one rank gets from position `start` of an epoch: every `world_size`th. Threads may share it.
+
+    An *index* counts the rank's own records from 0.
+    """
+
+    def __init__(self, order: EpochOrder, start: int = 0) -> None:
+        self.order = order
+        self.options = order.options
+        self.epoch = order.epoch
+        self.size = order.size
+        self.start = start
+        self._ranks = self.options.world_size
+        # The lanes fall into this many sets, and each run of neighbouring ranks reads one of them.
+        self.lane_sets = math.gcd(self.options.order_lanes, self._ranks)
+        lane_set, member = divmod(self.options.rank, self._ranks // self.lane_sets)
+        self._seat = member * self.lane_sets + lane_set
+        if order.first_draw is not None and self.options.shuffle == "blocks":  # It keeps its lanes across epochs.
+            self._seat = (self._seat - order.first_draw - start) % self._ranks
+        self.blocks_in_use = self.options.order_lanes // self.lane_sets * order.blocks_per_lane
+        self.count = len(range(start + self._seat, self.size, self._ranks))
+        self._window = (0, Draws(np.empty(0, np.int64), np.empty(0, np.int64)))  # The first index, and its draws.
+
+    def between(self, first_index: int, end_index: int) -> Draws:
+        """Those that exist."""
+        end_index = min(end_index, self.count)
+        window_start, window = self._window
+        if first_index < window_start or end_index > window_start + len(window.records):
+            horizon = self.order.horizon(self.start + first_index * self._ranks) // self._ranks
+            length = max(end_index - first_index, min(horizon, _WINDOW if first_index else _FIRST_WINDOW))
+            indexes = np.arange(first_index, min(first_index + length, self.count), dtype=np.int64)
+            window_start = first_index
+            window = self.order.at(self._positions(indexes))
+            self._window = (window_start, window)
+        return window.select(slice(first_index - window_start, end_index - window_start))
+
+    def sample(self, count: int) -> Numbers:
+        """About `count` of the rank's records, from all through the pass and in its order."""
+        step = max(1, self.count // count)
+        while math.gcd(step, self.options.order_lanes) > 1:  # To meet every lane.
+            step += 1
+        return self.order.sample(self._positions(np.arange(0, self.count, step, dtype=np.int64)))
+
+    def _positions(self, indexes: Numbers) -> Numbers:
+        return self.start + self._seat + indexes * self._ranks
+
+    @property
+    def records_in_shards(self) -> int:
+        """How many records all ranks together take from the shards that this rank reads."""
+        return self.count * self._ranks // self.lane_sets
+
+    def block_uses(self) -> BlockUses:
+        """Those of this rank, earliest first."""
+        uses = self.order.block_uses(self.start)
+        is_in_our_lanes = (uses.lanes == EVERY_LANE) | ((uses.lanes - self.start - self._seat) % self.lane_sets == 0)
+        uses = uses.select(is_in_our_lanes & (uses.first_positions < self.size))
+        return uses.select(uses.first_positions.argsort(kind="stable"))
+
+
+class Plan(RankShare):
+    """A share cut into steps. Every rank has the same number, and none is empty."""
+
+    def __init__(self, order: EpochOrder, start: int = 0) -> None:
+        super().__init__(order, start)
+        self._batch_size = self.options.batch_size
+        self._step_size = self._batch_size * self._ranks
+        full_steps, left_over = divmod(self.size - start, self._step_size)
+        self.remainder = 0 if self.options.drop_last else left_over  # The positions after the full steps.
+        self.steps = full_steps + bool(self.remainder)
+        self._last_step_index = (self.steps - 1) * self._batch_size
+        self._arrange_last_step()
+
+    def _arrange_last_step(self) -> None:
+        """If some ranks would have nothing in the last step, the last two are evened out."""
+        if not 0 < self.remainder < self._ranks:
+            return
+        if self._batch_size == 1 or self.steps == 1:
+            raise UsageError(
+                f"{self.order.population!r}: {self.size - self.start:,} records cannot give each of {self._ranks} "
+                f"ranks the same number of batches of at most {self._batch_size}. Pass drop_last=True to leave out "
+                f"the last {self.remainder}."
+            )
+        shortened_batch = (self._step_size + self.remainder) // (2 * self._ranks)
+        self._last_step_index -= self._batch_size - shortened_batch
+
+    def _first_index(self, step: int) -> int:
+        return self._last_step_index if step == self.steps - 1 else step * self._batch_size
+
+    def draws(self, step: int, count: int = 1) -> Draws:
+        """Those of a step, or of `count` steps in a row."""
+        return self.between(self._first_index(step), self._first_index(step + count))
+
+    def position_after(self, step: int) -> int:
+        """The position that all ranks have reached once each has taken this step."""
+        return self.size if step == self.steps - 1 else self.start + self._first_index(step + 1) * self._ranks
+
+    def job(self, step: int, count: int = 1, upcoming: Numbers | None = None) -> "Job":
+        return Job(self, step, count, self.draws(step, count), upcoming)
+
+
+class FilledPlan(Plan):
+    """For a trainer that gathers tensors from all ranks: in each step, every rank has the same number of records.
+
+    The last step is filled up with repeats, which come last when the ranks' batches are joined in the order of the
+    ranks. Without a shuffle, all the batches joined in that way are in the epoch's order.
+    """
+
+    def _arrange_last_step(self) -> None:
+        self.count = (self.steps - bool(self.remainder)) * self._batch_size  # `between` adds the last step.
+
+    def _positions(self, indexes: Numbers) -> Numbers:
+        if self.options.shuffle:
+            return super()._positions(indexes)
+        steps, rows = np.divmod(indexes, self._batch_size)
+        positions: Numbers = self.start + steps * self._step_size + self.options.rank * self._batch_size + rows
+        return positions
+
+    def between(self, first_index: int, end_index: int) -> Draws:
+        if end_index <= self.count or not self.remainder:
+            return super().between(first_index, end_index)
+        last_step = np.empty((2, self.remainder), np.int64)
+        for lane_set in range(min(self.lane_sets, self.remainder)):  # An order takes one set's positions at a time.
+            positions = np.arange(self.size - self.remainder + lane_set, self.size, self.lane_sets)
+            last_step[:, lane_set :: self.lane_sets] = self.order.at(positions)
+        batch_size = -(-self.remainder // self._ranks)
+        ours = last_step.take(self.options.rank * batch_size + np.arange(batch_size), axis=1, mode="wrap")
+        if first_index < self.count:
+            ours = np.concatenate([super().between(first_index, self.count), ours], axis=1)
+        return Draws(*ours)
+
+
+class Job(NamedTuple):
+    """What one thread makes at a time: one step, or several full ones in a row."""
+
+    plan: Plan
+    first_step: int
+    steps: int
+    draws: Draws
+    upcoming: Numbers | None = None  # Records of later steps that the disk should start on.
+
+    def part(self, index: int) -> "Job":
+        """The job of one of its steps, counted from 0."""
+        size = self.plan.options.batch_size
+        draws = self.draws.select(slice(index * size, (index + 1) * size))
+        return Job(self.plan, self.first_step + index, 1, draws, self.upcoming)
+
+    def record_key(self, row: int) -> int:
+        """The key of a record's randomness."""
+        return self.plan.order.record_key("augment", int(self.draws.records[row]), int(self.draws.passes[row]))
+
+    def batch_key(self) -> int:
+        """The key of the randomness of its first step. A resume does not change it."""
+        options = self.plan.options
+        position = self.plan.position_after(self.first_step)
+        return derive_key("batch", options.seed, self.plan.epoch, position, options.rank)
+
+    def stand_in(self, row: int, attempt: int) -> int:
+        """A record to try in place of a damaged one."""
+        return self.plan.order.stand_in(int(self.draws.records[row]), int(self.draws.passes[row]), attempt)
