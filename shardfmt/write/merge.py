@@ -97,7 +97,8 @@ def _classes(parts: Sequence[Stored], name: str) -> tuple[str, ...]:
             here = part.folder.name
             if not names and highest_label(part.folder, part.index, name) is not None:
                 raise SchemaError(
-                    f"Cannot merge: field {quote(name)} has named classes in {there}, but bare numbers in {here}. {_REPACK}"
+                    f"Cannot merge: field {quote(name)} has named classes in {there}, but bare numbers in {here}. "
+                    + _REPACK
                 )
             for number, (ours, theirs) in enumerate(zip(names, longest, strict=False)):
                 if ours != theirs:

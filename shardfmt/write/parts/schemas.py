@@ -76,10 +76,10 @@ def common_classes(parts: Numbered, stored: Mapping[str, Sequence[str]], sort: b
         if named:
             for number in sorted(lists.keys() - named.keys()):
                 if highest_label(parts[number].folder, parts[number].index, name) is not None:
+                    how = option("classes_from" if is_in_command() else "classes")
                     raise SchemaError(
-                        f"Field {quote(name)} has named classes in part {min(named)}, but bare numbers in part {number}. "
-                        f"Give every part the whole list with {option('classes_from' if is_in_command() else 'classes')}, "
-                        "and write that part again."
+                        f"Field {quote(name)} has named classes in part {min(named)}, but bare numbers in part "
+                        f"{number}. Give every part the whole list with {how}, and write that part again."
                     )
         distinct = dict.fromkeys(named.values())
         found = [label for names in distinct for label in names]
