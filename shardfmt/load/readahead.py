@@ -21,7 +21,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,11 +29,13 @@ from shardfmt.arrays import Numbers
 from shardfmt.errors import Error
 from shardfmt.load.options import LoaderOptions
 from shardfmt.read.reader import Reader
-from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored, origins, stored_in
 from shardfmt.sampling.lanes import BlockUses
 from shardfmt.sampling.plan import Plan
 from shardfmt.storage.machine import disk_activity, free_memory, ranks_here
+
+if TYPE_CHECKING:
+    from shardfmt.storage.remote.cached_shards import CachedShards
 
 # Telling a warm page cache from a cold one.
 _QUIET_READS = 8  # In a row with no disk traffic, after which the cache counts as warm.
@@ -230,25 +232,25 @@ class ReadAhead:
 
     def _gains_from_downloads(self, plan: Plan, uses: BlockUses) -> bool:
         """If the cache is too small for this order, the user is told."""
-        shards_by_store: dict[RemoteStored, set[int]] = defaultdict(set)
+        shards_by_store: dict[CachedShards, set[int]] = defaultdict(set)
         for stored, numbers, _ in origins(self._reader.view, uses.records, self._reader.names):
-            if isinstance(stored, RemoteStored):
-                shards_by_store[stored].update(stored.shards.homes(numbers).tolist())
-        sizes = [stored.index.shards[shard].size for stored, shards in shards_by_store.items() for shard in shards]
+            if stored.cached:
+                shards_by_store[stored.cached].update(stored.shards.homes(numbers).tolist())
+        sizes = [cached.size_of([shard]) for cached, shards in shards_by_store.items() for shard in shards]
         if not sizes:
             return True
-        if all(stored.keeps(shards) for stored, shards in shards_by_store.items()):
+        if all(cached.keep_if_open(shards) for cached, shards in shards_by_store.items()):
             return False
-        smallest = min(shards_by_store, key=lambda stored: stored.cache.size)
+        smallest = min(shards_by_store, key=lambda cached: cached.cache.size)
         if sum(sizes) > smallest.cache.size:
             if plan.options.shuffle is True:
                 advice = f'Pass shuffle="blocks", or open the data set with a cache_size of {sum(sizes):,} or more.'
-                smallest.warn("a global shuffle reads from more shards at once", advice)
+                smallest.warn_of_size("a global shuffle reads from more shards at once", advice)
                 return False
             needed_at_once = sum(sorted(sizes)[-plan.blocks_in_use :])
             if needed_at_once > smallest.cache.size:
                 advice = f"Open it with a cache_size of {2 * needed_at_once:,} or more."
-                smallest.warn("this order needs more at once", advice)
+                smallest.warn_of_size("this order needs more at once", advice)
                 return False
         # A selection that is not in stored order jumps between shards, and so has many more uses than shards.
         uses_per_shard = _MOST_PASSES if plan.options.is_continuous else 2
@@ -256,17 +258,18 @@ class ReadAhead:
 
     def _expect(self, records: list[int], in_use: int, cache_share: float) -> None:
         """Ask for the shards of the first `in_use` records, and as many more as fit this rank's share of the cache."""
-        expected: dict[RemoteStored, dict[int, None]] = defaultdict(dict)
+        expected: dict[CachedShards, dict[int, None]] = defaultdict(dict)
         total_size = 0
         for place, record in enumerate(records):
             for stored, numbers, _ in origins(self._reader.view, np.array([record]), self._reader.names):
                 shard, _ = stored.shards.find(numbers[0])
-                if isinstance(stored, RemoteStored) and shard not in expected[stored]:
-                    total_size += stored.index.shards[shard].size
-                    if total_size <= stored.cache.size * (1 if place < in_use else cache_share):
-                        expected[stored][shard] = None
-        for stored, shards in expected.items():
-            stored.expect(list(shards))
+                cached = stored.cached
+                if cached and shard not in expected[cached]:
+                    total_size += cached.size_of([shard])
+                    if total_size <= cached.cache.size * (1 if place < in_use else cache_share):
+                        expected[cached][shard] = None
+        for cached, shards in expected.items():
+            cached.expect(list(shards))
 
 
 def _load_shards(reader: Reader, plan: Plan, is_auto: bool, read_ahead: Callable[[], ReadAhead | None]) -> None:

@@ -20,7 +20,6 @@ from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.groups import groups_of
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
-from shardfmt.read.remote import RemoteStored
 from shardfmt.read.stored import Stored
 from shardfmt.read.view import View
 from shardfmt.read.views.filter import Filtered, as_mask
@@ -33,8 +32,6 @@ from shardfmt.read.views.windows import Windows
 from shardfmt.sampling.order_options import SOURCE, OrderOptions
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, StorageOptions
-from shardfmt.storage.remote.cache import Cache
-from shardfmt.storage.remote.remote_folder import RemoteFolder
 
 _KEYS = ("str", "bytes", "int", "uint")
 _TOKENIZER_FACTS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size")
@@ -345,8 +342,10 @@ def open(
         return Dataset(_typed(reader, types), path._metadata)
     folder = folder_at(path, storage_options)
     stored: Stored
-    if isinstance(folder, RemoteFolder):
-        stored = RemoteStored(folder, folder.require_index(), io, Cache(folder, cache_dir, cache_size))
+    if folder.is_remote:
+        from shardfmt.read.remote import RemoteStored  # Local reads need none of the code for stores.
+
+        stored = RemoteStored(folder, folder.require_index(), io, cache_dir, cache_size)
     else:
         stored = Stored(folder, folder.require_index(), io)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
@@ -23,11 +23,16 @@ from shardfmt.storage.folder import Folder
 from shardfmt.storage.memory import cache_file
 from shardfmt.storage.shards import JoinedShards, Shards
 
+if TYPE_CHECKING:
+    from shardfmt.storage.remote.cached_shards import CachedShards
+
 _MOST_ADVISED = 2**26  # The most of one range that the kernel gives advice on.
 
 
 class Stored(View):
     """The view beneath all others. It pickles as its index, and so stays on that index."""
+
+    cached: "CachedShards | None" = None  # For a data set in an object store.
 
     def __init__(self, folder: Folder, index_bytes: bytes, io: str) -> None:
         self.folder = folder
@@ -36,7 +41,7 @@ class Stored(View):
         self._io = io
         self._layout = self.index.layout
         self._members = {span.name: span for span in self._layout.spans if isinstance(span, Member)}
-        self.close()
+        self.shards = Shards(folder, self.index, io)
         super().__init__((), int(self.shards.bounds[-1]))
         self.is_remote = folder.is_remote
 

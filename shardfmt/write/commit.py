@@ -9,10 +9,10 @@ from shardfmt.errors import ConflictError, CorruptError, ExistsError, Unsupporte
 from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.storage.draft import Draft
-from shardfmt.storage.factory import make_draft
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote import retry
 from shardfmt.storage.remote.swap import collision_error
+from shardfmt.write.drafts import make_draft
 from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
 from shardfmt.write.renumber import highest_label, label_fields, renumbered
 from shardfmt.write.retired import note_retired

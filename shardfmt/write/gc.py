@@ -12,10 +12,11 @@ from shardfmt.format.canonical import Malformed
 from shardfmt.format.index import Index
 from shardfmt.format.shard import read_footer
 from shardfmt.storage.draft import draft_names
-from shardfmt.storage.factory import abandoned_drafts, folder_at, make_draft
+from shardfmt.storage.factory import folder_at
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.location import Path
 from shardfmt.write.commit import settle
+from shardfmt.write.drafts import abandoned_drafts, make_draft
 from shardfmt.write.parts.job import Parts
 from shardfmt.write.retired import NOTE_NAME, note_retired, retirement_times
 

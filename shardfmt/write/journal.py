@@ -17,8 +17,8 @@ from shardfmt.format import canonical
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
 from shardfmt.storage.draft import Draft
-from shardfmt.storage.factory import abandoned_drafts
 from shardfmt.storage.folder import Folder
+from shardfmt.write.drafts import abandoned_drafts
 from shardfmt.write.field_encoder import Classes
 
 _VERSION = 1

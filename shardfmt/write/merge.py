@@ -9,10 +9,11 @@ from shardfmt.format import index
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Member, Span
 from shardfmt.read.stored import Stored
-from shardfmt.storage.factory import folder_at, make_draft
+from shardfmt.storage.factory import folder_at
 from shardfmt.storage.local_file import content_hash
 from shardfmt.storage.location import Path
 from shardfmt.write.commit import commit, starting_point
+from shardfmt.write.drafts import make_draft
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
 from shardfmt.write.renumber import highest_label, label_fields

@@ -13,9 +13,9 @@ from shardfmt.read.salvage import index_from_shards, without_footer
 from shardfmt.read.stored import Stored
 from shardfmt.read.verify import Progress, merged, open_indexed, runs, shard_faults
 from shardfmt.storage.draft import Draft
-from shardfmt.storage.factory import make_draft
 from shardfmt.storage.folder import Folder
 from shardfmt.write.commit import commit, starting_point
+from shardfmt.write.drafts import make_draft
 from shardfmt.write.journal import clear_abandoned
 from shardfmt.write.rewrite import rewrite
 

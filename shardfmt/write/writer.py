@@ -21,11 +21,12 @@ from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import Layout
 from shardfmt.read.stored import Stored
 from shardfmt.storage.draft import Draft
-from shardfmt.storage.factory import folder_at, make_draft
+from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, StorageOptions
 from shardfmt.storage.size import SHARD_SIZE, parse_size
 from shardfmt.write.builder import Builder
 from shardfmt.write.commit import check_mode, commit, settle, starting_point
+from shardfmt.write.drafts import make_draft
 from shardfmt.write.field_encoder import Classes, Encoder, plain
 from shardfmt.write.journal import Journal, clear_abandoned
 from shardfmt.write.metadata import check_one_tokenizer

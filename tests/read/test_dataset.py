@@ -129,3 +129,11 @@ def test_a_mistake_gets_our_error_and_the_built_in(ids, call, builtin, says):
 def test_importing_shardfmt_loads_no_framework():
     loaded = python("from shardfmt import *; import sys; print(*sys.modules)").split()
     assert not {"torch", "tensorflow", "keras", "jax", "ray", "pyarrow", "pandas", "fsspec", "PIL", "cv2"} & set(loaded)
+
+
+def test_reading_a_local_data_set_imports_nothing_for_stores_or_packing(ids):
+    code = "import shardfmt, sys; list(shardfmt.Loader(sys.argv[1], batch_size=8, shuffle=True)); print(*sys.modules)"
+    loaded = python(code, ids).split()
+    assert "shardfmt.load.loader" in loaded
+    unwanted = ("shardfmt.storage.remote", "shardfmt.write", "shardfmt.convert", "fsspec", "pyarrow", "filelock")
+    assert not [name for name in loaded if name.startswith(unwanted)]

@@ -37,24 +37,21 @@ class Cache:
 
     def __init__(self, source: RemoteFolder, place: Path | None, size: int | str | None) -> None:
         self._source = source
-        self._place = None if place is None else os.path.abspath(os.path.expanduser(place))
+        self.place = None if place is None else os.path.abspath(os.path.expanduser(place))
         size = os.environ.get("SHARDFMT_CACHE_SIZE") or None if size is None else size
-        self._size = None if size is None else parse_size(size, "cache_size")
+        self.given_size = None if size is None else parse_size(size, "cache_size")
         self.has_run_full = False  # Whether its disk has. `size` is then what the cache held at that moment.
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Cache, (self._source, self._place, self._size)
 
     @cached_property
     def _folder(self) -> Folder:
-        return Folder(private.folder(self._place, "shards"))
+        return Folder(private.folder(self.place, "shards"))
 
     @cached_property
     def size(self) -> int:
-        if self._size is not None:
-            return self._size
+        if self.given_size is not None:
+            return self.given_size
         with self._shrinking():
-            free = shutil.disk_usage(private.folder(self._place, "shards")).free
+            free = shutil.disk_usage(private.folder(self.place, "shards")).free
             return min(_USUAL_SIZE, (free + sum(found.st_size for found in self._files().values())) // 2)
         return 0
 
@@ -69,7 +66,7 @@ class Cache:
             held = 0
             with suppress(OSError):
                 held = sum(found.st_size for name, found in self._files().items() if name.endswith(".shard"))
-            self.size = min(held, vars(self).get("size", self._size or held))
+            self.size = min(held, vars(self).get("size", self.given_size or held))
             self.has_run_full = True
 
     def _name(self, entry: Entry) -> str:
@@ -95,7 +92,7 @@ class Cache:
     def fetch(self, entry: Entry) -> bool:
         """Download a shard, unless it is here or another process is doing so. Gives `False` if there is no room."""
         with self._shrinking():
-            private.folder(self._place, "shards")  # It may have been deleted since it was made.
+            private.folder(self.place, "shards")  # It may have been deleted since it was made.
             return self._fetch(entry)
         return False
 

@@ -27,11 +27,11 @@ from shardfmt.read.dataset import Dataset, open
 from shardfmt.read.stored import Stored
 from shardfmt.read.verify import runs
 from shardfmt.storage.draft import Draft
-from shardfmt.storage.factory import make_draft
 from shardfmt.storage.folder import Folder
 from shardfmt.storage.location import Path, StorageOptions, shown_value
 from shardfmt.write.commit import check_mode, settle, starting_point
 from shardfmt.write.commit import commit as publish
+from shardfmt.write.drafts import make_draft
 from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
 from shardfmt.write.parts import schemas
 from shardfmt.write.parts.job import Parts
