@@ -22,7 +22,8 @@ class Loader:
     """Batches of NumPy arrays, for JAX or for no framework. Each batch is new memory, which the caller may keep.
 
     A `transform` is `f(record, rng)` and returns a dict. Each pass takes the next epoch, also when the last one was cut
-    short. A look at one batch, as by `next(iter(loader))`, does not count as a pass.
+    short. A look at one batch, as by `next(iter(loader))`, does not count as a pass, though in a job of one rank
+    repeated looks give new batches.
     """
 
     @method_takes(LoaderOptions)

@@ -17,7 +17,7 @@ from shardfmt.load.stages.cast import Cast
 from shardfmt.load.stages.fill import Fill, with_step_flags
 from shardfmt.load.stages.pad import Pad
 from shardfmt.load.stages.read import AddIndex, Read
-from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Setup, Stage, StageRow, map_in_turn
+from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Setup, Stage, StageChain, map_in_turn
 from shardfmt.load.stages.target import FeaturesAndTarget
 from shardfmt.load.stages.transform import BatchTransform, Transform
 from shardfmt.load.stages.truncate import Truncate
@@ -59,7 +59,9 @@ class Pipeline:
 
         schema = self.reader.schema
         setup = Setup(self.reader, metadata, options, self.stats, self.read_ahead, types=schema, read_types=schema)
-        self._untyped_stages: list[Stage] = []  # From the first whose types only a try can show.
+        # Each stage is built from the types that the one before gives, as far as those are known without trying a
+        # transform. `read_types` stays at those of the *shared* stages, which may be run for several steps at once.
+        self._untyped_stages: list[Stage] = []
         for stage_type in stages:
             stage = stage_type(setup)
             if not stage.is_needed:
@@ -80,13 +82,13 @@ class Pipeline:
         self.is_plain = not any(stage.goes_record_by_record for stage in self.stages)
         self._known_types = setup.types
         shared_stages = list(takewhile(lambda stage: not stage.needs_one_step, self.stages))
-        self._read = StageRow(shared_stages, list(self.read_types))
+        self._run_shared_stages = StageChain(shared_stages, list(self.read_types))
         self._step_stages = self.stages[len(shared_stages) :]
 
     def make(self, context: BatchContext) -> Batch:
-        return self._finish(self._read(context), context)
+        return self._run_step_stages(self._run_shared_stages(context), context)
 
-    def _finish(self, batch: Batch, context: BatchContext) -> Batch:
+    def _run_step_stages(self, batch: Batch, context: BatchContext) -> Batch:
         for stage in self._step_stages:
             batch = stage(batch, context)
         return batch
@@ -108,7 +110,7 @@ class StepPipeline(Pipeline):
     def __init__(self, source: PathOrDataset, options: LoaderOptions) -> None:
         super().__init__(source, options)
         self.options = options
-        self._stand_ins = StandIns(self._read, len(self.dataset))
+        self._stand_ins = StandIns(self._run_shared_stages, len(self.dataset))
         self._read_size = _JOB_SIZE  # The bytes that are read for a step.
         self._made_size = 0  # The bytes of a recent batch, which casts and padding may have made larger.
         if self.is_plain and options.prefetch != 0:
@@ -135,10 +137,10 @@ class StepPipeline(Pipeline):
         """Call it for the steps of a plan in about their order."""
         return plan.job(step, count, self.read_ahead.before_steps(plan, step, count))
 
-    def batches(self, job: Job, map_rows: MapRows = map_in_turn) -> Iterator[Batch]:
+    def batches_of_job(self, job: Job, map_rows: MapRows = map_in_turn) -> Iterator[Batch]:
         """The batch of each of a job's steps. They are read together, which shares out Python's part of the work."""
         try:
-            together = None if job.steps == 1 else self._read(_context_of(job, map_rows))
+            together = None if job.steps == 1 else self._run_shared_stages(_context_of(job, map_rows))
         except Error:  # Again one by one, so that the batches before the bad one are delivered.
             together = None
         size = self.options.batch_size
@@ -149,7 +151,7 @@ class StepPipeline(Pipeline):
                 rows = slice(index * size, (index + 1) * size)
                 batch = {name: values[rows] for name, values in together.items()}
                 if self._step_stages:
-                    batch = self._finish(batch, _context_of(job.part(index), map_rows))
+                    batch = self._run_step_stages(batch, _context_of(job.part(index), map_rows))
             if not index:
                 made_size = sum(getattr(values, "nbytes", 0) for values in batch.values())
                 self._made_size = (3 * (self._made_size or made_size) + made_size) // 4
@@ -162,13 +164,13 @@ class StepPipeline(Pipeline):
             return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         context = _context_of(job, map_rows)
         try:
-            batch = self._read(context)
+            batch = self._run_shared_stages(context)
         except CorruptError:
             if self.options.on_corrupt == "raise":
                 raise
             context = _context_of(self._stand_ins.choose(job), map_rows)
-            batch = self._read(context)
-        return self._finish(batch, context)
+            batch = self._run_shared_stages(context)
+        return self._run_step_stages(batch, context)
 
     def report(self) -> dict[str, Any]:
         return self.stats.report() | {"replaced": len(self._stand_ins.replaced), "kernel": kernel.NAME}

@@ -151,7 +151,7 @@ class ReadAhead:
             shards = stored.at_hand(numbers)
             if shards is None:
                 continue
-            for shard in set(shards.homes(numbers).tolist()):
+            for shard in set(shards.shards_of(numbers).tolist()):
                 name = stored.index.shards[shard].name
                 if name not in self._recent_shards:
                     self._recent_shards = dict.fromkeys([*self._recent_shards, name][-_RECENT_SHARDS:])
@@ -235,7 +235,7 @@ class ReadAhead:
         shards_by_store: dict[CachedShards, set[int]] = defaultdict(set)
         for stored, numbers, _ in origins(self._reader.view, uses.records, self._reader.names):
             if stored.cached:
-                shards_by_store[stored.cached].update(stored.shards.homes(numbers).tolist())
+                shards_by_store[stored.cached].update(stored.shards.shards_of(numbers).tolist())
         sizes = [cached.size_of([shard]) for cached, shards in shards_by_store.items() for shard in shards]
         if not sizes:
             return True
@@ -290,7 +290,7 @@ def _local_shards(reader: Reader, plan: Plan) -> list[ShardOf]:
     shards: dict[ShardOf, None] = {}
     for stored, numbers, _ in origins(reader.view, plan.sample(_RECORDS_TO_FIND_SHARDS), reader.names):
         if not stored.is_remote:
-            shards |= dict.fromkeys((stored, shard) for shard in stored.shards.homes(numbers).tolist())
+            shards |= dict.fromkeys((stored, shard) for shard in stored.shards.shards_of(numbers).tolist())
     return list(shards)
 
 

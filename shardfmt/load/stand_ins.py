@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from shardfmt.errors import CorruptError
-from shardfmt.load.stages.stage import BatchContext, StageRow
+from shardfmt.load.stages.stage import BatchContext, StageChain
 from shardfmt.sampling.plan import Job
 
 _FEWEST_REPLACEMENTS = 16  # The cap on replaced records is this, or one in a hundred if that is more.
@@ -15,7 +15,7 @@ _TRIES = 64
 class StandIns:
     """A record is intact if `reading` can make a batch of it."""
 
-    def __init__(self, reading: StageRow, record_count: int) -> None:
+    def __init__(self, reading: StageChain, record_count: int) -> None:
         self._reading = reading
         self._cap = max(_FEWEST_REPLACEMENTS, record_count // 100)
         self.replaced: set[int] = set()

@@ -71,7 +71,7 @@ def batches_of(
         prefetch = max(_PREFETCH, threads) if pipeline.is_plain else _PREFETCH
 
     def make(job: Job, map_rows: MapRows) -> Iterator[Batch]:
-        for batch in pipeline.batches(job, map_rows):
+        for batch in pipeline.batches_of_job(job, map_rows):
             yield prepare(batch)
 
     jobs = pipeline.jobs(plan, first_step)
@@ -134,6 +134,7 @@ def _made_ahead(make: MakeBatches, jobs: Iterator[Job], threads: int, prefetch: 
                 return
         except _MainThreadEnded:
             threads = 0
+        # Reached only after a fork or the end of the main thread: make the undelivered jobs again.
         yield from _made_ahead(make, chain(undelivered, jobs), threads, prefetch)
     finally:
         if not is_exiting() and os.getpid() == process:  # In a child the threads are gone, and their locks may be held.

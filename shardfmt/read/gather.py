@@ -48,12 +48,14 @@ def wrong_checksum(found: int, expected: int) -> str:
     return f"checksum is {found:016x}, expected {expected:016x}"
 
 
-def damage(table: ShardTable, number: int, member: Member | None, problem: str) -> CorruptError:
+def damage(shard_table: ShardTable, number: int, member: Member | None, problem: str) -> CorruptError:
     """The error for a record of `table`, which names it by its number in its own data set."""
-    home = int(table.homes(np.array([number]))[0])
-    owner, shard = table.origin(home)
+    home = int(shard_table.shards_of(np.array([number]))[0])
+    owner, shard = shard_table.origin(home)
     field = f", field {quote(member.name)}" if member else ""
-    return table.damage(home, f"record {number - table.bounds[home] + owner.bounds[shard]:,}{field}: {problem}")
+    return shard_table.damage(
+        home, f"record {number - shard_table.bounds[home] + owner.bounds[shard]:,}{field}: {problem}"
+    )
 
 
 class _Values(NamedTuple):
@@ -67,50 +69,58 @@ class _Values(NamedTuple):
 class Gather:
     """One read. Every array that it gives is fresh and writable."""
 
-    def __init__(self, table: ShardTable, numbers: Numbers, verify: bool) -> None:
-        self._table = table
+    def __init__(self, shard_table: ShardTable, numbers: Numbers, verify: bool) -> None:
+        self._shards = shard_table
         self._numbers = numbers
         self._verify = verify
-        self._rows = table.locate(numbers)
+        self._locations = shard_table.locate(numbers)
 
     def columns(self, members: Sequence[Member]) -> Columns:
+        # The first pass. Of a large field, the head has only the checksum.
+        ranges = [(each.offset, each.size) if each.checksum is None else (each.checksum, WORD) for each in members]
+        null_ranges = [(each.null_bit // 8, 1) for each in members if each.null_bit is not None]
+        from_heads = self._heads(ranges + null_ranges)
+        null_bytes = iter(from_heads[len(members) :])
+
         count = len(self._numbers)
-        ranges = [(m.offset, m.size) if m.checksum is None else (m.checksum, WORD) for m in members]
-        parts = self._heads(ranges + [(m.null_bit // 8, 1) for m in members if m.null_bit is not None])
-        null_bytes = iter(parts[len(members) :])
-        columns = {}
-        outside = {}
-        encoded = []
-        for member, part in zip(members, parts, strict=False):
-            present = None if member.null_bit is None else next(null_bytes) & (1 << member.null_bit % 8) == 0
+        columns: Columns = {}
+        second_pass: dict[str, _Values] = {}
+        needs_decoding = []
+        for member, head_bytes in zip(members, from_heads, strict=False):
+            present = None
+            if member.null_bit is not None:
+                present = (next(null_bytes) & (1 << member.null_bit % 8)) == 0
             field: Any = member.field
             values: Any
             if member.placement == "heap":
-                found, is_plain = self._in_heap(
-                    member, part.view(np.int64).reshape(count, member.size // WORD), present
-                )
-                outside[member.name] = found
-                values = Ragged(field, found.data, found.offsets, found.slots[:, AXES:])
-                encoded += [] if is_plain else [member.name]
+                slots = head_bytes.view(np.int64).reshape(count, member.size // WORD)
+                room, is_stored_raw = self._in_heap(member, slots, present)
+                second_pass[member.name] = room
+                values = Ragged(field, room.data, room.offsets, room.slots[:, AXES:])
+                if not is_stored_raw:
+                    needs_decoding.append(member.name)
+            elif member.checksum is not None:
+                room = self._large(member, head_bytes.view(np.int64))
+                second_pass[member.name] = room
+                values = np.ndarray((count, *field.shape), field.numpy_dtype, room.data)
             else:
-                if member.checksum is not None:
-                    outside[member.name] = found = self._large(member, part.view(np.int64))
-                    part = found.data
-                values = np.ndarray((count, *field.shape), field.numpy_dtype, part)
+                values = np.ndarray((count, *field.shape), field.numpy_dtype, head_bytes)
             columns[member.name] = Column(values, present)
-        if outside:
-            members = [member for member in members if member.name in outside]
-            self._values(members, tuple(outside.values()))
-            for member in members:
-                values, present = columns[member.name]
-                if member.name in encoded or (member.field.dtype == "str" and not _is_text(values)):
-                    columns[member.name] = Column(self._decoded(member, outside[member.name], present), present)
+        if not second_pass:
+            return columns
+
+        outside_heads = [member for member in members if member.name in second_pass]
+        self._values(outside_heads, tuple(second_pass.values()))
+        for member in outside_heads:
+            values, present = columns[member.name]
+            if member.name in needs_decoding or (member.field.dtype == "str" and not _is_text(values)):
+                columns[member.name] = Column(self._decoded(member, second_pass[member.name], present), present)
         return columns
 
     def advise(self, members: Sequence[Member]) -> None:
         """Have the disk start on the pages that `columns` will need. For heap values, this waits for the heads."""
-        for offsets, sizes in self._ranges(members, with_heap=self._table.mapped):
-            self._table.advise(self._rows.shards, offsets, sizes)
+        for offsets, sizes in self._ranges(members, with_heap=self._shards.mapped):
+            self._shards.advise(self._locations.shards, offsets, sizes)
 
     def size(self, members: Sequence[Member]) -> int:
         """The bytes that `columns` would read."""
@@ -118,22 +128,22 @@ class Gather:
 
     def _ranges(self, members: Sequence[Member], with_heap: bool) -> Iterator[tuple[Numbers, Numbers]]:
         """Offsets and sizes, with a row for each record: first those in the records, then those in the heap."""
-        head = 0, self._table.layout.head_size + WORD
+        head = 0, self._shards.layout.head_size + WORD
         offsets, sizes = np.array([head, *((m.offset, m.size) for m in members if m.checksum is not None)], np.int64).T
-        yield self._rows.offsets[:, None] + offsets, np.tile(sizes, (len(self._numbers), 1))
+        yield self._locations.offsets[:, None] + offsets, np.tile(sizes, (len(self._numbers), 1))
         if slots := [(m.offset, 2 * WORD) for m in members if m.placement == "heap" and with_heap]:
             found = np.stack([part.view(np.int64).reshape(-1, 2) for part in self._heads(slots)], axis=1)
             yield found[..., OFFSET], found[..., LENGTH]
 
     def _heads(self, ranges: list[tuple[int, int]]) -> list[NDArray[np.uint8]]:
         """For each offset and length in the head, those bytes of every record."""
-        table = self._table
-        (homes, offsets, ties) = self._rows
-        size = self._table.layout.head_size
+        shard_table = self._shards
+        (homes, offsets, ties) = self._locations
+        size = self._shards.layout.head_size
         parts = tuple([(offset, length, buffers.empty(len(homes) * length)) for offset, length in ranges])
-        sources = table.maps
-        if not table.mapped:
-            sources, homes, offsets = table.fetch(homes, offsets[:, None], np.full((len(homes), 1), size + WORD))
+        sources = shard_table.maps
+        if not shard_table.mapped:
+            sources, homes, offsets = shard_table.fetch(homes, offsets[:, None], np.full((len(homes), 1), size + WORD))
             offsets = offsets.ravel()
         start = thread_time()
         self._check(
@@ -145,7 +155,7 @@ class Gather:
         count = len(checksums)
         size = member.size
         slots = np.empty((count, CHECKSUM + 1), np.int64)
-        slots[:, OFFSET] = self._rows.offsets + member.offset
+        slots[:, OFFSET] = self._locations.offsets + member.offset
         slots[:, LENGTH] = size
         slots[:, CHECKSUM] = checksums
         return _Values(slots, np.arange(count + 1, dtype=np.int64) * size, buffers.empty(count * size))
@@ -165,18 +175,20 @@ class Gather:
             slots[:, AXES] = kept // unit
         elif isinstance(member.name, StartOf) and field.codec is None:
             slots[:, LENGTH] = slots[:, RAW_LENGTH] = slots[:, LENGTH].clip(0, _START_SIZE)
-        row, is_plain = kernel.measure(slots, self._rows.shards, len(HEADER), self._table.tables, unit, offsets)
+        row, is_raw = kernel.measure(
+            slots, self._locations.shards, len(HEADER), self._shards.table_offsets, unit, offsets
+        )
         if row is not None:
             raise self._damage(row, member, OUTSIDE)
         is_bare = not field.shape and field.dtype != "json"
-        return _Values(slots, offsets, buffers.empty(int(offsets[-1]))), is_plain and (unit > 0 or is_bare)
+        return _Values(slots, offsets, buffers.empty(int(offsets[-1]))), is_raw and (unit > 0 or is_bare)
 
     def _values(self, members: Sequence[Member], wanted: tuple[_Values, ...]) -> None:
-        sources = self._table.maps
-        homes = self._rows.shards
-        if not self._table.mapped:
+        sources = self._shards.maps
+        homes = self._locations.shards
+        if not self._shards.mapped:
             offsets, sizes = (np.stack([each.slots[:, word] for each in wanted], axis=1) for word in (OFFSET, LENGTH))
-            sources, homes, offsets = self._table.fetch(homes, offsets, sizes)
+            sources, homes, offsets = self._shards.fetch(homes, offsets, sizes)
             for each, places in zip(wanted, offsets.T, strict=True):
                 each.slots[:, OFFSET] = places
         start = thread_time()
@@ -208,7 +220,7 @@ class Gather:
         return values
 
     def _damage(self, row: int, member: Member | None, problem: str) -> CorruptError:
-        return damage(self._table, int(self._numbers[row]), member, problem)
+        return damage(self._shards, int(self._numbers[row]), member, problem)
 
 
 def _is_text(values: Ragged) -> bool:

@@ -44,7 +44,7 @@ class RemoteStored(Stored):
 
     def at_hand(self, numbers: Numbers) -> Shards | None:
         held = self.cached.held
-        return held if held.opened.keys() >= set(held.homes(numbers).tolist()) else None
+        return held if held.opened.keys() >= set(held.shards_of(numbers).tolist()) else None
 
     def record(self, number: int, names: Sequence[str], verify: bool, shards: Shards | None = None) -> dict[str, Any]:
         shard, _ = self.shards.find(number)
@@ -62,7 +62,7 @@ class RemoteStored(Stored):
         held = self.cached.held
         if len(held.opened) == len(self.index.shards):
             return Gather(held, numbers, verify).columns(members)
-        shard_of_row = held.homes(numbers)
+        shard_of_row = held.shards_of(numbers)
         needed = set(shard_of_row.tolist())
         held = self.cached.for_batch(needed, len(numbers))
         absent = needed.difference(held.opened)

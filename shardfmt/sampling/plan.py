@@ -31,12 +31,13 @@ class RankShare:
         self._ranks = self.options.world_size
         # The lanes fall into this many sets, and each run of neighbouring ranks reads one of them.
         self.lane_sets = math.gcd(self.options.order_lanes, self._ranks)
+        # Positions are dealt out in rounds of one for each rank. See "Steps and ranks" in spec/order.md.
         lane_set, member = divmod(self.options.rank, self._ranks // self.lane_sets)
-        self._seat = member * self.lane_sets + lane_set
+        self._place_in_round = member * self.lane_sets + lane_set
         if order.first_draw is not None and self.options.shuffle == "blocks":  # It keeps its lanes across epochs.
-            self._seat = (self._seat - order.first_draw - start) % self._ranks
+            self._place_in_round = (self._place_in_round - order.first_draw - start) % self._ranks
         self.blocks_in_use = self.options.order_lanes // self.lane_sets * order.blocks_per_lane
-        self.count = len(range(start + self._seat, self.size, self._ranks))
+        self.count = len(range(start + self._place_in_round, self.size, self._ranks))
         self._window = (0, Draws(np.empty(0, np.int64), np.empty(0, np.int64)))  # The first index, and its draws.
 
     def between(self, first_index: int, end_index: int) -> Draws:
@@ -60,7 +61,7 @@ class RankShare:
         return self.order.sample(self._positions(np.arange(0, self.count, step, dtype=np.int64)))
 
     def _positions(self, indexes: Numbers) -> Numbers:
-        return self.start + self._seat + indexes * self._ranks
+        return self.start + self._place_in_round + indexes * self._ranks
 
     @property
     def records_in_shards(self) -> int:
@@ -70,7 +71,9 @@ class RankShare:
     def block_uses(self) -> BlockUses:
         """Those of this rank, earliest first."""
         uses = self.order.block_uses(self.start)
-        is_in_our_lanes = (uses.lanes == EVERY_LANE) | ((uses.lanes - self.start - self._seat) % self.lane_sets == 0)
+        is_in_our_lanes = (uses.lanes == EVERY_LANE) | (
+            (uses.lanes - self.start - self._place_in_round) % self.lane_sets == 0
+        )
         uses = uses.select(is_in_our_lanes & (uses.first_positions < self.size))
         return uses.select(uses.first_positions.argsort(kind="stable"))
 

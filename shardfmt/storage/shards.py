@@ -26,11 +26,11 @@ _NOT_MAPPED = memoryview(b"")
 
 class OpenShard(NamedTuple):
     file: File
-    table: int
+    table: int  # Where its records start.
     salt: int
 
 
-class Rows(NamedTuple):
+class RecordLocations(NamedTuple):
     """Where the records of a batch lie."""
 
     shards: Numbers
@@ -51,7 +51,7 @@ class ShardTable(ABC):
         self._forget(count)
 
     def _forget(self, count: int) -> None:
-        self.tables = np.zeros(count, np.int64)
+        self.table_offsets = np.zeros(count, np.int64)
         self._salts = np.zeros(count, np.uint64)
         self.maps = [_NOT_MAPPED] * count  # The bytes of each shard that `locate` has opened, if `mapped`.
         self._ready = np.zeros(count, bool)
@@ -68,25 +68,25 @@ class ShardTable(ABC):
     def origin(self, shard: int) -> "tuple[Shards, int]":
         """The data set that a shard belongs to, and its number there."""
 
-    def homes(self, records: Numbers) -> Numbers:
+    def shards_of(self, records: Numbers) -> Numbers:
         """The shard that holds each record."""
         return self.bounds[1:].searchsorted(records, "right")
 
-    def locate(self, records: Numbers) -> Rows:
+    def locate(self, records: Numbers) -> RecordLocations:
         """Open the shards that hold `records`, which must exist, and say where each record lies."""
         out = np.empty((3, len(records)), np.int64)
         records = np.ascontiguousarray(records)
         if not self._all_ready:
-            self._prepare(self.homes(records))
-        kernel.locate(records, self.bounds, self.tables, self._salts, self.layout.record_size, out)
+            self._prepare(self.shards_of(records))
+        kernel.locate(records, self.bounds, self.table_offsets, self._salts, self.layout.record_size, out)
         if perf_counter() > self.probe_at:
             self.probe(out[0].tolist())
-        return Rows(out[0], out[1], out[2])
+        return RecordLocations(out[0], out[1], out[2])
 
     def _prepare(self, shards: Numbers) -> None:
         new = set(shards[~self._ready[shards]].tolist())
         for shard in new:
-            file, self.tables[shard], self._salts[shard] = self.open(shard)
+            file, self.table_offsets[shard], self._salts[shard] = self.open(shard)
             if isinstance(file, MappedFile):
                 self.maps[shard] = file.buffer
             else:
@@ -118,15 +118,15 @@ class ShardTable(ABC):
 
         `offsets` and `sizes` have a row of ranges for each of `shards`.
         """
-        sources = list[memoryview]()
-        homes = np.empty_like(shards)
-        places = np.empty_like(offsets)
+        buffers: list[memoryview] = []
+        buffer_numbers = np.empty_like(shards)
+        new_offsets = np.empty_like(offsets)
         for shard, rows in rows_by_key(shards):
-            buffer, found = self.open(shard).file.fetch(offsets[rows].ravel(), sizes[rows].ravel())
-            homes[rows] = len(sources)
-            places[rows] = found.reshape(len(rows), -1)
-            sources.append(buffer)
-        return sources, homes, places
+            buffer, offsets_in_buffer = self.open(shard).file.fetch(offsets[rows].ravel(), sizes[rows].ravel())
+            buffer_numbers[rows] = len(buffers)
+            new_offsets[rows] = offsets_in_buffer.reshape(len(rows), -1)
+            buffers.append(buffer)
+        return buffers, buffer_numbers, new_offsets
 
     def advise(self, shards: Numbers, offsets: Offsets, sizes: Offsets) -> None:
         """Have ranges fetched from disk in the background. The arguments are as for `fetch`."""
@@ -151,7 +151,7 @@ class Shards(ShardTable):
     def holding(self, shards: Iterable[int]) -> "Shards":
         """A copy in which only these, of the open shards, are open. Reads under way in this one are not disturbed."""
         other = copy.copy(self)
-        other._forget(len(self.tables))
+        other._forget(len(self.table_offsets))
         other.opened = {shard: self.opened[shard] for shard in shards}
         return other
 
@@ -188,7 +188,7 @@ class JoinedShards(ShardTable):
 
     def __init__(self, parts: Sequence[Shards]) -> None:
         super().__init__(parts[0].layout, np.concatenate([np.diff(part.bounds) for part in parts]))
-        self._origins = [(part, shard) for part in parts for shard in range(len(part.tables))]
+        self._origins = [(part, shard) for part in parts for shard in range(len(part.table_offsets))]
 
     def origin(self, shard: int) -> tuple[Shards, int]:
         return self._origins[shard]

@@ -86,7 +86,7 @@ class Writer:
         self._settled_classes = {name for name, names in self._classes.items() if names}
         self._single_writer = single_writer
         self._metadata = _checked_metadata(metadata or {})
-        self._parts: tuple[RecordEncoder, Builder] | None = None
+        self._encoder_and_builder: tuple[RecordEncoder, Builder] | None = None
         self._inferred: Sequence[str] = ()
         self._state = "open"
         # Everything but the records that decides what the files will hold.
@@ -143,12 +143,12 @@ class Writer:
                 f"{self._folder.name}: record {self._count:,} is of type {type(record).__name__}. "
                 "A record is a dict from field name to value."
             )
-        if self._parts is None:
+        if self._encoder_and_builder is None:
             if not record and not self._declared:
                 raise SchemaError(f"{self._folder.name}: record 0 has no fields.")
             self.write_batch({name: [record.get(name)] for name in record or self._declared})
             return
-        encoder, builder = self._parts
+        encoder, builder = self._encoder_and_builder
         values = encoder.record(record, self._count)
         try:
             builder.add(values)
@@ -160,15 +160,15 @@ class Writer:
         """Add many records: for each field, an array or a list with one entry for each. Arrays may be memory maps."""
         self._check_open()
         columns, count = as_columns(batch, self._folder.name)
-        fresh = self._parts is None
+        fresh = self._encoder_and_builder is None
         if fresh and not count and not (columns and all(hasattr(values, "dtype") for values in columns.values())):
             return
-        encoder, builder = self._parts or self._infer(columns)
+        encoder, builder = self._encoder_and_builder or self._infer(columns)
         try:
             encoded = encoder.batch(columns, count, self._count)
         except SchemaError:
             if fresh:
-                self._parts = None
+                self._encoder_and_builder = None
                 self._layout = self._base.layout
             raise
         try:
@@ -200,7 +200,7 @@ class Writer:
                 )
         except BaseException as error:
             self._fail(error)
-        self.abort()
+        self.abort()  # The records are committed, so this only removes the draft.
         self._state = "closed"
         if self._mode != "append":  # No earlier run can be resumed now.
             clear_abandoned(self._folder, every_job=True)
@@ -210,7 +210,7 @@ class Writer:
 
     def _written(self) -> Index:
         """Finish the open shard, and list all that is drafted."""
-        encoder, builder = self._parts or self._infer({})
+        encoder, builder = self._encoder_and_builder or self._infer({})
         builder.finish_shard()
         return Index(self._layout, tuple(self._journal.entries), encoder.class_names(), self._metadata)
 
@@ -241,7 +241,7 @@ class Writer:
     def _stop(self, error: BaseException | None) -> None:
         if self._state == "open":
             self._state = "aborted"
-            self._parts = None
+            self._encoder_and_builder = None
             would_recur = isinstance(error, SchemaError | ConflictError | ExistsError)
             if error is not None and not would_recur and self._journal.resumable:
                 self._draft.leave()
@@ -298,8 +298,8 @@ class Writer:
         self._layout = layout
         self._inferred = inferred
         self._labels = labels
-        self._parts = RecordEncoder(encoders, self._folder.name), builder
-        return self._parts
+        self._encoder_and_builder = RecordEncoder(encoders, self._folder.name), builder
+        return self._encoder_and_builder
 
     def _drafted(self, entry: Entry) -> None:
         self._journal.note_shard(self._draft, entry, self._layout, self._inferred, self._labels)

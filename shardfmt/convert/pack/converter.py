@@ -55,20 +55,22 @@ class _Loading(NamedTuple):
 
 
 class Converter:
-    """Converts chunks to the types of `plan`. `pool` reads and checks images."""
+    """Converts chunks to the types of `output`. `pool` reads and checks images."""
 
-    def __init__(self, source: Source, plan: OutputTypes, options: PackSettings, pool: Executor, workers: int) -> None:
+    def __init__(
+        self, source: Source, output: OutputTypes, options: PackSettings, pool: Executor, workers: int
+    ) -> None:
         self._source = source
-        self._plan = plan
+        self._output = output
         self._options = options
         self._pool = pool
         self._workers = workers
         self._encoders: dict[str, Encoder] = {}
-        self._media = MediaLoader(source, plan.types, options)
+        self._media = MediaLoader(source, output.types, options)
         self._files = self._media.names
         self._numberings = {
             name: Numbering(classes, source.classes.get(name, ()), options.missing)
-            for name, classes in plan.classes.items()
+            for name, classes in output.classes.items()
         }
 
     def batches(self, chunk: Chunk) -> Iterator[InputBatch]:
@@ -94,7 +96,7 @@ class Converter:
             yield partial(piece, slice(start, start + step))
 
     def _columns(self, chunk: Chunk) -> dict[str, Any]:
-        return {name: self._values(chunk, name, field) for name, field in self._plan.types.items()}
+        return {name: self._values(chunk, name, field) for name, field in self._output.types.items()}
 
     def _has_work(self, batch: InputBatch) -> bool:
         """Whether there are files to read or to check. Pixels that come as one array need neither."""
@@ -158,10 +160,10 @@ class Converter:
     def sift(self, batch: InputBatch) -> InputBatch:
         """Report each record that the writer would refuse, and return the others."""
         faults: dict[int, str] = {}
-        for name, field in self._plan.types.items():
+        for name, field in self._output.types.items():
             field = stored_field(field, self._options)
             if name not in self._encoders:
-                names = self._plan.classes.get(name)
+                names = self._output.classes.get(name)
                 classes = None if names is None else Classes(names, bool(names), False)
                 self._encoders[name] = Encoder(name, field, True, classes)
             encoder = self._encoders[name]

@@ -18,21 +18,20 @@ from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
-import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from shardfmt.arguments import option
 from shardfmt.convert.pack.converter import Converter, InputBatch
 from shardfmt.convert.pack.recording import Recording
 from shardfmt.convert.pack.survey import Outgrown, OutputTypes, Survey, stored_types, token_field
-from shardfmt.convert.pack.token_blocks import documents
+from shardfmt.convert.pack.token_blocks import BlockCutter
 from shardfmt.convert.pack.tokenize import tokenized
 from shardfmt.convert.pack.transform import Transformer
 from shardfmt.convert.pack.versions import input_version
 from shardfmt.convert.pack.workers import WorkerDied
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source, between
-from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError
+from shardfmt.errors import ConflictError, InputError, SchemaError, StorageError, UsageError, listing
 from shardfmt.format.field import Field
 from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import open, reader_of
@@ -56,19 +55,32 @@ def write_splits(packers: Sequence["Packer"], options: PackSettings) -> None:
     """Write the splits of one input, with one class list for each label. None is committed until all are written."""
     if options.transform and packers:  # The transform gets labels as numbers, so those must agree already.
         _share_classes(packers, [packer.survey_input() for packer in packers])
-    with ExitStack() as stack:
-        waiting: dict[Packer, Survey] = {}
-        for packer in packers:
-            survey = packer.survey(stack)
-            # A transform's workers end with its last batch, so two splits never have theirs at once.
-            if len(packers) > 1 and (survey.collects_names() or not options.transform):
-                waiting[packer] = survey
-            else:
-                _share_classes(packers, [survey])
-                packer.write(survey, stack, is_alone=len(packers) == 1)
-        _share_classes(packers, list(waiting.values()))
-        for packer, survey in waiting.items():
-            packer.write(survey, stack, is_alone=False)
+    try:
+        with ExitStack() as commit_on_exit:  # Leaving this block commits each writer, the last one first.
+            _write_all(packers, options, commit_on_exit)
+    except (StorageError, ConflictError) as error:
+        committed = [packer.folder.name for packer in packers if packer.is_committed]
+        if not committed:
+            raise
+        advice = f"Pack again with {option('overwrite', True)}."
+        if options.append:
+            advice = "Append the other splits alone."
+        raise type(error)(f"{error} These splits were committed before that: {listing(committed)}. {advice}") from error
+
+
+def _write_all(packers: Sequence["Packer"], options: PackSettings, commit_on_exit: ExitStack) -> None:
+    waiting: dict[Packer, Survey] = {}
+    for packer in packers:
+        survey = packer.survey(commit_on_exit)
+        # A transform's workers end with its last batch, so two splits never have theirs at once.
+        if len(packers) > 1 and (survey.collects_names() or not options.transform):
+            waiting[packer] = survey
+        else:
+            _share_classes(packers, [survey])
+            packer.write(survey, commit_on_exit, is_alone=len(packers) == 1)
+    _share_classes(packers, list(waiting.values()))
+    for packer, survey in waiting.items():
+        packer.write(survey, commit_on_exit, is_alone=False)
 
 
 def _share_classes(packers: Sequence["Packer"], surveys: Sequence[Survey]) -> None:
@@ -86,6 +98,15 @@ def _share_classes(packers: Sequence["Packer"], surveys: Sequence[Survey]) -> No
 class Packer:
     """Packs one split. `as_part` makes the writer, if a part is to be written instead of `out`."""
 
+    # Set by `_prepare`: what is left after the transform and the tokenizer.
+    _source: Source
+    _options: PackSettings
+    _metadata: dict[str, Any]
+    # Set by `survey`: one pass over `_source`, and whether the survey has seen all of it.
+    _first_chunk: list[Chunk]
+    _remaining_chunks: Iterator[Chunk]
+    _is_surveyed: bool
+
     def __init__(
         self, source: Source, out: Location, options: PackSettings, as_part: Callable[..., Writer] | None = None
     ) -> None:
@@ -94,9 +115,9 @@ class Packer:
                 f"{option('resume', True)} needs files as the input, or a data set with no transform: there is no "
                 "way to tell if another input has changed. Pack again without it."
             )
-        self._input = source
+        self._original_source = source
         self._out = out
-        self._given = options
+        self._user_options = options
         self._as_part = as_part
         self.folder = folder_at(out)
         self._mode = "overwrite" if not options.append and (options.dry_run or as_part) else options.mode
@@ -106,10 +127,11 @@ class Packer:
         )
         self._base = open(out) if found is not None and options.append else None
         self.stored_classes: ClassLists = dict(reader_of(self._base).classes) if self._base is not None else {}
-        self._job = None if options.dry_run else self._identify_job()
+        self._resume_id = None if options.dry_run else self._make_resume_id()
         self._transformer: Transformer | None = None
         self._recording: Recording | None = None
         self._had_input = False
+        self.is_committed = False
 
     def survey_input(self) -> Survey:
         """Of what the transform will get."""
@@ -119,27 +141,28 @@ class Packer:
         """Read the input, and write nothing."""
         with ExitStack() as stack:
             survey = self._prepare(stack)
-            for chunk in islice(self._source.chunks(), 1 if self._input.once else None):
+            for chunk in islice(self._source.chunks(), 1 if self._original_source.once else None):
                 survey.add([chunk])
                 self._forget_before(chunk.step or 0)
-            return stored_types(survey.plan(), self._options)
+            return stored_types(survey.output_types(), self._options)
 
     def survey(self, stack: ExitStack) -> Survey:
         """Read as much as must be known before writing starts. Any workers end with `stack`."""
         survey = self._prepare(stack)
-        self._rest = self._source.chunks()
-        self._first = list(islice(self._rest, 1))
+        self._remaining_chunks = self._source.chunks()
+        self._first_chunk = list(islice(self._remaining_chunks, 1))
         self._is_surveyed = False
-        survey.add(self._first)
+        survey.add(self._first_chunk)
         if not self._source.once and survey.needs_all():
             self._survey_rest(survey)
         return survey
 
-    def write(self, survey: Survey, stack: ExitStack, is_alone: bool) -> None:
-        """Write every record. They are committed when `stack` ends."""
-        writer = stack.enter_context(self._write_in_order(survey))
-        if self._given.shuffle:
-            writer = self._write_shuffled(writer, survey, stack)
+    def write(self, survey: Survey, commit_on_exit: ExitStack, is_alone: bool) -> None:
+        """Write every record into a draft."""
+        commit_on_exit.push(self._note_commit)
+        writer = commit_on_exit.enter_context(self._write_in_order(survey))
+        if self._user_options.shuffle:
+            writer = self._write_shuffled(writer, survey, commit_on_exit)
         if not writer.records and (self._had_input or survey.records) and not self._as_part:
             writer.abort()
             raise self._nothing_left()
@@ -152,18 +175,21 @@ class Packer:
             metadata = internals.metadata["metadata"] if self._as_part else internals.metadata
             metadata[OWN_KEY] = lineage
 
+    def _note_commit(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.is_committed = error_type is None and not self._as_part
+
     def _started_transformer(self) -> Transformer:
         if self._transformer is None:
-            assert self._given.transform is not None
-            source = _with_file_names(self._input, self._given)
-            self._transformer = Transformer(source, self._given.transform, self._given)
+            assert self._user_options.transform is not None
+            source = _with_file_names(self._original_source, self._user_options)
+            self._transformer = Transformer(source, self._user_options.transform, self._user_options)
             self._had_input = self._transformer.input_survey.records > 0
         return self._transformer
 
     def _prepare(self, stack: ExitStack) -> Survey:
         """Put the transform and the tokenizer after the input."""
-        source = _with_file_names(self._input, self._given)
-        options = self._given
+        source = _with_file_names(self._original_source, self._user_options)
+        options = self._user_options
         if options.transform:
             started = self._started_transformer().started(self._temporary_file)
             source, options, self._recording = stack.enter_context(started)
@@ -187,7 +213,7 @@ class Packer:
     def _survey_rest(self, survey: Survey) -> None:
         if self._recording:
             self._recording.keep_all()
-        survey.add(self._rest)
+        survey.add(self._remaining_chunks)
         self._is_surveyed = True
 
     def _forget_before(self, step: int) -> None:
@@ -198,7 +224,7 @@ class Packer:
         if self._is_surveyed:
             return self._write_surveyed(survey)
         try:
-            narrow = self._open_writer(survey.plan())
+            narrow = self._open_writer(survey.output_types())
         except ConflictError:  # The run to be resumed may already have changed to wider types.
             if not self._options.resume:
                 raise
@@ -207,7 +233,7 @@ class Packer:
         with ExitStack() as on_failure:
             on_failure.push(partial(_stop, narrow))
             try:
-                self._fill(narrow, survey.plan(), survey)
+                self._fill(narrow, survey.output_types(), survey)
             except Outgrown:
                 if not self._recording:
                     narrow.abort()
@@ -220,37 +246,37 @@ class Packer:
 
     def _write_surveyed(self, survey: Survey, narrow: Writer | None = None) -> Writer:
         """`narrow` has the first records, under types that turned out too narrow."""
-        plan = survey.plan()
-        writer = self._open_writer(plan)
+        output = survey.output_types()
+        writer = self._open_writer(output)
         with ExitStack() as on_failure:
             on_failure.push(partial(_stop, writer))
             if narrow:
                 internals_of(writer).draft.new_folders += internals_of(narrow).draft.new_folders
                 if writer.records <= narrow.records:
-                    kept = [name for name in narrow.schema if name in stored_types(plan, self._options)]
+                    kept = [name for name in narrow.schema if name in stored_types(output, self._options)]
                     copy_records(drafted_records(narrow), writer, kept)
                     internals_of(writer).journal.mark = internals_of(narrow).journal.mark
                 narrow.abort()
-            self._fill(writer, plan, survey)
+            self._fill(writer, output, survey)
             on_failure.pop_all()
         return writer
 
-    def _open_writer(self, plan: OutputTypes, is_shuffled: bool = False, job: str | None = None) -> Writer:
+    def _open_writer(self, output: OutputTypes, is_shuffled: bool = False, job: str | None = None) -> Writer:
         options = self._options
-        types = stored_types(plan, options)
+        types = stored_types(output, options)
         if not types and not self._as_part and (self._had_input or self._source.files):
             raise self._nothing_left()
-        self._check_root(plan)
-        classes = {options.rename.get(name, name): names for name, names in plan.classes.items()}
+        self._check_root(output)
+        classes = {options.rename.get(name, name): names for name, names in output.classes.items()}
         settings: dict[str, Any] = {
             "types": types,
             "classes": {name: names for name, names in classes.items() if names and name in types},
-            "job": job or self._job,
+            "job": job or self._resume_id,
             "metadata": self._metadata,
             "shard_size": options.shard_size,
             "resume": options.resume,
         }
-        if self._given.shuffle and not is_shuffled:
+        if self._user_options.shuffle and not is_shuffled:
             writer: Writer = ScratchWriter(self.folder.workspace().root, **settings)
         elif self._as_part:
             writer = self._as_part(compress=options.compress, **settings)
@@ -262,23 +288,27 @@ class Packer:
             options.note(f"{self._out}: resuming after {writer.records:,} records", logging.INFO)
         return writer
 
-    def _fill(self, writer: Writer, plan: OutputTypes, survey: Survey) -> None:
-        """Write the records that the writer lacks. Raises `Outgrown` if one does not fit `plan`."""
+    def _fill(self, writer: Writer, output: OutputTypes, survey: Survey) -> None:
+        """Write the records that the writer lacks. Raises `Outgrown` if one does not fit `output`."""
         source = self._source
         options = self._options
 
         def chunks(step: int) -> Iterable[Chunk]:
             if step and source.from_step:
-                self._rest = source.from_step(step)
-                return self._rest if self._is_surveyed else survey.watched(self._rest, plan)
-            return source.chunks() if self._is_surveyed else chain(self._first, survey.watched(self._rest, plan))
+                self._remaining_chunks = source.from_step(step)
+                return self._remaining_chunks if self._is_surveyed else survey.watched(self._remaining_chunks, output)
+            return (
+                source.chunks()
+                if self._is_surveyed
+                else chain(self._first_chunk, survey.watched(self._remaining_chunks, output))
+            )
 
         workers = options.workers or min(8, cores())
         bar = progress_bar(options.progress, unit=" records", total=None if options.blocks else source.count)
         with bar, ThreadPoolExecutor(workers) as pool:
             bar.update(writer.records)
-            converter = Converter(source, plan, options, pool, workers)
-            for batch in self._batches(converter, plan, chunks, writer.records, internals_of(writer).journal):
+            converter = Converter(source, output, options, pool, workers)
+            for batch in self._batches(converter, output, chunks, writer.records, internals_of(writer).journal):
                 try:
                     writer.write_batch({options.rename.get(name, name): v for name, v in batch.columns.items()})
                 except SchemaError:
@@ -291,8 +321,8 @@ class Packer:
         in_order = drafted_records(scratch)
         stack.callback(in_order.close)
         internals_of(scratch).draft.anchor()  # It may have made the data set's folder.
-        job = self._job and f"{self._job} shuffled {in_order.fingerprint}"
-        writer = stack.enter_context(self._open_writer(survey.plan(), is_shuffled=True, job=job))
+        job = self._resume_id and f"{self._resume_id} shuffled {in_order.fingerprint}"
+        writer = stack.enter_context(self._open_writer(survey.output_types(), is_shuffled=True, job=job))
         permutation = Permutation(len(in_order), _SHUFFLE_KEY)
         with progress_bar(self._options.progress, unit=" records", total=len(in_order) - writer.records) as bar:
 
@@ -303,27 +333,26 @@ class Packer:
             copy_records(in_order, writer, list(scratch.schema), record_at)
         return writer
 
-    def _check_root(self, plan: OutputTypes) -> None:
+    def _check_root(self, output: OutputTypes) -> None:
         """A root that no field reads from means that the names of files would be stored in place of the files."""
-        options = self._given
-        if options.root_folder is None or options.transform or not plan.types or self._input.listed:
+        options = self._user_options
+        if options.root_folder is None or options.transform or not output.types or self._original_source.listed:
             return
-        fields = [*plan.types.values(), *self._input.types.values(), *options.types.values()]
+        fields = [*output.types.values(), *self._original_source.types.values(), *options.types.values()]
         if not any(field.dtype == "bytes" or field.meaning == "image" for field in fields):
             raise UsageError(
                 f"{option('root', str(options.root_folder))} says where the files that a table lists are, but no "
-                "field is "
-                f"declared to name files. Declare it, as in {option('types', {'NAME': 'image'})}."
+                f"field is declared to name files. Declare it, as in {option('types', {'NAME': 'image'})}."
             )
 
     def _nothing_left(self) -> InputError:
-        files = self._input.files
+        files = self._original_source.files
         where = next(iter(files()), self._out) if files else self._out
-        if self._given.transform and self._had_input and not self._first:
+        if self._user_options.transform and self._had_input and not self._first_chunk:
             problem = "the transform gave no record"
-        elif self._given.blocks and self._first:
+        elif self._user_options.blocks and self._first_chunk:
             problem = f"the input has too few tokens for one block. Pass a smaller {option('blocks').rstrip('=')}"
-        elif any(chunk.length for chunk in self._first):
+        elif any(chunk.length for chunk in self._first_chunk):
             problem = "every record was skipped"
         else:
             problem = "the input holds no record"
@@ -331,12 +360,17 @@ class Packer:
 
     def _lineage(self, writer: Writer) -> Lineage | None:
         """Which records these belong beside, for `with_columns`. `None` if nothing is known about that."""
-        options = self._given
-        datasets = self._input.datasets
-        has_every_record = not options.blocks and writer.records == self._input.count
+        options = self._user_options
+        datasets = self._original_source.datasets
+        has_every_record = not options.blocks and writer.records == self._original_source.count
         is_row_for_row = not self._transformer or self._transformer.is_row_for_row
-        if self._input.frame_order and has_every_record and is_row_for_row and not (options.shuffle or self._as_part):
-            return {"frame_order": dict(self._input.frame_order)}
+        if (
+            self._original_source.frame_order
+            and has_every_record
+            and is_row_for_row
+            and not (options.shuffle or self._as_part)
+        ):
+            return {"frame_order": dict(self._original_source.frame_order)}
         is_whole = bool(datasets) and has_every_record
         if not writer.records or not (is_whole or options.shuffle):
             return None
@@ -354,13 +388,15 @@ class Packer:
         pieces = [(made_from(reader.rows_fingerprint, len(reader.view)), len(reader.view)) for reader in readers]
         return joined_lineage(pieces)
 
-    def _identify_job(self) -> str | None:
+    def _make_resume_id(self) -> str | None:
         """Changes if the options do, a value that the transform uses, or the input. `None` if that cannot be told."""
-        options = self._given
-        if self._input.files is not None:
-            version = input_version(self._input, options)
-        elif self._input.datasets and not options.transform:
-            version = ascii([(reader_of(each).view.fingerprint, list(each.schema)) for each in self._input.datasets])
+        options = self._user_options
+        if self._original_source.files is not None:
+            version = input_version(self._original_source, options)
+        elif self._original_source.datasets and not options.transform:
+            version = ascii(
+                [(reader_of(each).view.fingerprint, list(each.schema)) for each in self._original_source.datasets]
+            )
         else:
             return None
         state = options.transform.first_state if options.transform else ""
@@ -369,46 +405,52 @@ class Packer:
     def _batches(
         self,
         converter: Converter,
-        plan: OutputTypes,
+        output: OutputTypes,
         chunks: Callable[[int], Iterable[Chunk]],
         done: int,
         journal: Journal,
     ) -> Iterator[InputBatch]:
         """The records after the first `done`. The journal's mark lets a resumed run skip the steps that made those."""
         options = self._options
-        size = options.blocks or 1
-        step, position = journal.mark if done and journal.mark else (0, 0)  # `position` counts tokens for `blocks`.
+        step, position = journal.mark if done and journal.mark else (0, 0)
         wanted = chunks(step)
-        done = done * size
         if options.on_error == "raise" and not (options.blocks or self._source.from_step):
             # Each row is a record, so skip them unconverted.
             wanted = between(wanted, done)
             position = done
-        field = next(iter(stored_types(plan, options).values()), Field("int64"))
-        rest = np.empty(0, field.numpy_dtype) if options.blocks else np.empty(0)
-        marks = [[step, position]]
+        cutter: BlockCutter | _RecordSkipper = _RecordSkipper(position, done)
+        if options.blocks and output.types:
+            (field,) = stored_types(output, options).values()
+            cutter = BlockCutter(token_field(output), field, options, self._source.in_pieces, position, done)
+        marks = [[step, position]]  # A step of the transform, and the position at which its output starts.
         for chunk in wanted:
             if chunk.step is not None and chunk.step != marks[-1][0]:
-                marks.append([chunk.step, position])
+                marks.append([chunk.step, cutter.position])
             # Keep the latest step that starts within the records written so far.
-            while len(marks) > 1 and marks[1][1] <= position - len(rest):
+            while len(marks) > 1 and marks[1][1] <= cutter.position - cutter.held_back:
                 del marks[0]
             journal.mark = marks[0]
             self._forget_before(marks[0][0])
-            for batch in converter.batches(chunk):
-                if not options.blocks:
-                    yield batch.pick(slice(max(0, done - position), None))
-                    position += len(batch.rows)
-                    continue
-                name = token_field(plan)
-                tokens = documents(batch, name, field, options, self._source.in_pieces)
-                rest = np.concatenate([rest, tokens[max(0, done - position) :]])
-                position += len(tokens)
-                count = len(rest) // size
-                yield InputBatch({name: rest[: count * size].reshape(count, size)}, range(count), batch.where)
-                rest = rest[count * size :]
-        if len(rest):
-            options.note(f"left out the last {len(rest):,} tokens, which do not fill a block of {size:,}")
+            yield from map(cutter.cut, converter.batches(chunk))
+        if cutter.held_back:
+            options.note(
+                f"left out the last {cutter.held_back:,} tokens, which do not fill a block of {options.blocks:,}"
+            )
+
+
+class _RecordSkipper:
+    """Leaves out the records that are `done`. It serves in place of a `BlockCutter` if there are no blocks."""
+
+    held_back = 0
+
+    def __init__(self, position: int, done: int) -> None:
+        self.position = position  # The records that came before the next batch.
+        self._done = done
+
+    def cut(self, batch: InputBatch) -> InputBatch:
+        first = max(0, self._done - self.position)
+        self.position += len(batch.rows)
+        return batch.pick(slice(first, None))
 
 
 def _stop(writer: Writer, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:

@@ -64,7 +64,8 @@ def _takes(
 
 @_takes(PackOptions, _PartOptions, _DryRunOptions, AllPackOptions)
 def pack(source: Any, out: Path, **options: Any) -> Any:
-    """Write `source` to the folder `out`, and return the data set. If this raises, `out` is unchanged.
+    """Write `source` to the folder `out`, and return the data set. If this raises, nothing was committed,
+    but for any splits that the error names.
 
     `source` is one or more paths or patterns, a dict of arrays or lists, an iterable of records, a pandas frame, an
     Arrow table, or a shardfmt, PyTorch, tf.data or Hugging Face data set. `source` and `out` may be URLs. If the source

@@ -34,28 +34,28 @@ class Survey:
     def __init__(self, source: Source, options: PackSettings, base: Dataset | None) -> None:
         self._source = source
         self._options = options
-        self._given = options.inherited_classes | options.classes
-        self._stored: dict[str, Sequence[str]] = {}
-        self._known = dict(source.types)
+        self._given_classes = options.inherited_classes | options.classes
+        self._stored_classes: dict[str, Sequence[str]] = {}
+        self._known_types = dict(source.types)
         self._may_widen = set(source.may_widen)
         if base is not None and not options.blocks:
             inputs = {new: old for old, new in options.rename.items()}
             for name, field in base.schema.items():
                 self._may_widen.discard(inputs.get(name, name))
                 was_image = options.pixels and field.dtype == "uint8" and field.shape == (*options.pixels, 3)
-                self._known[inputs.get(name, name)] = (
+                self._known_types[inputs.get(name, name)] = (
                     Field("bytes", (), field.nullable, "image") if was_image else field
                 )
                 if field.meaning == "label":
-                    self._stored[inputs.get(name, name)] = base.classes(name)
-        self._known |= {name: field for name, field in options.types.items() if name not in options.patterns}
+                    self._stored_classes[inputs.get(name, name)] = base.classes(name)
+        self._known_types |= {name: field for name, field in options.types.items() if name not in options.patterns}
         self._seen: dict[str, None] = {}
         self._meet(dict.fromkeys([*source.names, *source.types]))
         self._guesses = {name: Guess() for name in self._seen if options.wants(name)}
         self._sorted: dict[str, tuple[int, list[str]]] = {}  # Class lists, with the number of names found by then.
-        self._names: dict[str, set[str]] = {}
+        self._found_classes: dict[str, set[str]] = {}
         self._numbered: set[str] = set()
-        self._shared: dict[str, Sequence[str]] = {}  # The classes of the other splits, which come first.
+        self._shared_classes: dict[str, Sequence[str]] = {}  # The classes of the other splits, which come first.
         self.records = 0
 
     def _meet(self, names: Mapping[str, Any]) -> None:
@@ -63,7 +63,7 @@ class Survey:
         for name in (name for name in names if name not in self._seen):
             self._seen[name] = None
             if field := self._options.declared(name):
-                self._known[name] = field
+                self._known_types[name] = field
                 self._may_widen.discard(name)
 
     def add(self, chunks: Iterable[Chunk]) -> None:
@@ -80,29 +80,29 @@ class Survey:
         for name in filter(self._options.wants, self._seen):
             before = self._guesses.setdefault(name, Guess(nullable=self.records > 0))
             column = chunk.columns.get(name)
-            field = self._known.get(name)
+            field = self._known_types.get(name)
             if field is None or name in self._may_widen:
                 self._guesses[name] = before.merge(column.guess() if column else Guess(nullable=True))
             if field is not None and name in self._may_widen:
-                field = self._known[name] = _widened(field, self._guesses[name])
+                field = self._known_types[name] = _widened(field, self._guesses[name])
             if column and self._collects(name):
                 self._collect(name, column.values(field or Field("str")), chunk)
         self.records += chunk.length
 
-    def watched(self, chunks: Iterable[Chunk], plan: OutputTypes) -> Iterator[Chunk]:
-        """`chunks`, added one by one. Raises `Outgrown` at the first that `plan` does not fit."""
+    def watched(self, chunks: Iterable[Chunk], output: OutputTypes) -> Iterator[Chunk]:
+        """`chunks`, added one by one. Raises `Outgrown` at the first that `output` does not fit."""
         for chunk in chunks:
             self._add(chunk)
-            needed = self.plan()
-            if needed != plan:
+            needed = self.output_types()
+            if needed != output:
                 if not self._source.once:
                     raise Outgrown
                 name = next(
                     name
                     for name, field in needed.types.items()
-                    if field != plan.types.get(name) or needed.classes.get(name) != plan.classes.get(name)
+                    if field != output.types.get(name) or needed.classes.get(name) != output.classes.get(name)
                 )
-                is_type = needed.types[name] != plan.types.get(name)
+                is_type = needed.types[name] != output.types.get(name)
                 advice = option("types", {name: needed.types[name]}) if is_type else "its names in classes="
                 raise SchemaError(
                     f"{chunk.where(0)} or soon after: field {quote(name)} does not fit the type of the first records, "
@@ -111,7 +111,7 @@ class Survey:
             yield chunk
 
     def _collect(self, name: str, values: Any, chunk: Chunk) -> None:
-        names = self._names.setdefault(name, set())
+        names = self._found_classes.setdefault(name, set())
         found, has_numbers = names_in(values)
         names.update(found)
         if has_numbers:
@@ -124,8 +124,8 @@ class Survey:
 
     def _collects(self, name: str) -> bool:
         """Whether the field's class names must be collected from its values."""
-        is_label = name in self._known and self._known[name].meaning == "label"
-        return is_label and not self._given.get(name) and not self._source.classes.get(name)
+        is_label = name in self._known_types and self._known_types[name].meaning == "label"
+        return is_label and not self._given_classes.get(name) and not self._source.classes.get(name)
 
     def _absent(self) -> list[str]:
         options = self._options
@@ -135,22 +135,22 @@ class Survey:
         return [name for name in options.named() if name not in self._seen and name not in optional] + unmatched
 
     def knows_all(self) -> bool:
-        """Whether the input declares all its types and classes, so that no record can change the plan."""
+        """Whether the input declares all its types and classes, so that no record can change the types."""
         return bool(self._source.datasets) and not any(map(self._collects, self._options.types))
 
     def needs_all(self) -> bool:
-        """Whether the rest of the input is so likely to change the plan that writing should wait for it."""
+        """Whether the rest of the input is so likely to change the types that writing should wait for it."""
         files = any(field.is_file for field in self._options.types.values()) and not self._source.from_step
         return bool(self._absent()) or files or self.collects_names()
 
     def collects_names(self) -> bool:
         """Whether a class list depends on all the records."""
-        return any(names or name not in self._numbered for name, names in self._names.items())
+        return any(names or name not in self._numbered for name, names in self._found_classes.items())
 
     def has_named_labels(self) -> bool:
         return bool(self._source.classes) or self.collects_names()
 
-    def plan(self) -> OutputTypes:
+    def output_types(self) -> OutputTypes:
         options = self._options
         if self._seen and (absent := self._absent()):
             raise SchemaError(f"The input has no field {quote(absent[0])}. Its fields are {listing(self._seen)}.")
@@ -159,12 +159,16 @@ class Survey:
             n: f for n, f in options.types.items() if n not in options.patterns
         }:
             guess = self._guesses.get(name, Guess(nullable=True))
-            if guess.shape is None and name not in self._known and any(n.startswith(f"{name}.") for n in self._seen):
-                continue  # An object that is sometimes null: its members are the fields.
-            field = self._known.get(name) or guess.field()
             if (
-                name not in self._known
-                and (name in self._given or name in self._source.classes)
+                guess.shape is None
+                and name not in self._known_types
+                and any(n.startswith(f"{name}.") for n in self._seen)
+            ):
+                continue  # An object that is sometimes null: its members are the fields.
+            field = self._known_types.get(name) or guess.field()
+            if (
+                name not in self._known_types
+                and (name in self._given_classes or name in self._source.classes)
                 and not self._is_marked(name)
             ):
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
@@ -193,22 +197,22 @@ class Survey:
     def _is_marked(self, name: str) -> bool:
         """Whether the input's lists of labels have -1 in them. An item cannot be missing, so they stay numbers."""
         guess = self._guesses.get(name, Guess())
-        return name in self._source.classes and name not in self._given and bool(guess.shape) and guess.negative
+        return name in self._source.classes and name not in self._given_classes and bool(guess.shape) and guess.negative
 
     def _classes(self, name: str) -> list[str]:
-        found = self._names.get(name, set())
+        found = self._found_classes.get(name, set())
         if name not in self._sorted or self._sorted[name][0] != len(found):
             self._sorted[name] = len(found), self._class_list(name, found)
         return self._sorted[name][1]
 
     def _class_list(self, name: str, found: set[str]) -> list[str]:
-        if given := self._given.get(name):
+        if given := self._given_classes.get(name):
             return list(given)
-        stored = self._stored.get(name, ())
+        stored = self._stored_classes.get(name, ())
         own = self._source.classes.get(name, ())
         first = list(stored)
         if own or name not in self._numbered:
-            first += self._shared.get(name, ())
+            first += self._shared_classes.get(name, ())
         if not own and found and all(map(is_number, found)) and not any(map(is_number, first)):
             return list(stored)
         mark = mark_among_numbers(found)
@@ -226,21 +230,23 @@ class Survey:
         """The names that these inputs have for each label without a given list, by the field's stored name."""
         names: dict[str, set[str]] = {}
         for survey in surveys:
-            found = {name: labels for name, labels in survey._names.items() if not all(map(is_number, labels))}
+            found = {name: labels for name, labels in survey._found_classes.items() if not all(map(is_number, labels))}
             for name, labels in {**found, **survey._source.classes}.items():
-                if not survey._given.get(name):
+                if not survey._given_classes.get(name):
                     names.setdefault(survey._options.rename.get(name, name), set()).update(labels)
         return names
 
     @staticmethod
     def share_classes(surveys: Sequence["Survey"], beside: Mapping[str, Sequence[str]]) -> None:
         """Give the splits of one input one class list for each label. It begins with any list `beside` them."""
-        for name in dict.fromkeys(name for survey in surveys for name in (*survey._names, *survey._source.classes)):
+        for name in dict.fromkeys(
+            name for survey in surveys for name in (*survey._found_classes, *survey._source.classes)
+        ):
             first = beside.get(surveys[0]._options.rename.get(name, name), ())
             if len(surveys) == 1 and not first:
                 continue
             own = [label for survey in surveys for label in survey._source.classes.get(name, ())]
-            found = {label for survey in surveys for label in survey._names.get(name, ())}
+            found = {label for survey in surveys for label in survey._found_classes.get(name, ())}
             are_numbers = not own and all(map(is_number, found))
             if not (own or are_numbers) and any(name in survey._numbered for survey in surveys):
                 raise InputError(
@@ -250,13 +256,13 @@ class Survey:
             names = [] if are_numbers else in_natural_order(found)
             shared = list(dict.fromkeys([*first, *own, *names]))
             for survey in surveys:
-                survey._shared[name] = shared
+                survey._shared_classes[name] = shared
                 survey._sorted.pop(name, None)
 
     @property
     def given_classes(self) -> list[str]:
         """The stored names of the fields whose class lists the user gave."""
-        return [self._options.rename.get(name, name) for name, names in self._given.items() if names]
+        return [self._options.rename.get(name, name) for name, names in self._given_classes.items() if names]
 
 
 def _widened(field: Field, guess: Guess) -> Field:
@@ -282,24 +288,24 @@ def stored_field(field: Field, options: PackSettings) -> Field:
     return dataclasses.replace(field, shape=(*size, *channels)) if options.resize else field
 
 
-def stored_types(plan: OutputTypes, options: PackSettings) -> dict[str, Field]:
+def stored_types(output: OutputTypes, options: PackSettings) -> dict[str, Field]:
     """The data set's schema."""
     images = [
-        field for field in plan.types.values() if field.meaning == "image" and (field.is_file or not options.pixels)
+        field for field in output.types.values() if field.meaning == "image" and (field.is_file or not options.pixels)
     ]
     given = next((name for name in ("pixels", "resize", "decoded") if getattr(options, name)), None)
     if (given) and not images:
         raise UsageError(
             f"{option(given)} needs an image field. Declare one with {option('types', {'NAME': 'image'})}."
         )
-    if options.pixels and (targets := [n for n, field in plan.types.items() if field.meaning in ("mask", "boxes")]):
+    if options.pixels and (targets := [n for n, field in output.types.items() if field.meaning in ("mask", "boxes")]):
         raise UsageError(
             f"{option('pixels')} crops the images, so {listing(targets)} would no longer match them. "
             f"Pass {option('resize')} and {option('decoded', True)}, and crop when loading."
         )
-    types = {name: stored_field(field, options) for name, field in plan.types.items()}
+    types = {name: stored_field(field, options) for name, field in output.types.items()}
     if options.blocks:
-        name = token_field(plan)
+        name = token_field(output)
         field = Field.parse(options.dtype or types[name].dtype)
         if "int" not in field.dtype or field.shape or field.meaning:
             raise UsageError(f"{option('dtype')} takes an integer type such as uint16, found {quote(options.dtype)}.")
@@ -310,8 +316,8 @@ def stored_types(plan: OutputTypes, options: PackSettings) -> dict[str, Field]:
     return renamed
 
 
-def token_field(plan: OutputTypes) -> str:
-    found = [name for name, f in plan.types.items() if "int" in f.dtype and len(f.shape) == 1 and not f.meaning]
+def token_field(output: OutputTypes) -> str:
+    found = [name for name, f in output.types.items() if "int" in f.dtype and len(f.shape) == 1 and not f.meaning]
     if len(found) != 1:
         raise UsageError(
             f"{option('blocks')} cuts one field of integer lists, found {listing(found)}. "

@@ -15,7 +15,39 @@ from shardfmt.write.heap_column import Flat
 from shardfmt.write.numbers import Misfit, check_cast
 
 
-def documents(batch: InputBatch, name: str, field: Field, options: PackSettings, in_pieces: bool) -> NDArray[Any]:
+class BlockCutter:
+    """Cuts the stream into blocks of the type `field`, and leaves out the first `done` of them."""
+
+    def __init__(
+        self, name: str, field: Field, options: PackSettings, in_pieces: bool, position: int, done: int
+    ) -> None:
+        assert options.blocks
+        self.position = position  # The tokens that came before the next batch.
+        self._name = name
+        self._field = field
+        self._options = options
+        self._in_pieces = in_pieces
+        self._size = options.blocks
+        self._tokens_done = done * options.blocks
+        self._leftover = np.empty(0, field.numpy_dtype)
+
+    @property
+    def held_back(self) -> int:
+        """The tokens that do not fill a block yet."""
+        return len(self._leftover)
+
+    def cut(self, batch: InputBatch) -> InputBatch:
+        new_tokens = _joined(batch, self._name, self._field, self._options, self._in_pieces)
+        first = max(0, self._tokens_done - self.position)
+        self.position += len(new_tokens)
+        tokens = np.concatenate([self._leftover, new_tokens[first:]])
+        count = len(tokens) // self._size
+        self._leftover = tokens[count * self._size :]
+        blocks = tokens[: count * self._size].reshape(count, self._size)
+        return InputBatch({self._name: blocks}, range(count), batch.where)
+
+
+def _joined(batch: InputBatch, name: str, field: Field, options: PackSettings, in_pieces: bool) -> NDArray[Any]:
     """The tokens of the documents in column `name`, joined, with `eos` after each."""
     dtype = field.numpy_dtype
     values = batch.columns[name]

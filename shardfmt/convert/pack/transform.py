@@ -65,7 +65,7 @@ class Transformer:
     @contextmanager
     def started(self, make_file: Callable[[], IO[bytes]]) -> Iterator[tuple[Source, PackSettings, Recording]]:
         """The output, the options that are left for it, and the record that lets it be read more than once."""
-        plan = self.input_survey.plan()
+        plan = self.input_survey.output_types()
         with closing(self._outcomes(plan)) as outcomes:
             head = list(islice(outcomes, 1))
             live = (_chunk(step, outcome) for step, outcome in chain(head, outcomes))

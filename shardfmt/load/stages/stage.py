@@ -30,13 +30,18 @@ def map_in_turn(function: Callable[[int], Any], count: int) -> Iterable[Any]:
     return map(function, range(count))
 
 
+def no_key(*_: int) -> int:
+    """For a batch that needs no randomness."""
+    return 0
+
+
 @dataclass(slots=True)
 class BatchContext:
     """What goes along with a batch while it is made."""
 
     numbers: Numbers  # The record in each row.
-    record_key: Callable[[int], int] = int  # For a row, the key of its record's randomness.
-    batch_key: Callable[[], int] = int
+    record_key: Callable[[int], int] = no_key  # For a row, the key of its record's randomness.
+    batch_key: Callable[[], int] = no_key
     map_rows: MapRows = map_in_turn
     upcoming: Numbers | None = None  # Records of later batches that the disk may start on.
     present: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # For each nullable field.
@@ -65,7 +70,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class StageRow:
+class StageChain:
     """Stages that make a batch from nothing. Its entries have the order of `names`, until a transform changes that."""
 
     stages: Sequence[Stage]
@@ -100,9 +105,9 @@ class Setup:
     def axes(self) -> "Axes":
         return self.transformed_axes or Axes(self.types)
 
-    def stages_so_far(self) -> StageRow:
+    def stages_so_far(self) -> StageChain:
         """For a stage that must try the user's function on some records."""
-        return StageRow(list(self.stages), list(self.read_types))
+        return StageChain(list(self.stages), list(self.read_types))
 
 
 class Axes:

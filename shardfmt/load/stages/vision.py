@@ -106,6 +106,7 @@ class DecodeVision(Decode):
         if not self._puts_off_resizing:
             decode = partial(self._decode_record, getters, batch, context, kernel.resize)
             return self._for_each(decode, count, context.map_rows)
+        # Note each resize instead of doing it, so that one call of the kernel does many without the GIL.
         resizes: list[Any] = []
         decode = partial(self._decode_record, getters, batch, context, resizes.append)
         geometries = self._for_each(decode, count, map_in_turn)
@@ -145,7 +146,7 @@ class DecodeVision(Decode):
         flips = self._options.flip
         crops_at_random = self._options.resize == "random_crop"
         key = context.record_key(row) if flips or crops_at_random else 0
-        random = Random(derive_key("crop", key)).random if crops_at_random else float
+        random = Random(derive_key("crop", key)).random if crops_at_random else lambda: 0.0
         return self._framing.choose(source, random, flips and derive_key("flip", key) % 2 == 1)
 
     def _decode_mask(

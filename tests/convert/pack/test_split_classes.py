@@ -1,12 +1,15 @@
 """A class has one number in every split."""
 
+import errno
 import json
 import os
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import shardfmt
+from shardfmt.storage.draft import Draft
 from tests.convert.inputs import image_file, save
 from tests.support import write
 
@@ -202,3 +205,22 @@ def test_splits_are_found_under_the_usual_names(folders):
     first = shardfmt.pack({"y": ["b", "c"]}, f"data/{folders[0]}", types={"y": "label"})
     second = shardfmt.pack({"y": ["a", "c"]}, f"data/{folders[1]}", types={"y": "label"})
     assert list(second.classes("y")) == [*first.classes("y"), "a"]
+
+
+def test_a_failure_between_the_commits_of_two_splits_names_the_one_that_stays(monkeypatch):
+    for split in ("train", "test"):
+        Path(f"{split}.csv").write_text("x\n1\n")
+    publish = Draft.publish
+    calls = []
+
+    def publish_once(draft, *arguments):
+        calls.append(draft.target.name)
+        if len(calls) > 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return publish(draft, *arguments)
+
+    monkeypatch.setattr(Draft, "publish", publish_once)
+    with pytest.raises(shardfmt.StorageError, match="overwrite=True") as caught:
+        shardfmt.pack(["train.csv", "test.csv"], "out")
+    assert f'committed before that: "{calls[0]}".' in str(caught.value)
+    assert len(shardfmt.open(calls[0])) == 1

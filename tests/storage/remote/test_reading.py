@@ -212,19 +212,10 @@ def test_data_loader_workers_read_a_url_that_their_parent_has_used(sets, proxy, 
     assert proxy.downloaded() == size(dataset.dataset)
 
 
-def test_a_forked_child_reads_with_an_fsspec_that_ignores_forks(sets):
-    program = """if True:
-        import asyncio, multiprocessing, sys, unittest.mock
-        with unittest.mock.patch("os.register_at_fork"):
-            import fsspec.asyn
-        import shardfmt
-        count = lambda: print(len(shardfmt.open(sys.argv[1])), flush=True)
-        count()
-        (child := multiprocessing.get_context("fork").Process(target=count, daemon=True)).start()
-        child.join(30)
-    """
-    done = subprocess.run([sys.executable, "-c", program, sets[4][0]], capture_output=True, text=True)
-    assert done.stdout.split() == [str(4 * PER_SHARD)] * 2
+def test_an_fsspec_that_would_hang_after_a_fork_is_refused(sets, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda library: "2024.9.0")
+    with pytest.raises(shardfmt.DependencyError, match=r"fsspec>=2025\.10"):
+        shardfmt.open(sets[4][0])
 
 
 def test_tensorflow_reads_a_url(sets):

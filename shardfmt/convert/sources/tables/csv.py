@@ -165,7 +165,10 @@ def _records(block: Block, table: Table, options: PackSettings) -> Block:
     if width == 1:
         return block
     is_blank = _rows_equal(block.columns, [""] * width)
-    block = block.where(~is_blank & ~_rows_equal(block.columns, table.names))
+    is_header = _rows_equal(block.columns, table.names)
+    if is_header.any():
+        options.note(f"{table.path}: skipped lines that repeat the header")
+    block = block.where(~is_blank & ~is_header)
     return _without_merged_rows(block, table, options)
 
 
