@@ -48,7 +48,7 @@ def cold(case: Case) -> Iterator[list[str]]:
     case.check(case.loader(path))
     what = f"{case.workload.name}: a cold epoch / streaming the files"
     runs = {"ours": epoch} | {str(piece): partial(stream, path, piece) for piece in PIECES}
-    trials = {name: partial(_from_disk, run, path) for name, run in runs.items()}
+    trials = {name: partial(from_disk, run, path) for name, run in runs.items()}
     try:
         seconds = take_turns(trials, case.rounds, empty_cache)
     except NotCold:
@@ -57,7 +57,7 @@ def cold(case: Case) -> Iterator[list[str]]:
         yield compared(what, case.workload.records, seconds.pop("ours"), min(seconds.values()), TARGET)
 
 
-def _from_disk(run: Callable[[], None], path: Path) -> float:
+def from_disk(run: Callable[[], None], path: Path) -> float:
     """The seconds that `run` takes. Raises `NotCold` if it found over a twentieth of the bytes in memory."""
     before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     seconds = timed(run)

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import numpy as np
 import pytest
 
 import shardfmt
@@ -118,3 +121,21 @@ threading.Thread(target=train).start()
 started.wait()
 """
     assert python(code, ids, tmp_path / "out") == f"{list(range(len(shardfmt.open(ids)))) * 2}\n"
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_threads_that_open_the_same_shards_at_once_get_their_own_records(out, io):
+    count = 4000
+    columns = {"id": np.arange(count), "wide": np.arange(count).repeat(512).reshape(count, 512)}
+    shardfmt.pack(columns | {"text": [str(number) for number in range(count)]}, out, shard_size="256KiB")
+
+    def read(data, seed):
+        numbers = np.random.default_rng(seed).integers(0, count, 64)
+        batch = data.take(numbers)
+        assert (batch["wide"] == numbers[:, None]).all()
+        assert batch["text"] == [str(number) for number in numbers]
+        assert data[numbers[0]]["id"] == numbers[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(10):
+            list(pool.map(partial(read, shardfmt.open(out, io=io)), range(40)))

@@ -34,7 +34,7 @@ def test_many_permutations_at_once_are_the_single_ones(pairs, count):
 
 @given(WEIGHTS, st.integers(0, 2**50))
 def test_quotas_are_the_specified_ones_and_nearly_exact_in_every_run(weights, run):
-    before, after = TurnPattern(weights, 0).quotas(np.array([run, run + 1]))
+    before, after = TurnPattern(weights, 0)._quotas(np.array([run, run + 1]))
     assert before.tolist() == specified.quotas(weights, run)
     assert np.abs(after - before - 1024 * np.divide(weights, sum(weights))).max() < 4
 
