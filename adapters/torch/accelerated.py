@@ -1,9 +1,10 @@
 """Working under Hugging Face's Accelerate, which expects to divide a DataLoader among the ranks itself."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 from shardfmt.errors import UsageError
 
@@ -18,42 +19,69 @@ class ScheduleLength:
     divides the records by shardfmt's ranks, and means one rank's steps. A guess that proves wrong is refused.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_shuffled: bool) -> None:
+        self._is_shuffled = is_shuffled
         self._accelerator: Any = None
         self._has_counted_all_ranks = False
         self._has_counted_one_rank = False
+        self._has_begun_unprepared = False
         self._is_left_unprepared = False
+        self._earlier_schedulers: Container[Any] = ()  # Prepared before the first count, so not sized by it.
 
-    def counts_all_ranks(self) -> bool:
-        if self._is_left_unprepared or internals.is_in_transformers_trainer():
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_earlier_schedulers": ()}
+
+    def counts_all_ranks(self, world_size: int) -> bool:
+        """`world_size` is the number of ranks that the loader would divide the records among by itself."""
+        if internals.is_in_transformers_trainer():
             return False
-        accelerator = self._accelerator = self._accelerator or internals.accelerator_of_many_processes()
-        if accelerator is None or internals.has_prepared(accelerator, "schedulers"):
+        self._accelerator = self._accelerator or internals.accelerator_of_many_processes()
+        if not (self._has_counted_all_ranks or self._has_counted_one_rank):
+            self._earlier_schedulers = WeakSet(internals.prepared(self._accelerator, "schedulers"))
+        if self._expects_prepare():
+            self._has_counted_all_ranks = True
+            return True
+        self._has_counted_one_rank |= world_size > 1
+        return False
+
+    def _expects_prepare(self) -> bool:
+        accelerator = self._accelerator
+        if accelerator is None or self._is_left_unprepared:
             return False
-        if internals.has_prepared(accelerator, "models") or internals.has_prepared(accelerator, "optimizers"):
-            self._has_counted_one_rank = True
-            return False
-        self._has_counted_all_ranks = True
-        return True
+        schedulers = internals.prepared(accelerator, "schedulers")
+        if not schedulers:
+            return not internals.prepared(accelerator, "models") and not internals.prepared(accelerator, "optimizers")
+        # A new training loader, in a program that has trained with prepared ones, is for its next fold or stage.
+        is_new = not self._has_counted_one_rank and not self._has_begun_unprepared
+        has_trained = all(map(internals.has_stepped, schedulers))
+        return is_new and self._is_shuffled and has_trained and bool(internals.prepared(accelerator, "dataloaders"))
+
+    def _later_schedulers(self, accelerators: list[Any]) -> list[Any]:
+        schedulers = [each for accelerator in accelerators for each in internals.prepared(accelerator, "schedulers")]
+        return [each for each in schedulers if each not in self._earlier_schedulers]
 
     def check(self, is_prepared: bool) -> None:
         """Call it before each pass."""
-        if self._accelerator is None:
+        if is_prepared:
+            if not self._has_counted_one_rank:
+                return
+            # A scheduler that has stepped before this loader's first pass is another loader's.
+            if not all(map(internals.has_stepped, self._later_schedulers(internals.accelerators_of_many_processes()))):
+                raise UsageError(
+                    "len(loader) gave the steps of one rank, because nothing showed that the loader would be prepared, "
+                    "but a prepared scheduler steps once for each rank. Prepare the loader before you ask for its "
+                    "length, and size the schedule by len(loader) * accelerator.num_processes."
+                )
+            self._has_counted_one_rank = False
             return
-        has_scheduler = internals.has_prepared(self._accelerator, "schedulers")
-        if is_prepared and has_scheduler and self._has_counted_one_rank:
-            raise UsageError(
-                "len(loader) gave the steps of one rank, because the model had been prepared without the loader, but "
-                "a prepared scheduler steps once for each rank. Prepare the loader first, and size the schedule by "
-                "len(loader) * accelerator.num_processes."
-            )
-        is_training = internals.has_prepared(self._accelerator, "optimizers")
-        if not is_prepared and is_training and not has_scheduler and self._has_counted_all_ranks:
+        is_training = bool(internals.prepared(self._accelerator, "optimizers"))
+        if is_training and self._has_counted_all_ranks and not self._later_schedulers([self._accelerator]):
             raise UsageError(
                 "len(loader) gave the steps of all ranks together, as it does before accelerator.prepare, but the "
                 "loader was not prepared. Pass it and the scheduler to accelerator.prepare, or ask for its length "
                 "after the model is prepared."
             )
+        self._has_begun_unprepared = True
 
     def note_unprepared_pass(self) -> None:
         """A loader that has run through an epoch as it is has one rank's length from then on."""

@@ -139,17 +139,22 @@ def is_in_transformers_trainer() -> bool:
     return caller("transformers.", "Trainer") is not None
 
 
-def accelerator_of_many_processes() -> Any:
+def accelerators_of_many_processes() -> list[Any]:
     shared = getattr(getattr(sys.modules.get("accelerate.state"), "PartialState", None), "_shared_state", {})
-    if shared.get("num_processes", 1) == 1:
-        return None
-    accelerators = instances("accelerate.accelerator", "Accelerator")
-    return max(accelerators, key=lambda each: has_prepared(each, "models"), default=None)
+    return [] if shared.get("num_processes", 1) == 1 else instances("accelerate.accelerator", "Accelerator")
 
 
-def has_prepared(accelerator: Any, kind: str) -> bool:
-    """`kind` is "models", "optimizers" or "schedulers"."""
-    return bool(getattr(accelerator, f"_{kind}", ()))
+def accelerator_of_many_processes() -> Any:
+    return max(accelerators_of_many_processes(), key=lambda each: bool(prepared(each, "models")), default=None)
+
+
+def prepared(accelerator: Any, kind: str) -> list[Any]:
+    """`kind` is "models", "optimizers", "schedulers" or "dataloaders"."""
+    return list(getattr(accelerator, f"_{kind}", ()))
+
+
+def has_stepped(prepared_scheduler: Any) -> bool:
+    return getattr(getattr(prepared_scheduler, "scheduler", None), "last_epoch", 0) > 0
 
 
 def is_beginning_prepared_pass() -> bool:

@@ -53,7 +53,7 @@ class ShardLoader(Loader):
         super().__init__(path, batch_size=batch_size, **self._ranks.options)
         self._are_packed_rows = are_packed_rows(self._pipeline.reader)
         self._accelerator: Any = None  # The one that has prepared this loader.
-        self._schedule_length = ScheduleLength()
+        self._schedule_length = ScheduleLength(bool(self._options.shuffle))
         self._is_device_given = device is not None
         self._use_device(torch.device("cpu" if device is None else device))
 
@@ -67,10 +67,9 @@ class ShardLoader(Loader):
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same number on every rank."""
-        if self._accelerator is None and self._schedule_length.counts_all_ranks():
+        options = self._placed()
+        if self._accelerator is None and self._schedule_length.counts_all_ranks(options.world_size):
             options = self._options.with_ranks(0, 1)
-        else:
-            options = self._placed()
         return self._plan_type()(self._cursor.whole_epoch(options)).steps
 
     def __iter__(self) -> Iterator[Any]:

@@ -86,7 +86,7 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         reader = reader_of(dataset.dataset if isinstance(dataset, ShardDataset) else open(dataset))
         self._cursor = Cursor(timeline_of(reader, self._options, targets_of(dataset)), self._options)
         self._open: list[_OpenPass] = []
-        self._schedule_length = ScheduleLength()
+        self._schedule_length = ScheduleLength(bool(self._options.shuffle))
         self.shuffle = bool(self._options.shuffle)
         self.seed = self._options.seed
         self.drop_last = self._options.drop_last
@@ -125,7 +125,8 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         return total // share.options.world_size, total
 
     def __len__(self) -> int:
-        is_undivided = internals.is_divided_by_accelerate() or self._schedule_length.counts_all_ranks()
+        world_size = self._ranks.placed(self._options).world_size
+        is_undivided = internals.is_divided_by_accelerate() or self._schedule_length.counts_all_ranks(world_size)
         options = self._options.with_ranks(0, 1) if is_undivided else None
         return Plan(self._order(options)).steps if self._batched else self._sizes(options)[0]
 

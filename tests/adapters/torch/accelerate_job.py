@@ -126,11 +126,40 @@ def divides_the_records_itself():
     return [len(loader), sorted(gathered)]
 
 
+def rates(accelerator, loader, steps):
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: max(0, 1 - step / steps))
+    model, optimizer, loader, scheduler = accelerator.prepare(model, optimizer, loader, scheduler)
+    found = []
+    for _ in loader:
+        found.append(scheduler.get_last_lr()[0])
+        optimizer.step()
+        scheduler.step()
+    return found
+
+
+def folds(kind):
+    accelerator, found = new_accelerator(), []
+    for _ in range(3):
+        loader, validation, unprepared = (LOADERS[kind](data, shuffle=shuffle) for shuffle in (True, False, False))
+        len(validation)
+        validation = accelerator.prepare(validation)
+        found.append(rates(accelerator, loader, len(loader)))
+        list(validation), list(unprepared)
+    return found
+
+
 def splits_batches():
     new_accelerator(dataloader_config=DataLoaderConfiguration(split_batches=True)).prepare(LOADERS["loader"](data))
 
 
+distributed.init_process_group("gloo")
+early = {kind: LOADERS[kind](data) for kind in ("loader", "sampler")}
+early_lengths = {kind: len(loader) for kind, loader in early.items()}
 seen = {
+    "early": [refusal(lambda kind=kind: rates(new_accelerator(), early[kind], early_lengths[kind])) for kind in early],
+    "folds": {kind: folds(kind) for kind in LOADERS},
     "train": {kind: [train(kind, accumulate) for accumulate in (1, 3)] for kind in LOADERS},
     "evaluate": {kind: [evaluate(kind, count) for count in (1, 16, 17, 103)] for kind in LOADERS},
     "evaluate sorted": evaluate("loader", 103, shuffle="blocks", bucket_by="id"),

@@ -64,3 +64,13 @@ def test_a_length_that_was_misunderstood_is_refused_before_the_first_step(job):
     assert "Pass it and the scheduler to accelerator.prepare" in left_out
     assert "len(loader) * accelerator.num_processes" in model_first
     assert "split_batches" in split
+
+
+@pytest.mark.parametrize("kind", OURS)
+def test_each_fold_of_one_accelerator_gets_the_schedule_of_a_stock_loader(job, kind):
+    for seen in job:
+        assert seen["folds"][kind] == seen["folds"]["stock"]
+
+
+def test_a_length_from_before_the_accelerator_was_made_is_refused_with_a_prepared_scheduler(job):
+    assert ["len(loader) * accelerator.num_processes" in message for message in job[0]["early"]] == [True, True]
