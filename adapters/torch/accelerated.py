@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
+
+import torch
 
 from shardfmt.errors import UsageError
 
@@ -87,6 +90,34 @@ class ScheduleLength:
         """A loader that has run through an epoch as it is has one rank's length from then on."""
         self._is_left_unprepared = self._accelerator is not None
         self._has_counted_all_ranks = False
+
+
+@dataclass
+class EpochCheckpoint:
+    """Keeps a sampler's epoch in the folder of `save_state`, which has nothing of a plain DataLoader.
+
+    Unlike `register_for_checkpointing`, hooks let a checkpoint load that was saved without them.
+    """
+
+    accelerator: Any
+    loader_number: int
+    get_epoch: Callable[[], int]
+    set_epoch: Callable[[int], None]
+
+    def register(self) -> None:
+        if self not in internals.save_hooks(self.accelerator):
+            self.accelerator.register_save_state_pre_hook(self)
+            self.accelerator.register_load_state_pre_hook(self._load)
+
+    def _path(self, folder: str) -> Path:
+        return Path(folder, f"shard_sampler_{self.loader_number}.bin")
+
+    def __call__(self, _models: Any, _weights: Any, folder: str) -> None:
+        self.accelerator.save({"epoch": self.get_epoch()}, self._path(folder))
+
+    def _load(self, _models: Any, folder: str) -> None:
+        if self._path(folder).exists():
+            self.set_epoch(torch.load(self._path(folder), weights_only=True)["epoch"])
 
 
 @dataclass

@@ -157,6 +157,10 @@ def has_stepped(prepared_scheduler: Any) -> bool:
     return getattr(getattr(prepared_scheduler, "scheduler", None), "last_epoch", 0) > 0
 
 
+def save_hooks(accelerator: Any) -> list[Any]:
+    return list(getattr(accelerator, "_save_model_state_pre_hook", {}).values())
+
+
 def is_beginning_prepared_pass() -> bool:
     return any(frame.f_code.co_name == "__iter__" for frame in frames("accelerate.data_loader"))
 

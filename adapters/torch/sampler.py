@@ -18,7 +18,7 @@ from shardfmt.sampling.passes import Cursor, Pass
 from shardfmt.sampling.plan import Plan, RankShare
 
 from . import internals
-from .accelerated import ScheduleLength
+from .accelerated import EpochCheckpoint, ScheduleLength
 from .dataset import ShardDataset, targets_of
 from .ranks import RankOptions, Ranks
 
@@ -108,6 +108,23 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         if name == "batch_size" and internals.is_asked_by_accelerate() and self._batched:
             return self._options.batch_size
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`prepare` asks what kind of sampler this is, and gives no other sign that it has been called."""
+        accelerator = internals.preparing_accelerator() if internals.is_asked_by_accelerate() else None
+        if accelerator is not None:
+            loader_number = len(internals.prepared(accelerator, "dataloaders"))
+            EpochCheckpoint(accelerator, loader_number, self._epoch_to_resume, self._resume_epoch).register()
+        return type(self)
+
+    def _epoch_to_resume(self) -> int:
+        cursor = self._settled()
+        return cursor.epoch if cursor.is_in_pass else cursor.next_start.epoch
+
+    def _resume_epoch(self, epoch: int) -> None:
+        if not self._settled().next_start.position:  # A state that the program has loaded is more exact.
+            self.set_epoch(epoch)
 
     def __getstate__(self) -> dict[str, Any]:
         self._settled()

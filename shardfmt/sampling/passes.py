@@ -77,6 +77,11 @@ class Cursor:
     def epoch(self) -> int:
         return self._shown.order.epoch
 
+    @property
+    def is_in_pass(self) -> bool:
+        """Whether the pass that a state describes may deliver more."""
+        return (self._is_running or self._on_trial is not None) and self._shown.position < self._shown.order.size
+
     def whole_epoch(self, options: OrderOptions) -> EpochOrder:
         """The order of the current epoch from its start, with the ranks of `options`."""
         return self.timeline.order(options, Start(self.epoch))

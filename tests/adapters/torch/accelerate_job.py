@@ -65,17 +65,17 @@ def evaluate(kind, count, **options):
     return [i for batch in loader for i in accelerator.gather_for_metrics(batch["id"]).tolist()]
 
 
-def resume(stop, load, skip):
+def resume(stop, load, skip, kind="loader"):
     """The batches of three epochs of a mixture, with a checkpoint after `stop` steps."""
     accelerator = new_accelerator()
-    loader = accelerator.prepare(LOADERS["loader"](mixture, **MIXED))
+    loader = accelerator.prepare(LOADERS[kind](mixture, **MIXED))
     steps = (batch for _ in range(3) for batch in loader)
     before = order(islice(steps, stop))
     accelerator.save_state(folder)
     accelerator.wait_for_everyone()
     unbroken = before + order(steps)
     accelerator = new_accelerator()
-    loader = accelerator.prepare(LOADERS["loader"](mixture, **MIXED))
+    loader = accelerator.prepare(LOADERS[kind](mixture, **MIXED))
     first_epoch, done = divmod(stop, len(loader))
     if load:
         accelerator.load_state(folder)
@@ -165,6 +165,9 @@ seen = {
     "evaluate sorted": evaluate("loader", 103, shuffle="blocks", bucket_by="id"),
     "shuffled": {kind: evaluate(kind, 103, shuffle=True) for kind in ("loader", "sampler", "batch sampler")},
     "resume": [resume(stop, *how) for stop in (1, 7, 10) for how in ((True, False), (True, True), (False, True))],
+    "sampler resume": [
+        resume(stop, True, True, kind) for kind in ("sampler", "batch sampler") for stop in (1, 7, 8, 10, 14)
+    ],
     "short passes": {kind: short_passes(kind) for kind in ("loader", "sampler", "batch sampler")},
     "unprepared": divides_the_records_itself(),
     "refusals": [refusal(each) for each in (leaves_the_loader_out, prepares_the_model_first, splits_batches)],

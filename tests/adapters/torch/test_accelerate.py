@@ -74,3 +74,8 @@ def test_each_fold_of_one_accelerator_gets_the_schedule_of_a_stock_loader(job, k
 
 def test_a_length_from_before_the_accelerator_was_made_is_refused_with_a_prepared_scheduler(job):
     assert ["len(loader) * accelerator.num_processes" in message for message in job[0]["early"]] == [True, True]
+
+
+def test_a_prepared_data_loader_goes_on_with_the_samplers_epoch_after_load_state(job):
+    for seen in job:
+        assert [resumed == unbroken for unbroken, resumed in seen["sampler resume"]] == [True] * 10
