@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader
 
 from shardfmt.arguments import described, method_takes
@@ -54,6 +55,7 @@ class ShardLoader(Loader):
         self._are_packed_rows = are_packed_rows(self._pipeline.reader)
         self._accelerator: Any = None  # The one that has prepared this loader.
         self._schedule_length = ScheduleLength(bool(self._options.shuffle))
+        self._was_evaluating = False  # In its last prepared pass.
         self._is_device_given = device is not None
         self._use_device(torch.device("cpu" if device is None else device))
 
@@ -132,6 +134,13 @@ class ShardLoader(Loader):
     collate_fn = staticmethod(SkippedSteps.collate)
     prefetch_factor = None
 
+    def state_dict(self) -> dict[str, Any]:
+        """What has been delivered, as a small JSON-able dict. It is the same on every rank after the same step."""
+        # `save_state` takes every prepared loader. An evaluation that was cut short is over, and must not be resumed.
+        if self._was_evaluating and not self._cursor.is_in_pass and internals.is_asked_by_accelerate():
+            return self._cursor.state_of_next_pass()
+        return super().state_dict()
+
     @property
     def sampler(self) -> "ShardLoader":
         """Lightning calls `sampler.set_epoch`."""
@@ -183,6 +192,7 @@ class ShardLoader(Loader):
         """Tells Accelerate which step is the last, and how many of that step's records are no repeats."""
         progress = _ActivePass(plan.remainder if isinstance(plan, FilledPlan) else 0)
         internals.set_active_loader(self._accelerator, progress, True)
+        hook = register_optimizer_step_post_hook(progress.note_optimizer_step)
         try:
             with closing(self._steps(current, plan, first_step)) as batches:
                 for step, batch in enumerate(batches, first_step):
@@ -190,6 +200,11 @@ class ShardLoader(Loader):
                     yield batch
         finally:
             internals.set_active_loader(self._accelerator, progress, False)
+            hook.remove()
+            if current.is_confirmed:
+                # Weights may be updated without an optimizer. Then only a shuffle shows that this was training.
+                has_optimizer = bool(internals.prepared(self._accelerator, "optimizers"))
+                self._was_evaluating = not progress.has_trained and (has_optimizer or not self._options.shuffle)
 
 
 class _ActivePass:
@@ -198,6 +213,10 @@ class _ActivePass:
     def __init__(self, remainder: int) -> None:
         self.remainder = remainder
         self.end_of_dataloader = False
+        self.has_trained = False
+
+    def note_optimizer_step(self, *_: Any) -> None:
+        self.has_trained = True
 
 
 def _refuse_doubles(names: list[str]) -> None:

@@ -145,6 +145,9 @@ class Cursor:
     def state_dict(self) -> dict[str, Any]:
         return self.timeline.save(self._shown.order, self._shown.position)
 
+    def state_of_next_pass(self) -> dict[str, Any]:
+        return self.timeline.save(self.timeline.order(self._options, self.next_start), self.next_start.position)
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._move_to(self.timeline.load(state))
 

@@ -87,6 +87,27 @@ def resume(stop, load, skip, kind="loader"):
     return [unbroken, before]
 
 
+def saves_after_a_break(shuffle):
+    """The first ids of a training loop and of an evaluation that were both cut short, and those after a resume."""
+    found = []
+    for is_resumed in (False, True):
+        accelerator = new_accelerator()
+        optimizer = torch.optim.SGD(torch.nn.Linear(2, 1).parameters())
+        loaders = (LOADERS["loader"](data, shuffle=shuffle) for _ in range(2))
+        optimizer, training, validation = accelerator.prepare(optimizer, *loaders)
+        if is_resumed:
+            accelerator.load_state(folder)
+            found += [len(order(training)), order(validation)]
+        else:
+            for _ in islice(training, 3):
+                optimizer.step()
+            order(islice(validation, 4))
+            accelerator.save_state(folder)
+            found.append(order(validation))
+        accelerator.wait_for_everyone()
+    return found
+
+
 def short_passes(kind):
     accelerator = new_accelerator()
     loader = accelerator.prepare(LOADERS[kind](mixture, **MIXED))
@@ -168,6 +189,7 @@ seen = {
     "sampler resume": [
         resume(stop, True, True, kind) for kind in ("sampler", "batch sampler") for stop in (1, 7, 8, 10, 14)
     ],
+    "after a break": [saves_after_a_break(shuffle) for shuffle in (False, True)],
     "short passes": {kind: short_passes(kind) for kind in ("loader", "sampler", "batch sampler")},
     "unprepared": divides_the_records_itself(),
     "refusals": [refusal(each) for each in (leaves_the_loader_out, prepares_the_model_first, splits_batches)],

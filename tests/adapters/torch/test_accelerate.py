@@ -79,3 +79,10 @@ def test_a_length_from_before_the_accelerator_was_made_is_refused_with_a_prepare
 def test_a_prepared_data_loader_goes_on_with_the_samplers_epoch_after_load_state(job):
     for seen in job:
         assert [resumed == unbroken for unbroken, resumed in seen["sampler resume"]] == [True] * 10
+
+
+def test_load_state_resumes_a_training_loop_that_was_left_but_not_an_evaluation(job):
+    for seen in job:
+        for next_evaluation, training_steps_left, resumed_evaluation in seen["after a break"]:
+            assert training_steps_left == 4
+            assert resumed_evaluation == next_evaluation
