@@ -16,6 +16,7 @@ from shardfmt.sampling.epoch import EpochOrder
 from shardfmt.sampling.order_options import OrderOptions
 from shardfmt.sampling.passes import Cursor, Pass
 from shardfmt.sampling.plan import Plan, RankShare
+from shardfmt.storage.location import Location, is_url
 
 from . import internals
 from .accelerated import EpochCheckpoint, ScheduleLength
@@ -82,7 +83,8 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         self._options = OrderOptions.parse({"batch_size": batch_size if self._batched else 1, **self._ranks.options})
         if self._options.bucket_by is not None and batch_size is None:
             raise UsageError("bucket_by needs batch_size. Give the sampler to the DataLoader as its batch_sampler.")
-        self.dataset: Any = dataset
+        # A Location keeps a URL's password out of a pickle.
+        self.dataset: Any = Location(dataset) if isinstance(dataset, str) and is_url(dataset) else dataset
         reader = reader_of(dataset.dataset if isinstance(dataset, ShardDataset) else open(dataset))
         self._cursor = Cursor(timeline_of(reader, self._options, targets_of(dataset)), self._options)
         self._open: list[_OpenPass] = []

@@ -13,16 +13,17 @@ from tests.support import python
 
 SAVING = """
 import multiprocessing, sys, cloudpickle, torch, shardfmt
-from adapters.torch import ShardDataset
+from adapters.torch import ShardDataset, ShardSampler
 
 def last_id(pickled):
     return int(cloudpickle.loads(pickled)[-1]["id"])
 
 if __name__ == "__main__":
     url, key, secret, checkpoint = sys.argv[1:]
-    with_login = shardfmt.open(url.replace("://", f"://{key}:{secret}@"))
+    url_with_login = url.replace("://", f"://{key}:{secret}@")
+    with_login = shardfmt.open(url_with_login)
     with_options = shardfmt.open(url, storage_options={"key": key, "secret": secret})
-    torch.save([ShardDataset(with_login), ShardDataset(with_options[1:])], checkpoint)
+    torch.save([ShardDataset(with_login), ShardDataset(with_options[1:]), ShardSampler(url_with_login)], checkpoint)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(*pool.map(last_id, [cloudpickle.dumps(with_login), cloudpickle.dumps(with_options)]))
 """
