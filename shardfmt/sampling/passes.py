@@ -19,26 +19,16 @@ from shardfmt.sampling.order_options import OrderOptions
 from shardfmt.sampling.plan import Plan
 from shardfmt.sampling.state import Start, Timeline, group_progress
 
-_MOST_EQUAL_PEEKS = 32
-
 
 def _epochs_after_peeks(options: OrderOptions, peeks: int, is_fixed: bool) -> int:
     """By how many epochs a pass is moved on that follows `peeks` peeks in a row.
 
     A loop that calls `next(iter(loader))` for each step must get new batches. The pass after a single peek has to
-    begin with the same batch, for it may be the training run. Where `is_fixed` or other ranks forbid a move, such a
-    loop is refused.
+    begin with the same batch, for it may be the training run. A chosen epoch must stay, and so must that
+    of several ranks, because only one of them may have peeked.
     """
-    if not options.shuffle:
-        return 0
-    if not is_fixed and options.world_size == 1:
-        return max(0, peeks - 1)
-    if peeks >= _MOST_EQUAL_PEEKS:
-        raise UsageError(
-            f"{peeks} passes in a row were dropped after their first batch, and each gave the same one. Make one "
-            "iterator, and call next() on it for each step."
-        )
-    return 0
+    may_move = options.shuffle and not is_fixed and options.world_size == 1
+    return max(0, peeks - 1) if may_move else 0
 
 
 @dataclass(eq=False)

@@ -117,10 +117,17 @@ def test_without_a_shuffle_peeks_move_nothing(ids):
     assert [next(iter(loader))[0] for _ in range(40)] + order(loader) == [0] * 40 + list(range(20))
 
 
-def test_a_loop_of_peeks_that_cannot_get_new_batches_is_refused(ids):
+def test_any_number_of_peeks_changes_nothing_in_a_job_of_several_ranks(ids):
     loader, _ = MAKERS["Loader"](ids, world_size=2)
-    with pytest.raises(shardfmt.UsageError, match="Make one iterator"):
-        [next(iter(loader)) for _ in range(100)]
+    for number in range(2):
+        expected = epoch(ids, number, world_size=2)
+        assert [next(iter(loader)).tolist() for _ in range(40)] == [expected[:5]] * 40
+        seen = []
+        for batch in loader:
+            seen += batch.tolist()
+            for _ in range(5):
+                next(iter(loader))
+        assert seen == expected
 
 
 @pytest.mark.parametrize("batched", [False, True])
