@@ -185,3 +185,13 @@ def set_lightning_step(steps_done: int, steps_in_epoch: int) -> None:
     if batches.fetched == progress.ready > 0:
         batches.fetched = steps_done
         progress.ready = progress.started = progress.processed = progress.completed = steps_done
+
+
+def is_asked_by_fabric_setup() -> bool:
+    return any(frame.f_code.co_name == "setup_dataloaders" for frame in frames(("lightning.", "lightning_fabric.")))
+
+
+def is_asked_to_overfit() -> bool:
+    """Whether Lightning is replacing each loader that has a `dataset` by one that does not shuffle."""
+    lightning = frames(("lightning.", "pytorch_lightning."))
+    return any(frame.f_code.co_name == "_resolve_overfit_batches" for frame in lightning)

@@ -159,11 +159,32 @@ class ShardLoader(Loader):
         """The `shardfmt.Dataset` that is read."""
         if internals.is_asked_by_accelerate():
             return SkippedSteps(self, self._batches_from)
+        if internals.is_asked_to_overfit():
+            if self._options.shuffle or self._options.is_continuous:
+                raise UsageError(
+                    "overfit_batches needs the same batches in each epoch, and Lightning cannot change a "
+                    "ShardLoader's order. Make the loader without shuffle, weights, mix_by and epoch_size."
+                )
+            raise AttributeError("dataset")  # Lightning then keeps the loader as it is.
         return self._pipeline.dataset
+
+    @property
+    def total_batch_size(self) -> int:
+        """Of all ranks together, as a loader that Accelerate has prepared gives it."""
+        return self.batch_size * self._placed().world_size
+
+    @property
+    def total_dataset_length(self) -> int:
+        return len(self._pipeline.dataset)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Accelerate prepares only a DataLoader. Lightning must not see one, because it would build it anew."""
+        if internals.is_asked_by_fabric_setup():  # Its wrapper would set the epoch to 0, also after a resume.
+            raise UsageError(
+                "A ShardLoader divides the records and counts the epochs by itself. Leave it out of "
+                "fabric.setup_dataloaders, and pass it device=fabric.device."
+            )
         return DataLoader if internals.is_asked_by_accelerate() else type(self)
 
     @property

@@ -56,7 +56,7 @@ def train(kind, accumulate):
                 optimizer.step()
                 scheduler.step()
                 optimizer.zero_grad()
-    return {"steps": steps, "length": len(loader)}
+    return {"steps": steps, "length": len(loader), "totals": [loader.total_batch_size, loader.total_dataset_length]}
 
 
 def evaluate(kind, count, **options):

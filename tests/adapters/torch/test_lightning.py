@@ -1,10 +1,12 @@
 import json
 from pathlib import Path
 
+import lightning
 import pytest
 import torch
 
 import shardfmt
+from adapters.torch import ShardLoader
 from tests import ranks
 
 
@@ -32,3 +34,37 @@ def test_evaluation_and_prediction_see_each_record_once(job):
 
 def test_ranks_share_the_cores_though_the_launcher_does_not_say_how_many_there_are(job):
     assert job[0]["ranks here"] == min(2, torch.cuda.device_count() or 2)
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+        self.seen = []
+
+    def training_step(self, batch):
+        self.seen += batch["id"].tolist()
+        return self.layer(batch["x"]).mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_overfit_batches_repeats_the_first_batches_or_says_to_leave_out_the_shuffle(ids):
+    def overfit(**options):
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        module = Recorder()
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, overfit_batches=2, **quiet)
+        trainer.fit(module, ShardLoader(ids, batch_size=4, **options))
+        return module.seen
+
+    assert overfit() == list(range(8)) * 3
+    with pytest.raises(shardfmt.UsageError, match="without shuffle"):
+        overfit(shuffle=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_fabric_is_told_to_leave_the_loader_as_it_is(ids):
+    with pytest.raises(shardfmt.UsageError, match=r"device=fabric\.device"):
+        lightning.Fabric(accelerator="cpu").setup_dataloaders(ShardLoader(ids, batch_size=4))
