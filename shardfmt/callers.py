@@ -5,14 +5,17 @@ Only the adapters' `internals.py` use this. Nothing is imported for it, and a na
 
 import gc
 import sys
+import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 
-def frames(packages: str | tuple[str, ...]) -> Iterator[FrameType]:
+def frames(packages: str | tuple[str, ...], of_main_thread: bool = False) -> Iterator[FrameType]:
     """The running functions of these packages, innermost first. Reading other frames' locals would keep them alive."""
     frame: FrameType | None = sys._getframe()
+    if of_main_thread:
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame:
         if frame.f_globals.get("__name__", "").startswith(packages):
             yield frame
@@ -25,6 +28,15 @@ def caller(packages: str | tuple[str, ...], *class_names: str) -> Any:
         owner = frame.f_locals.get("self")
         if any(kind.__name__ in class_names for kind in type(owner).__mro__):
             return owner
+    return None
+
+
+def keras_call() -> FrameType | None:
+    """The innermost running `fit`, `evaluate` or `predict`. TensorFlow reads on other threads than the one in it."""
+    for of_main_thread in (False, True):
+        for frame in frames("keras.src.backend.", of_main_thread):
+            if frame.f_code.co_name in ("fit", "evaluate", "predict"):
+                return frame
     return None
 
 

@@ -1,6 +1,6 @@
 """All that this adapter must look for in Keras, which gives no way to ask."""
 
-from shardfmt.callers import instances
+from shardfmt.callers import instances, keras_call
 
 
 def is_sharded_by_keras() -> bool:
@@ -9,3 +9,8 @@ def is_sharded_by_keras() -> bool:
     return any(
         getattr(each, "auto_shard_dataset", False) and getattr(each, "num_data_shards", 1) > 1 for each in distributions
     )
+
+
+def running_keras_method() -> str | None:
+    call = keras_call()
+    return None if call is None else call.f_code.co_name

@@ -24,7 +24,7 @@ from shardfmt.sampling.state import check_identity
 from shardfmt.storage.machine import ranks_here
 
 from .calls import call, plain
-from .internals import is_sharded_by_keras
+from .internals import is_sharded_by_keras, running_keras_method
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
@@ -151,7 +151,12 @@ class _Source:
     def _begin_pass(self, next_epoch: int) -> int:
         self._refuse_second_sharding()  # The distribution may be made after the data set.
         self._has_checked_sharding = True
-        return self.history.begin(next_epoch)
+        keras_method = running_keras_method()
+        if keras_method == "fit":
+            self.history.note_training(next_epoch)
+        epoch = self.history.begin(next_epoch)
+        self.history.note_use(epoch, is_evaluation=keras_method in ("evaluate", "predict"))
+        return epoch
 
     def stats(self) -> dict[str, Any]:
         """As a loader's, for what was read, which can be ahead of the trainer. The time spent waiting is not known."""

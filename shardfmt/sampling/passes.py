@@ -156,9 +156,7 @@ class PassHistory:
         self._options = options
         first = Plan(timeline.order(options, start), start.position)
         self.first = first
-        self.plan: Callable[[int], Plan] = functools.lru_cache(4)(
-            lambda epoch: first if epoch == first.epoch else Plan(timeline.order(options, Start(epoch)))
-        )
+        self.plan: Callable[[int], Plan] = functools.lru_cache(4)(self._new_plan)
         self.steps = self.plan(first.epoch + 1).steps
         self._resumed_epoch = first.epoch if first.start else None
         self._has_tried_resumed_pass = False
@@ -168,8 +166,50 @@ class PassHistory:
         self._is_running = False  # Whether a pass has got beyond its first step, and not to its last.
         self._was_cut_short = False
         self._counted_from: int | None = None  # The first epoch since a pass was last cut short.
+        self._first_counted_epoch = first.epoch  # Until a pass has got beyond its first step.
+        self._has_begun_training = False
+        self._evaluated_epochs: set[int] = set()
         self._steps_read: dict[int, int] = {}  # By epoch.
         self._latest_read = (first.order, first.start)
+
+    def _new_plan(self, epoch: int) -> Plan:
+        return self.first if epoch == self.first.epoch else Plan(self._timeline.order(self._options, Start(epoch)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "plan"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.plan = functools.lru_cache(4)(self._new_plan)
+
+    def count_from(self, epoch: int) -> None:
+        """Have `state_after` count from the pass that is about to take this epoch."""
+        self._first_counted_epoch = epoch
+        self._counted_from = None
+        self._is_running = False
+        self._was_cut_short = False
+        self._peeks = 0
+
+    def note_training(self, next_epoch: int) -> None:
+        """Call it before each pass of `fit`. The passes before the first of them were no steps of training."""
+        if not self._has_begun_training:
+            self._has_begun_training = True
+            self.count_from(next_epoch)
+
+    def note_use(self, epoch: int, is_evaluation: bool) -> None:
+        """An epoch that an evaluation takes has no steps for `state_after`."""
+        if is_evaluation:
+            self._evaluated_epochs.add(epoch)
+        else:
+            self._evaluated_epochs.discard(epoch)
+
+    def _counted_plan(self, epoch: int, later_passes: int = 0) -> Plan:
+        """That of the first pass from `epoch` on that counts, or of a later one."""
+        target = epoch + later_passes
+        for evaluated in sorted(self._evaluated_epochs):
+            if self._has_begun_training and epoch <= evaluated <= target:
+                target += 1
+        return self.plan(target)
 
     def choose(self, epoch: int) -> None:
         self._chosen_epoch = epoch
@@ -219,10 +259,10 @@ class PassHistory:
         With `ends_epochs`, the state after an epoch's last step is that of the next epoch's start.
         """
         steps = whole("steps", steps, 0)
-        plan = self.first if self._counted_from is None else self.plan(self._counted_from)
+        plan = self._counted_plan(self._first_counted_epoch if self._counted_from is None else self._counted_from)
         if steps > plan.steps and self.steps:
             whole_epochs, step = divmod(steps - plan.steps - 1, self.steps)
-            plan = self.plan(plan.epoch + 1 + whole_epochs)
+            plan = self._counted_plan(plan.epoch + 1, whole_epochs)
             steps = step + 1
         if self._was_cut_short and steps > self._steps_read.get(plan.epoch, 0):
             raise UsageError(

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,35 @@ def test_evaluation_and_prediction_see_each_record_once(job):
     assert (job["evaluated"], job["predicted"]) == (pytest.approx(51), list(range(103)))
 
 
+def test_evaluating_on_the_training_set_changes_neither_its_epochs_nor_its_state(job, epochs):
+    assert job["reused"] == logged(*epochs)
+    assert job["reused state"] == job["state"]
+
+
+def test_initial_epoch_and_a_backup_get_the_order_of_their_epoch(job, epochs):
+    assert job["later start"] == [logged(epochs[2])] * 2
+
+
+def test_a_wrapper_gets_the_batches_that_it_asks_for_and_new_ones_in_each_epoch(job, epochs):
+    assert job["wrapped"] == logged(epochs[1][::-1], epochs[2][::-1])
+
+
+def test_a_loop_over_indices_gets_the_next_epoch_after_on_epoch_end_also_from_a_pickle(ids):
+    dataset = adapters.keras.dataset(ids, batch_size=10, shuffle=True, fields="id")
+    loader = shardfmt.Loader(ids, batch_size=10, shuffle=True, fields="id")
+    for _ in range(3):
+        assert [dataset[index].tolist() for index in range(len(dataset))] == [batch.tolist() for batch in loader]
+        dataset.on_epoch_end()
+        dataset = pickle.loads(pickle.dumps(dataset))
+
+
+def test_the_workers_of_keras_are_refused_because_they_would_repeat_batches(ids):
+    dataset = adapters.keras.dataset(ids, batch_size=10)
+    dataset.workers = 2
+    with pytest.raises(shardfmt.UsageError, match="threads="):
+        dataset.on_epoch_begin()
+
+
 def test_a_field_that_would_be_a_list_is_refused(mixed):
     with pytest.raises(shardfmt.UsageError, match=r'"tokens" would be a list.*pad='):
         adapters.keras.dataset(mixed, batch_size=4, fields=["id", "tokens"])[0]
@@ -58,7 +88,7 @@ def test_a_field_that_would_be_a_list_is_refused(mixed):
 
 
 def test_if_keras_renames_its_loop_each_epoch_still_has_new_batches(ids):
-    assert internals.place_in_pass() is None
+    assert internals.request_to(None).place is None
     dataset = adapters.keras.dataset(ids, batch_size=10, shuffle=True, fields="id")
     loader = shardfmt.Loader(ids, batch_size=10, shuffle=True, fields="id")
     for _ in range(2):

@@ -74,3 +74,15 @@ def test_state_after_follows_a_look_at_some_batches_and_refuses_steps_of_short_p
         list(dataset.take(40))
     with pytest.raises(shardfmt.UsageError, match="epoch_size"):
         dataset.state_after(120)
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+def test_state_after_counts_only_the_passes_of_training(ids):
+    dataset = adapters.tf.dataset(ids, batch_size=30, shuffle=True, fields="x", target="id")
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.0), "mae", jit_compile=False)
+    list(dataset)
+    model.evaluate(dataset, verbose=0)
+    model.fit(dataset, epochs=2, validation_data=dataset, shuffle=False, verbose=0)
+    states = [dataset.state_after(steps) for steps in (3, 6)]
+    assert [(state["epoch"], state["position"]) for state in states] == [(2, 90), (4, 60)]
