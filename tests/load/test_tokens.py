@@ -84,6 +84,28 @@ def test_labels_that_are_cut_with_the_tokens_keep_their_last_value(out):
     assert [row.tolist() for row in batch["labels"]] == [[1, 1, -100], [1, -100], [1, 1, 3]]
 
 
+@pytest.mark.parametrize("loader", FIRST_BATCH)
+@pytest.mark.parametrize(("side", "shape"), [("right", "26"), ("left", "26"), ("right", "*")])
+def test_rows_that_were_stored_with_padding_are_cut_as_the_tokenizer_cuts(out, tokenizer, texts, loader, side, shape):
+    stored = dict(tokenizer(texts, padding=True, padding_side=side))
+    data = shardfmt.pack(stored, out, types=dict.fromkeys(stored, f"int64[{shape}]"))
+    expected = tokenizer(texts, padding=True, padding_side=side, truncation=True, max_length=12)
+    batch = FIRST_BATCH[loader](data, truncate={"input_ids": 12})
+    assert {name: [np.asarray(row).tolist() for row in batch[name]] for name in expected} == dict(expected)
+
+
+def test_tokens_of_one_width_with_no_mask_keep_the_end_token_before_their_padding(out):
+    cut = {
+        (5, 6, 7, 8, 9, 2): [5, 6, 2],
+        (5, 6, 7, 8, 2, 0): [5, 6, 2],
+        (5, 6, 7, 2, 2, 2): [5, 6, 2],
+        (5, 2, 0, 0, 0, 0): [5, 2, 0],
+        (5, 6, 7, 8, 2, 9): [5, 6, 7],
+    }
+    data = shardfmt.pack({"input_ids": np.array(list(cut))}, out, metadata={"eos": 2})
+    assert FIRST_BATCH["Loader"](data, truncate={"input_ids": 3})["input_ids"].tolist() == list(cut.values())
+
+
 def test_a_padding_collator_does_not_take_the_padding_for_text(packed, tokenizer, texts):
     (batch,) = DataLoader(ShardDataset(packed, **SIZING), 99, collate_fn=DataCollatorWithPadding(tokenizer))
     assert_as_tokenized(batch, tokenizer(texts, padding=True, truncation=True, max_length=12))

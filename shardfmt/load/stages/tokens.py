@@ -22,10 +22,12 @@ def followers(setup: Setup, option: Mapping[str, Any] | None) -> dict[str, str]:
     They have a value for each of the field's boxes or tokens. A transform may make or drop them.
     """
     leaders = {name: owner for name, owner in setup.owners.items() if name.endswith(VISIBLE)}
+    tokens = setup.types.get(INPUT_IDS)
+    token_shapes = [(None,), tokens.shape] if tokens is not None and len(tokens.shape) == 1 else [(None,)]
     for name in _PER_TOKEN:
         field = setup.types.get(name)
         may_be_made = field is None and bool(setup.options.transform)
-        if may_be_made or (field is not None and field.is_array and field.shape == (None,)):
+        if may_be_made or (field is not None and field.is_array and field.shape in token_shapes):
             leaders[name] = INPUT_IDS
     named = option or {}
     return {name: leader for name, leader in leaders.items() if leader in named and name not in named}

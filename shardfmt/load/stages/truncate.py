@@ -16,12 +16,13 @@ from shardfmt.errors import CorruptError, UsageError, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.format.foreign import to_numpy
 from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, Stage, is_numeric
-from shardfmt.load.stages.tokens import followers, holds_tokens
+from shardfmt.load.stages.tokens import ATTENTION_MASK, followers, holds_tokens
 from shardfmt.read.ragged import Ragged, listed
 from shardfmt.read.reader import Reader
 from shardfmt.storage import buffers
 
 _EXAMPLES = 16
+_USUAL_PADDING = (0, 1, -100)
 
 
 class Truncate(Stage):
@@ -57,6 +58,7 @@ class Truncate(Stage):
         return dataclasses.replace(field, shape=(min(field.shape[0] or 0, limits[0]), *field.shape[1:]))
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        self._drop_leading_padding(batch)
         endings = self._end_tokens.find(batch)
         for name, limits in self._limits.items():
             if name in self._followers and name not in batch:
@@ -68,6 +70,22 @@ class Truncate(Stage):
                 batch[name] = self._cut_rows(name, listed(values), limits)
         self._end_tokens.restore(batch, endings)
         return batch
+
+    def _drop_leading_padding(self, batch: Batch) -> None:
+        """Rows that were stored with padding on the left lose that before any token. It is moved to their end."""
+        mask = batch.get(ATTENTION_MASK)
+        limits = self._limits.get(ATTENTION_MASK)
+        if limits is None or not isinstance(mask, np.ndarray) or mask.ndim != 2:
+            return
+        width = mask.shape[1]
+        if width <= limits[0] or mask[:, 0].all():
+            return
+        shifts = np.minimum((mask != 0).argmax(axis=1), width - limits[0])
+        columns = (np.arange(width) + shifts[:, None]) % width
+        for name in self._limits:
+            values = batch.get(name)
+            if self._limits[name] == limits and isinstance(values, np.ndarray) and values.shape == mask.shape:
+                batch[name] = np.take_along_axis(values, columns, axis=1)
 
     def _cut_rows(self, name: str, rows: Any, limits: list[int]) -> Any:
         if not all(isinstance(row, np.ndarray) and row.ndim == rows[0].ndim > 0 for row in rows):
@@ -105,17 +123,38 @@ def _refusal(name: str, found: str) -> UsageError:
 
 def _stored_tokens(reader: Reader) -> Iterator[Batch]:
     """Those of a few records. They are read one by one, so that no store sends a whole shard."""
-    names = [name for name in reader.schema if holds_tokens(name)]
+    names = [name for name in reader.schema if holds_tokens(name) or name == ATTENTION_MASK]
     for number in evenly_spaced(len(reader.view), _EXAMPLES).tolist():
         with suppress(CorruptError):  # Damage is reported when its record is delivered.
             yield reader.view.record(number, names, reader.verify)
 
 
+class _Rows(NamedTuple):
+    """The flat arrays of one field, laid end to end."""
+
+    elements: NDArray[Any]
+    bounds: NDArray[np.int64]
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
+    def at(self, rows: NDArray[np.intp], places: NDArray[np.int64]) -> NDArray[Any]:
+        values: NDArray[Any] = self.elements[self.bounds[rows] + places]
+        return values
+
+    def lengths_through_last(self, flags: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Each row's length up to its last element whose flag is set."""
+        ends = np.append(0, np.flatnonzero(flags) + 1)
+        last_ends = ends[np.searchsorted(ends, self.bounds[1:], side="right") - 1]
+        lengths: NDArray[np.int64] = np.maximum(last_ends - self.bounds[:-1], 0)
+        return lengths
+
+
 class _Endings(NamedTuple):
-    """The rows of a field that are too long, with their lengths and last values."""
+    """The rows of a field that lose their end token, and the value at its place."""
 
     rows: NDArray[np.intp]
-    lengths: NDArray[np.int64]
     values: NDArray[Any]
 
 
@@ -132,29 +171,44 @@ class _EndTokens:
         self._eos = [eos] if isinstance(eos, int) else []
         self._examples = examples
 
-    def find(self, batch: Batch) -> dict[str, _Endings]:
+    def find(self, batch: Batch) -> list[tuple[str, _Endings]]:
         """What `restore` must put back after the batch is cut."""
         if not any(map(holds_tokens, self._limits)):
-            return {}
-        too_long = {name: _endings(batch.get(name), limit) for name, limit in self._limits.items()}
-        too_long = {name: endings for name, endings in too_long.items() if len(endings.rows)}
-        ended = {
-            name: _Endings(*(part[np.isin(endings.values, self._end_tokens[name])] for part in endings))
-            for name, endings in too_long.items()
-            if holds_tokens(name)
-        }
-        kept = {}
-        for name, endings in too_long.items():
-            is_kept = np.zeros(len(endings.rows), bool)
-            for tokens, ends in ended.items():
-                if self._limits[tokens] == self._limits[name]:
-                    _, ours, theirs = np.intersect1d(endings.rows, ends.rows, return_indices=True)
-                    is_kept[ours] |= endings.lengths[ours] == ends.lengths[theirs]
-            kept[name] = _Endings(*(part[is_kept] for part in endings))
+            return []
+        flat = {name: _flat_rows(batch.get(name)) for name in self._limits}
+        fields = {name: rows for name, rows in flat.items() if rows is not None}
+        mask = _flat_rows(batch.get(ATTENTION_MASK))
+        kept = []
+        for name in filter(holds_tokens, fields):
+            tokens = fields[name]
+            limit = self._limits[name]
+            if not (tokens.lengths > limit).any():
+                continue
+            ends = self._unpadded_lengths(name, tokens, mask, has_one_width=isinstance(batch[name], np.ndarray))
+            rows = np.flatnonzero(ends > limit)
+            rows = rows[np.isin(tokens.at(rows, ends[rows] - 1), self._end_tokens[name])]
+            for other, values in fields.items():
+                if self._limits[other] == limit:
+                    alike = rows[values.lengths[rows] == tokens.lengths[rows]]
+                    kept.append((other, _Endings(alike, values.at(alike, ends[alike] - 1))))
         return kept
 
-    def restore(self, batch: Batch, kept: Mapping[str, _Endings]) -> None:
-        for name, endings in kept.items():
+    def _unpadded_lengths(self, name: str, tokens: _Rows, mask: _Rows | None, has_one_width: bool) -> NDArray[np.int64]:
+        if mask is not None and np.array_equal(mask.bounds, tokens.bounds):
+            return mask.lengths_through_last(mask.elements != 0)
+        lengths = tokens.lengths
+        if not has_one_width:
+            return lengths
+        # With no mask, padding is a run of one value at the end of a row. That may be the end token itself.
+        last_values = tokens.elements[tokens.bounds[1:] - 1]
+        before_run = tokens.lengths_through_last(tokens.elements != last_values.repeat(lengths))
+        is_padding = (lengths - before_run > 1) | np.isin(last_values, _USUAL_PADDING)
+        return np.where(
+            np.isin(last_values, self._end_tokens[name]), before_run + 1, np.where(is_padding, before_run, lengths)
+        )
+
+    def restore(self, batch: Batch, kept: Iterable[tuple[str, _Endings]]) -> None:
+        for name, endings in kept:
             values = batch[name]
             if isinstance(values, Ragged):
                 values.elements[values.bounds[endings.rows + 1] - 1] = endings.values
@@ -167,7 +221,7 @@ class _EndTokens:
         examples = list(self._examples())
         end_tokens = {}
         for name in filter(holds_tokens, self._limits):
-            values = [to_numpy(example[name]) for example in examples if is_numeric(example.get(name))]
+            values = [_unpadded(example, name) for example in examples if is_numeric(example.get(name))]
             values = [value for value in values if value.ndim == 1 and len(value)]
             last_tokens = {value[-1] for value in values}
             is_evident = len(last_tokens) == 1 and len({len(value) for value in values}) > 1
@@ -175,13 +229,21 @@ class _EndTokens:
         return end_tokens
 
 
-def _endings(values: Any, limit: int) -> _Endings:
-    """Only flat arrays of varying length have an end."""
-    if isinstance(values, Ragged) and values.field.is_array and len(values.field.shape) == 1:
-        lengths = values.axes[:, 0]
-        rows = np.flatnonzero(lengths > limit)
-        return _Endings(rows, lengths[rows], values.elements[values.bounds[rows + 1] - 1])
-    is_flat = isinstance(values, list) and all(isinstance(row, np.ndarray) and row.ndim == 1 for row in values)
-    lengths = np.array([len(row) for row in values] if is_flat else [], np.int64)
-    rows = np.flatnonzero(lengths > limit)
-    return _Endings(rows, lengths[rows], np.array([values[row][-1] for row in rows]))
+def _unpadded(record: Mapping[str, Any], name: str) -> NDArray[Any]:
+    tokens: NDArray[Any] = to_numpy(record[name])
+    mask = to_numpy(record[ATTENTION_MASK]) if is_numeric(record.get(ATTENTION_MASK)) else None
+    return tokens[mask != 0] if mask is not None and tokens.ndim == 1 and mask.shape == tokens.shape else tokens
+
+
+def _flat_rows(values: Any) -> _Rows | None:
+    """Only flat arrays have an end."""
+    if isinstance(values, Ragged):
+        is_flat = values.field.is_array and len(values.field.shape) == 1
+        return _Rows(values.elements, values.bounds) if is_flat else None
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        return _Rows(values.ravel(), np.arange(len(values) + 1) * values.shape[1])
+    if not isinstance(values, list) or not values:
+        return None
+    if not all(isinstance(row, np.ndarray) and row.ndim == 1 for row in values):
+        return None
+    return _Rows(np.concatenate(values), bounds_of(np.array([len(row) for row in values], np.int64)))
