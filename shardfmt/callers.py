@@ -1,6 +1,7 @@
 """Finding another library's objects, on the call stack or the heap, where it gives no other way to them.
 
-Only the adapters' `internals.py` use this. Nothing is imported for it, and a name that is gone finds nothing.
+It is for the adapters' `internals.py`, and has what several of them or the core must know. Nothing is imported for it,
+and a name that is gone finds nothing.
 """
 
 import gc
@@ -38,6 +39,17 @@ def keras_call() -> FrameType | None:
             if frame.f_code.co_name in ("fit", "evaluate", "predict"):
                 return frame
     return None
+
+
+def joining_collator() -> str | None:
+    """The name of the reading DataLoader's collator, if it is one of Transformers' that would join packed documents."""
+    collate = getattr(caller("torch.utils.data._utils.fetch", "_MapDatasetFetcher"), "collate_fn", None)
+    collator = getattr(collate, "data_collator", collate)  # Trainer wraps the user's.
+    if not getattr(collator, "__module__", "").startswith("transformers.data."):
+        return None
+    name: str = getattr(collator, "__name__", type(collator).__name__)
+    keeps_positions = "position_ids" in (getattr(collate, "signature_columns", None) or ["position_ids"])
+    return None if keeps_positions and name in ("default_data_collator", "DefaultDataCollator") else name
 
 
 def instances(module_name: str, class_name: str) -> list[Any]:

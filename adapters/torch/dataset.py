@@ -13,11 +13,12 @@ from shardfmt.load.pipeline import STAGES, Pipeline
 from shardfmt.load.stages.stage import Batch, BatchContext
 from shardfmt.load.stages.transform import Transform
 from shardfmt.read.dataset import PathOrDataset
+from shardfmt.read.packed import are_packed_rows
 from shardfmt.read.ragged import listed
 
 from . import internals
 from .collate import CAN_COLLATE, PADDING, Collated, Sample, collate, for_the_trainer, records_of
-from .packed import are_packed_rows, guard_collator, with_boundaries
+from .packed import PackedSample, guard_collator, with_boundaries
 from .tensors import to_tensor, to_tensors
 from .transform import RECORDS, TensorTransform, random_key
 
@@ -102,7 +103,7 @@ class ShardDataset(Dataset[Any]):
         return [pipeline.arrange(record, self._new_sample) for record in records]
 
     def _new_sample(self, *entries: Any) -> Sample:
-        sample = Sample(*entries)
+        sample = PackedSample(*entries) if self._are_packed_rows else Sample(*entries)
         sample.objects = self._objects
         return sample
 

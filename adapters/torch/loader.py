@@ -15,6 +15,7 @@ from shardfmt.load.loader import Loader
 from shardfmt.load.options import LoaderOptions
 from shardfmt.load.stages.stage import Batch
 from shardfmt.read.dataset import PathOrDataset
+from shardfmt.read.packed import are_packed_rows
 from shardfmt.sampling.passes import Pass
 from shardfmt.sampling.plan import FilledPlan, Plan
 from shardfmt.sampling.state import Start
@@ -22,7 +23,7 @@ from shardfmt.sampling.state import Start
 from . import internals
 from .accelerated import ScheduleLength, SkippedSteps
 from .device import copied_ahead, pinned
-from .packed import are_packed_rows, with_boundaries
+from .packed import with_boundaries
 from .ranks import RankOptions, Ranks, ranks_sharing_cores
 from .tensors import map_tensors, to_tensors, with_lists
 

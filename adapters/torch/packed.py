@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from shardfmt.callers import joining_collator
 from shardfmt.errors import UsageError
-from shardfmt.read.reader import Reader
+from shardfmt.read.packed import FIELDS, unguarded_collator_refusal
 
 from . import internals
+from .collate import Sample
 
-_FIELDS = ("input_ids", "labels", "position_ids")
 _IGNORED = -100
 
 
@@ -28,7 +29,7 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
     `model(**batch)` then gives the loss of the documents one by one, whichever attention the model uses.
     """
-    if missing := [name for name in _FIELDS if not isinstance(rows[0], Mapping) or name not in rows[0]]:
+    if missing := [name for name in FIELDS if not isinstance(rows[0], Mapping) or name not in rows[0]]:
         raise UsageError(
             f"collate_packed takes rows of sequences(labels=True), but these have no {missing[0]}. Trainer removes "
             "position_ids if the model takes none. Such a model cannot keep documents apart: train it without packing."
@@ -36,16 +37,28 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return with_boundaries(default_collate([dict(row) for row in rows]))
 
 
-def are_packed_rows(reader: Reader) -> bool:
-    """Also when they were mixed, selected or stored again."""
-    is_selected = all(name in reader.schema and len(reader.schema[name].shape) == 1 for name in _FIELDS)
-    return is_selected and "segment_ids" in reader.known
+class PackedSample(Sample):
+    """A row that may be kept in a list, and so reach a collator with no guard. Each reads its keys or its items."""
+
+    def keys(self) -> Any:
+        _refuse_unguarded_collator()
+        return super().keys()
+
+    def items(self) -> Any:
+        _refuse_unguarded_collator()
+        return super().items()
+
+
+def _refuse_unguarded_collator() -> None:
+    collator = joining_collator()
+    if collator is not None:
+        raise unguarded_collator_refusal(collator)
 
 
 def with_boundaries(batch: dict[str, Any]) -> dict[str, Any]:
     """Every addition is a tensor, so that code which moves each entry to a device still works."""
     positions = batch.get("position_ids")
-    if not isinstance(positions, torch.Tensor) or positions.ndim != 2 or not all(name in batch for name in _FIELDS):
+    if not isinstance(positions, torch.Tensor) or positions.ndim != 2 or not all(name in batch for name in FIELDS):
         return batch
     # In NumPy, because PyTorch would start a team of threads on each of the loader's.
     begins_document = positions.cpu().numpy() == 0
@@ -78,7 +91,7 @@ class _GuardedCollator:
         self._collate = collate
 
     def __call__(self, rows: list[Any]) -> Any:
-        if not all(isinstance(row, Mapping) and all(name in row for name in _FIELDS) for row in rows):
+        if not all(isinstance(row, Mapping) and all(name in row for name in FIELDS) for row in rows):
             return self._collate(rows)
         # Before the call, because some collators take entries out of the rows.
         positions = torch.cat([torch.as_tensor(row["position_ids"]) for row in rows])

@@ -18,6 +18,7 @@ from shardfmt.read.alignment import check_pandas_index
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.groups import groups_of
+from shardfmt.read.packed import refuse_joining_collator
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.stored import Stored
@@ -98,6 +99,11 @@ class Dataset:
         if not -length <= number < length:
             raise self._reader.out_of_range(number)
         return self._reader.record(number % length)
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[dict[str, Any]]:
+        """PyTorch's DataLoader calls this for the records of a batch."""
+        refuse_joining_collator(self._reader)
+        return [self[index] for index in indices]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self._reader.record, range(len(self)))

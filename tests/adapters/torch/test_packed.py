@@ -168,3 +168,25 @@ def test_a_model_that_takes_no_positions_is_refused_by_trainer(rows, tmp_path, o
     model = transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=40, hidden_size=8, n_layer=1, n_head=1))
     with pytest.raises(shardfmt.UsageError, match="position_ids"):
         evaluated(model, rows, tmp_path, **options)
+
+
+def test_rows_that_were_stored_without_segment_ids_are_still_kept_apart(rows, documents, tokenizer, tmp_path):
+    stored = shardfmt.pack(rows, tmp_path / "stored", fields=["input_ids", "labels", "position_ids"])
+    model = new_model("Llama")
+    expected = loss_one_by_one(model, documents)
+    assert evaluated(model, stored, tmp_path, processing_class=tokenizer) == expected
+    assert loss_of(model, ShardLoader(stored, batch_size=3)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("form", [lambda rows: rows, lambda rows: list(ShardDataset(rows))], ids=["view", "list"])
+def test_rows_outside_a_shard_dataset_refuse_a_tokenizers_collator(rows, documents, tokenizer, tmp_path, form):
+    model = new_model("Llama")
+    arguments = transformers.TrainingArguments(tmp_path, per_device_eval_batch_size=99, report_to=[])
+    with pytest.raises(shardfmt.UsageError, match=r"DataCollatorWithPadding.*collate_packed"):
+        transformers.Trainer(model, arguments, processing_class=tokenizer).evaluate(form(rows))
+    scores = transformers.Trainer(model, arguments, data_collator=collate_packed).evaluate(form(rows))
+    assert scores["eval_loss"] == loss_one_by_one(model, documents)
+    bloom = transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=40, hidden_size=8, n_layer=1, n_head=1))
+    with pytest.raises(shardfmt.UsageError, match="would join"):
+        transformers.Trainer(bloom, arguments).evaluate(form(rows))
