@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,13 +32,14 @@ def write(path: Path, count: int) -> None:
 def measure(path: Path, rounds: int) -> list[str]:
     loaders = []
 
-    def epoch(steps: int | None = None) -> None:
-        loaders.append(shardfmt.Loader(path, batch_size=256, shuffle=True))  # Opening is timed, and closing is not.
+    def epoch(steps: int | None = None, **options: Any) -> None:
+        # Opening is timed, and closing is not.
+        loaders.append(shardfmt.Loader(path, batch_size=256, shuffle=True, **options))
         drain(islice(loaders[-1], steps))
 
     def streamed_then_warm(piece: int) -> None:
         stream(path, piece)
-        epoch()
+        epoch(preload=False)
 
     def empty_cache() -> None:
         loaders.clear()

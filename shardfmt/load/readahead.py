@@ -14,6 +14,7 @@ random. Advice costs a system call for each record, more than a warm read, so it
 """
 
 import math
+import mmap
 import threading
 import warnings
 import weakref
@@ -53,8 +54,10 @@ _MOST_PASSES = 8
 _USUAL_RANKS = 8  # On one machine, where the launcher does not say.
 
 # All shards.
-_SMALL = 2**28  # Bytes that stream so soon that a shuffle waits for them before its first batch.
-_SHORT_RUN = 32  # Steps. A look at the first batches of a larger data set does not start reading all of it.
+# A short run reads only its pages. It ends after a number of steps, or when those pages have cost a few percent of the
+# time that streaming takes, which is when they are about a hundredth of the bytes.
+_SHORT_RUN = 32
+_SHORT_RUN_SHARE = 0.01
 _RECORDS_TO_FIND_SHARDS = 2**14
 _RECORDS_TO_MEASURE = 32
 
@@ -80,7 +83,7 @@ class ReadAhead:
         self._is_preload_due = False
         if options is not None:
             self._is_preload_due = options.threads != 0 if options.preload == "auto" else bool(options.preload)
-        self._waits_at_once = False
+        self._short_run = 0.0  # In steps.
         self._steps = 0
         self._began_at = 0.0
         self._preloader: threading.Thread | None = None
@@ -165,13 +168,10 @@ class ReadAhead:
         is_global_shuffle = self._options.shuffle is True
         if not self._steps:
             self._began_at = perf_counter()
-            total_size = sum(stored.index.size for stored in stored_in(self._reader.view))
-            self._waits_at_once = is_global_shuffle and total_size <= _SMALL
-            if self._waits_at_once:
-                self._try_disk(plan)
+            self._short_run = min(_SHORT_RUN, _SHORT_RUN_SHARE * self._steps_to_read_all(self._options.batch_size))
         self._steps += steps
         is_auto = self._options.preload == "auto"
-        is_time = not is_auto or (self._has_used_disk and (self._waits_at_once or self._steps > _SHORT_RUN))
+        is_time = not is_auto or (self._has_used_disk and self._steps > self._short_run)
         if self._is_preload_due and is_time:
             self._is_preload_due = False
             self._start_preloader(plan, is_auto)
@@ -179,17 +179,17 @@ class ReadAhead:
         if preloader is None:
             return
         is_held_up_by_reads = self._reading_seconds > (perf_counter() - self._began_at) / 2
-        if self._waits_at_once or (is_global_shuffle and is_held_up_by_reads):
+        if is_global_shuffle and is_held_up_by_reads:
             preloader.join()
         if not preloader.is_alive():
             self._preloader = None
 
-    def _try_disk(self, plan: Plan) -> None:
-        """Find out whether the first record is in memory."""
-        before = disk_activity()
-        with suppress(Error):
-            self._reader.view.advise(plan.sample(1)[:1], self._reader.names)
-        self._has_used_disk |= disk_activity() != before
+    def _steps_to_read_all(self, batch_size: int) -> float:
+        """After which reads of single records have asked the disk for as many bytes as the shards have."""
+        indexes = [stored.index for stored in stored_in(self._reader.view)]
+        size = sum(index.size for index in indexes)
+        record_size = size / max(1, sum(index.records for index in indexes))
+        return size / (batch_size * (record_size + mmap.PAGESIZE))
 
     def _start_preloader(self, plan: Plan, is_auto: bool) -> None:
         arguments = (self._reader, plan, is_auto, weakref.ref(self))

@@ -20,6 +20,7 @@ from shardfmt.read.columns import Columns, LengthOf
 from shardfmt.read.gather import OUTSIDE, Gather, damage, wrong_checksum
 from shardfmt.read.view import Portion, View
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.local_file import MappedFile
 from shardfmt.storage.memory import cache_file
 from shardfmt.storage.shards import JoinedShards, Shards
 
@@ -92,7 +93,9 @@ class Stored(View):
 
     def load(self, shard: int, is_wanted: Callable[[], bool]) -> bool:
         """Read all of a local shard into the page cache, unless it stops being wanted. Gives whether it was."""
-        return cache_file(self.folder.path(self.index.shards[shard].name), is_wanted)
+        opened = self.shards.opened.get(shard)
+        mapping = opened.file.buffer if opened and isinstance(opened.file, MappedFile) else None
+        return cache_file(self.folder.path(self.index.shards[shard].name), mapping, is_wanted)
 
     def size_of(self, numbers: Numbers, names: Sequence[str]) -> int:
         """The bytes that `read` would need."""

@@ -16,6 +16,7 @@ import numpy as np
 _MADV_HUGEPAGE = 14
 _MADV_POPULATE_READ = 22
 _PIECE = 2**25  # Bytes in one read. After each, the thread may wait 5 ms for the GIL.
+_SCATTERED = 0.25  # A piece with a larger share in the cache may be one that another process is reading.
 _SYNC_FILE_RANGE_WRITE = 2  # It does not wait, and so leaves any error for fsync to report.
 
 
@@ -26,6 +27,7 @@ def _load_libc(loader: type[ctypes.CDLL]) -> Any:
     libc.mmap.restype = ctypes.c_ssize_t
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
     libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
     libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
     return libc
 
@@ -68,20 +70,23 @@ def is_backed(mapping: memoryview) -> bool | None:
     return False if ctypes.get_errno() == errno.EFAULT else None
 
 
-def cache_file(path: str, is_wanted: Callable[[], bool]) -> bool:
-    """Read a file into the page cache, piece by piece while it `is_wanted`. Gives whether all of it was read."""
+def cache_file(path: str, mapping: memoryview | None, is_wanted: Callable[[], bool]) -> bool:
+    """Read a file into the page cache, piece by piece while it `is_wanted`. Gives whether all of it was read.
+
+    `mapping` is what `map_file` gave for the file, if it is mapped.
+    """
     with FileIO(path) as file:
         size = os.fstat(file.fileno()).st_size
         for start in range(0, size, _PIECE):
             if not is_wanted():
                 return False
-            if not _cache_range(file.fileno(), start, min(_PIECE, size - start)):
+            if not _cache_range(file.fileno(), mapping, start, min(_PIECE, size - start)):
                 file.seek(start)
                 file.read(_PIECE)
     return True
 
 
-def _cache_range(descriptor: int, offset: int, size: int) -> bool:
+def _cache_range(descriptor: int, mapping: memoryview | None, offset: int, size: int) -> bool:
     """Read a range into the page cache, with no copy and as huge pages. Gives `False` if the system cannot."""
     if _libc is None or sys.platform != "linux":
         return False
@@ -89,11 +94,24 @@ def _cache_range(descriptor: int, offset: int, size: int) -> bool:
     if address == -1:
         return False
     try:
+        # One small page in the cache keeps all of its huge page from being read as one, which is three times as fast.
+        # So the few that random reads have left are dropped first. The system keeps those that are still mapped.
+        if 0 < _share_in_cache(address, size) < _SCATTERED:
+            if mapping is not None and offset + size <= len(mapping):
+                _libc.madvise(np.frombuffer(mapping, np.uint8).ctypes.data + offset, size, mmap.MADV_DONTNEED)
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
         for advice in (_MADV_HUGEPAGE, mmap.MADV_SEQUENTIAL):
             _libc.madvise(address, size, advice)
         return not _libc.madvise(address, size, _MADV_POPULATE_READ)
     finally:
         _libc.munmap(address, size)
+
+
+def _share_in_cache(address: int, size: int) -> float:
+    """Of a mapping's pages. Linux answers "all" for a file that this user neither owns nor may write."""
+    pages = np.ones(-(-size // mmap.PAGESIZE), np.uint8)
+    _libc.mincore(address, size, pages.ctypes.data)
+    return np.count_nonzero(pages & 1) / len(pages)
 
 
 def start_writeback(descriptor: int, offset: int, size: int) -> None:

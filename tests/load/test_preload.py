@@ -1,3 +1,4 @@
+import os
 import threading
 from itertools import islice
 
@@ -29,7 +30,7 @@ def preloaders():
     return [thread for thread in threading.enumerate() if thread.name == "shardfmt-preload"]
 
 
-def look(data, steps=8, **options):
+def look(data, steps=16, **options):
     """Take a few batches, and wait for any preloading to end."""
     loader = shardfmt.Loader(data, **{"batch_size": 2, "shuffle": True, **options})
     assert len(list(islice(loader, steps))) == steps
@@ -73,16 +74,25 @@ def test_shards_that_would_fill_over_half_of_the_free_memory_are_not_preloaded(c
     assert cached(cold).mean() < 0.3
 
 
-def test_a_first_look_at_a_large_data_set_does_not_read_all_of_it(cold, monkeypatch):
-    monkeypatch.setattr(readahead, "_SMALL", 2**20)
-    look(cold)
-    assert cached(cold).mean() < 0.3
-    look(cold, steps=50, seed=1)
+def test_a_first_look_does_not_read_all_of_a_data_set(cold):
+    look(cold, steps=3)
+    assert cached(cold).mean() < 0.1
+    look(cold, seed=1)
     assert cached(cold).min() > WHOLE
 
 
+def test_preloading_drops_scattered_pages_and_never_a_piece_that_is_mostly_cached(cold, monkeypatch):
+    dropped = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda file, *_: dropped.append(os.fstat(file).st_ino))
+    scattered, whole = shard_paths(cold)[:2]
+    whole.read_bytes()
+    look(cold, steps=1, fields="id", shuffle=False, threads=0)
+    for path in (scattered, whole):
+        assert memory.cache_file(str(path), None, lambda: True)
+    assert dropped == [scattered.stat().st_ino]
+
+
 def test_preloading_stops_when_the_loader_is_dropped(cold, monkeypatch):
-    monkeypatch.setattr(readahead, "_SMALL", 2**20)
     dropped, shards = threading.Event(), readahead._local_shards
     monkeypatch.setattr(readahead, "_local_shards", lambda *given: dropped.wait() and shards(*given))
     next(iter(shardfmt.Loader(cold, batch_size=2, shuffle=True, preload=True, threads=0)))
