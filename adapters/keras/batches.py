@@ -99,7 +99,7 @@ class _Passes:
         plan = self.plan
         if not is_in_order or self._is_peeking:
             self._indexed_steps.add(step)
-            return self._pipeline.arrange(_as_arrays(self._pipeline.one_batch(plan.job(step))))
+            return self._pipeline.split_target(_as_arrays(self._pipeline.one_batch(plan.job(step))))
         reader = self._readers.pop(step, None) or self._batches_from(plan, step)
         batch = next(reader)
         self._readers[step + 1] = reader
@@ -117,7 +117,7 @@ class _Passes:
     def _batches_from(self, plan: Plan, first_step: int) -> Iterator[Any]:
         for batch in batches_of(self._pipeline, plan, first_step, _as_arrays, ranks_here()):
             self._pipeline.stats.count_batches(1, len(next(iter(batch.values()), ())))
-            yield self._pipeline.arrange(batch)
+            yield self._pipeline.split_target(batch)
 
     def _note(self, plan: Plan, step: int) -> None:
         self.history.note_read(plan, step)
@@ -134,7 +134,7 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
         super().__init__()
         self._pipeline = pipeline
         self._cursor = Cursor(
-            timeline_of(pipeline.reader, pipeline.options, pipeline.arrange.targets), pipeline.options
+            timeline_of(pipeline.reader, pipeline.options, pipeline.split_target.targets), pipeline.options
         )
         self._cursor.leave_finished_epoch()  # On JAX, `fit` fails in an epoch that has no steps.
         self._process_count = 1

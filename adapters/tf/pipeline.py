@@ -30,7 +30,7 @@ from .tensors import Carrier
 _RECORDS_PER_READ = 64  # When single records are delivered.
 _BYTES_PER_CALL = 2**23
 _LARGE_BATCH = 2**23  # Bytes. Larger batches are read one to a call, and so are never copied.
-_HAS_HEAD = " "  # Ends a signature, except in a checkpoint from before passes had a head.
+_IS_WATCHED = " "  # Ends a signature, except in a checkpoint of release 0.2.0, whose passes had fewer operations.
 
 
 @takes(LoaderOptions)
@@ -100,7 +100,7 @@ class _Source:
         self._options = options
         self._single = single
         self._pipeline = StepPipeline(path, options)
-        timeline = timeline_of(self._pipeline.reader, options, self._pipeline.arrange.targets)
+        timeline = timeline_of(self._pipeline.reader, options, self._pipeline.split_target.targets)
         cursor = Cursor(timeline, options)
         self.history = PassHistory(timeline, options, cursor.next_start)
         self.first = self.history.first
@@ -118,7 +118,8 @@ class _Source:
 
         self._map_rows: MapRows = map_in_turn
         threads = thread_count(self._pipeline, ranks_here())
-        if self._pipeline.is_plain and options.threads is None:  # `prefetch` below reads on a thread of TensorFlow's.
+        if self._pipeline.is_vectorized and options.threads is None:
+            # `prefetch` below reads on a thread of TensorFlow's.
             threads = 1 if options.prefetch else 0
         if threads:
             pool = Threads(threads, "shardfmt-records")
@@ -130,7 +131,7 @@ class _Source:
         self._identity = timeline.identity()
         self._identity |= {name: getattr(options, name) for name in ("batch_size", "drop_last", "rank", "world_size")}
         self._identity["state"] = _digest(self._first_state)
-        self.signature = json.dumps(self._identity) + _HAS_HEAD
+        self.signature = json.dumps(self._identity) + _IS_WATCHED
 
     def _check_signature(self, signature: bytes) -> None:
         saved = json.loads(signature)
@@ -166,41 +167,41 @@ class _Source:
         return _integer(self._begin_pass, self.epoch.read_value())
 
     def one_pass(self, epoch: tf.Tensor, signature: tf.Tensor) -> tf.data.Dataset:
-        """A head and a tail of two steps each, whose delivery is noted, around a body that nothing is mapped over.
+        """A body that nothing is mapped over, and a tail of the last two steps, which alone can be short.
 
-        The second step shows that the pass is no peek. Only the last two can be short.
+        The delivery of the second step is noted, because it shows that the pass is no peek, and so is that of the last.
         """
         steps = tf.constant(self.steps, tf.int64)
         if self.first.steps != self.steps:
             steps = tf.where(epoch == self.first.epoch, tf.constant(self.first.steps, tf.int64), steps)
-        has_head = tf.strings.substr(signature, -1, 1) == _HAS_HEAD
-        body_start = tf.minimum(steps, 2 * tf.cast(has_head, tf.int64))
-        tail_start = tf.maximum(steps - 2, body_start)
+        tail_start = tf.maximum(steps - 2, 0)
 
         def deliver(step: tf.Tensor, element: Any) -> Any:
             self.epoch.assign(_integer(self.history.deliver, epoch, step, self.epoch.read_value()))
             return element
 
-        def noted(begin: tf.Tensor, end: tf.Tensor) -> tf.data.Dataset:
-            return self._elements(epoch, signature, begin, end, True).enumerate(begin).map(plain(deliver))
-
         def skip(_: tf.Tensor) -> Any:
             self.epoch.assign(epoch + 1)
             return tail.take(0)
 
-        head = noted(tf.constant(0, tf.int64), body_start)
-        tail = noted(tail_start, steps)
-        rest = self._elements(epoch, signature, body_start, tail_start, False).concatenate(tail)
+        tail = self._elements(epoch, signature, tail_start, steps, True).enumerate(tail_start).map(plain(deliver))
+        elements = self._elements(epoch, signature, 0, tail_start, False).concatenate(tail)
         if self.steps and not self.first.steps:  # A pass that is empty still moves on to the next epoch.
-            rest = rest.concatenate(tf.data.Dataset.range(1).flat_map(plain(skip)))
-        return tf.cond(has_head, lambda: head.concatenate(rest), lambda: rest)
+            elements = elements.concatenate(tf.data.Dataset.range(1).flat_map(plain(skip)))
 
-    def _elements(self, epoch: tf.Tensor, signature: tf.Tensor, begin: Any, end: Any, is_edge: bool) -> tf.data.Dataset:
-        """The elements of the steps from `begin` to `end`. At the edges of a pass, each is read on its own."""
+        # The numbers of the steps run beside the elements. tf.data makes no call for a map that only drops them.
+        second_step = tf.data.Dataset.range(1, tf.minimum(tail_start, 2)).map(plain(lambda step: deliver(step, step)))
+        numbers = tf.data.Dataset.range(1).concatenate(second_step).concatenate(tf.data.Dataset.range(steps))
+        watched = tf.data.Dataset.zip((elements, numbers)).map(plain(lambda element, _: element))
+        is_watched = tf.strings.substr(signature, -1, 1) == _IS_WATCHED
+        return tf.cond(is_watched, lambda: watched, lambda: elements)
+
+    def _elements(self, epoch: tf.Tensor, signature: tf.Tensor, begin: Any, end: Any, is_tail: bool) -> tf.data.Dataset:
+        """The elements of the steps from `begin` to `end`. In the tail, each is read on its own."""
         options = self._options
         carriers = self._carriers
-        arrange = self._pipeline.arrange
-        steps_per_call = 1 if is_edge else self._steps_per_call
+        split_target = self._pipeline.split_target
+        steps_per_call = 1 if is_tail else self._steps_per_call
         has_step_axis = steps_per_call > 1 and not self._single
         rows = options.batch_size if options.drop_last else None
 
@@ -209,7 +210,7 @@ class _Source:
                 self._check_signature(bytes(signature))
             plan = self.history.plan(int(epoch))
             step = int(first_step)
-            count = 1 if is_edge else min(steps_per_call, plan.steps - 2 - step)
+            count = 1 if is_tail else min(steps_per_call, plan.steps - 2 - step)
             job = self._pipeline.job(plan, step, count)
             batch = self._pipeline.one_batch(job, self._map_rows)
             self._pipeline.stats.count_batches(count, len(job.draws.records))
@@ -226,10 +227,12 @@ class _Source:
             if self._single:
                 return tuple(carriers[name].rows(parts[name]) for name in carriers)
             leading_axes = [None, rows] if has_step_axis else [rows]
-            return arrange({name: carriers[name].batch(parts[name], leading_axes) for name in carriers})
+            return split_target({name: carriers[name].batch(parts[name], leading_axes) for name in carriers})
 
         def finish_record(*values: Any) -> Any:
-            return arrange({name: carriers[name].record(value) for name, value in zip(carriers, values, strict=True)})
+            return split_target(
+                {name: carriers[name].record(value) for name, value in zip(carriers, values, strict=True)}
+            )
 
         first_steps = tf.data.Dataset.range(begin, end, steps_per_call)
         if self._map_rows is not map_in_turn and options.prefetch != 0:

@@ -67,7 +67,7 @@ def tfrecord_dataset(
     types = schema | flags
     carriers = {name: Carrier(field) for name, field in types.items()}
 
-    def arrange(values: Mapping[str, Any]) -> Any:
+    def split_target(values: Mapping[str, Any]) -> Any:
         # An export from release 0.2.0 has 0 for a missing label.
         labels = {name: tf.where(values[name + PRESENT], values[name], MISSING_LABEL) for name in nullable_labels}
         values = {**values, **labels}
@@ -85,10 +85,10 @@ def tfrecord_dataset(
         if batch_size is None:
             return tuple(carriers[name].rows(part) for name, part in parts.items())
         lead = [batch_size if drop_last else None]
-        return arrange({name: carriers[name].batch(part, lead) for name, part in parts.items()})
+        return split_target({name: carriers[name].batch(part, lead) for name, part in parts.items()})
 
     def finish(*rows: Any) -> Any:
-        return arrange({name: carriers[name].record(row) for name, row in zip(types, rows, strict=True)})
+        return split_target({name: carriers[name].record(row) for name, row in zip(types, rows, strict=True)})
 
     paths = [tf.io.gfile.join(folder, name) for name in facts["tfrecords"]]
     files = tf.data.Dataset.from_tensor_slices(paths)

@@ -68,8 +68,8 @@ class SentAsList:
 
 
 def _are_alike(values: Sequence[Any]) -> bool:
-    is_plain = all(type(value) is torch.Tensor and not value.requires_grad for value in values)
-    return is_plain and len({(value.dtype, value.device) for value in values}) == 1
+    are_ordinary = all(type(value) is torch.Tensor and not value.requires_grad for value in values)
+    return are_ordinary and len({(value.dtype, value.device) for value in values}) == 1
 
 
 def as_column(values: Sequence[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 from shardfmt.arguments import method_takes
 from shardfmt.load.options import RecordOptions
 from shardfmt.load.pipeline import STAGES, Pipeline
-from shardfmt.load.stages.stage import Batch, BatchContext
+from shardfmt.load.stages.stage import Batch, BatchContext, no_key
 from shardfmt.load.stages.transform import Transform
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.packed import are_packed_rows
@@ -42,8 +42,8 @@ class ShardDataset(Dataset[Any]):
         self._are_packed_rows = are_packed_rows(pipeline.reader)
         # Text, bytes and JSON, which are collated into plain lists.
         self._objects = frozenset(name for name, field in pipeline.read_types.items() if not field.is_array)
-        names = [*pipeline.read_types, *pipeline.arrange.targets]
-        self._objects_in_sample = pipeline.arrange({name: name in self._objects for name in names})
+        names = [*pipeline.read_types, *pipeline.split_target.targets]
+        self._objects_in_sample = pipeline.split_target({name: name in self._objects for name in names})
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -57,20 +57,20 @@ class ShardDataset(Dataset[Any]):
         return self._samples([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        is_stock = CAN_COLLATE and internals.next_collate_function() is default_collate
+        collates_here = CAN_COLLATE and internals.next_collate_function() is default_collate
         is_overridden = type(self).__getitem__ is not ShardDataset.__getitem__  # A subclass's must not be skipped.
-        if is_stock and not is_overridden and self._tensor_transform is None:
+        if collates_here and not is_overridden and self._tensor_transform is None:
             return [Collated(self._whole_batch(indices))]
         if self._are_packed_rows:
             guard_collator()
-            is_stock = False  # The guard must see the rows.
-        samples = [self[index] for index in indices] if is_overridden else self._samples(indices, is_stock)
-        return [Collated(collate(samples, self._objects_in_sample))] if is_stock else samples
+            collates_here = False  # The guard must see the rows.
+        samples = [self[index] for index in indices] if is_overridden else self._samples(indices, collates_here)
+        return [Collated(collate(samples, self._objects_in_sample))] if collates_here else samples
 
     def _make(self, indices: Sequence[Any]) -> Batch:
         pipeline = self._pipeline
-        record_key = int if pipeline.is_plain else functools.cache(lambda _: random_key())
-        return pipeline.make(BatchContext(pipeline.reader.numbers(indices), record_key))
+        record_key = no_key if pipeline.is_vectorized else functools.cache(lambda _: random_key())
+        return pipeline.make_batch(BatchContext(pipeline.reader.numbers(indices), record_key))
 
     def _whole_batch(self, indices: Sequence[int]) -> Any:
         pipeline = self._pipeline
@@ -80,7 +80,7 @@ class ShardDataset(Dataset[Any]):
         tensors = to_tensors(batch, pipeline.images)
         if self._are_packed_rows:
             tensors = with_boundaries(tensors)
-        arranged = pipeline.arrange({name: for_the_trainer(values) for name, values in tensors.items()})
+        arranged = pipeline.split_target({name: for_the_trainer(values) for name, values in tensors.items()})
         return list(arranged) if isinstance(arranged, tuple) else arranged  # Torch collates pairs as lists.
 
     def _samples(self, indices: Sequence[Any], are_collated_here: bool = False) -> list[Any]:
@@ -100,7 +100,7 @@ class ShardDataset(Dataset[Any]):
         for record in records:
             for name in pad_values.keys() & record.keys():
                 setattr(record[name], PADDING, pad_values[name])
-        return [pipeline.arrange(record, self._new_sample) for record in records]
+        return [pipeline.split_target(record, self._new_sample) for record in records]
 
     def _new_sample(self, *entries: Any) -> Sample:
         sample = PackedSample(*entries) if self._are_packed_rows else Sample(*entries)
@@ -110,4 +110,4 @@ class ShardDataset(Dataset[Any]):
 
 def targets_of(dataset: object) -> list[str]:
     """For the sampler. It is no part of the public interface."""
-    return dataset._pipeline.arrange.targets if isinstance(dataset, ShardDataset) else []
+    return dataset._pipeline.split_target.targets if isinstance(dataset, ShardDataset) else []

@@ -135,22 +135,30 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
     for (size_t first = 0; first < count; first += MOST_TILE_ROWS) {
         for (size_t c = 0; c < column_count; c++) {
             const Column column = columns[c];
-            for (size_t row = first; row < least(first + MOST_TILE_ROWS, count); row++) {
+            size_t end = least(first + MOST_TILE_ROWS, count);
+            Bytes copies[MOST_TILE_ROWS];
+            uint64_t hashes[MOST_TILE_ROWS];
+            for (size_t row = first; row < end; row++) {
                 const uint64_t *slot = column.slots + row * column.stride;
                 uint64_t length = slot[LENGTH];
                 const uint8_t *in = in_source(sources, row, slot[OFFSET], length);
                 uint8_t *out = inside(column.data, column.offsets[row], length);
-                if (!in || !out) return false;
+                if (!in || !out || column.offsets[row] + length > column.offsets[row + 1]) return false;
                 if (row + lead < count) {
                     const uint64_t *later = slot + lead * column.stride;
                     prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), least(later[LENGTH], 1024));
                 }
-                if (verify) {
-                    uintptr_t next = (uintptr_t)in + (length > 1024 ? 1024 : 0);
-                    compare(mismatch, c, row, copy_and_hash(out, in, length, next), slot[CHECKSUM]);
+                copies[row - first] = (Bytes){out, length};
+                if (verify && length > LONGEST_SHORT) {
+                    hashes[row - first] = hash_long(in, length, out, (uintptr_t)in + (length > 1024 ? 1024 : 0));
                 } else {
                     copy_bytes(out, in, length);
                 }
+            }
+            for (size_t row = first; verify && row < end; row++) { /* As for heads, short copies are hashed later. */
+                Bytes copy = copies[row - first];
+                uint64_t found = copy.size > LONGEST_SHORT ? hashes[row - first] : hash(copy.data, copy.size, 0);
+                compare(mismatch, c, row, found, column.slots[row * column.stride + CHECKSUM]);
             }
         }
     }

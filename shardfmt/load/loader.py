@@ -30,7 +30,7 @@ class Loader:
     def __init__(self, path: PathOrDataset, *, batch_size: int, **options: Any) -> None:
         self._options = LoaderOptions.parse({"batch_size": batch_size, **options})
         self._pipeline = StepPipeline(path, self._options)
-        timeline = timeline_of(self._pipeline.reader, self._options, self._pipeline.arrange.targets)
+        timeline = timeline_of(self._pipeline.reader, self._options, self._pipeline.split_target.targets)
         self._cursor = Cursor(timeline, self._options)
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class Loader:
                     ready_at = perf_counter()
                     totals = stats.count_batches(1, len(next(iter(batch.values()), ())))
                     totals["waiting"] += ready_at - asked_at
-                    yield self._pipeline.arrange(batch)
+                    yield self._pipeline.split_target(batch)
                     asked_at = perf_counter()
                     totals["training"] += asked_at - ready_at
                     cursor.confirm(current)

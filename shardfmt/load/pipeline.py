@@ -78,14 +78,14 @@ class Pipeline:
         self.read_types = setup.read_types
         self.images = setup.images
         self.pad_values = setup.pad_values
-        self.arrange = FeaturesAndTarget(setup)
-        self.is_plain = not any(stage.goes_record_by_record for stage in self.stages)
+        self.split_target = FeaturesAndTarget(setup)
+        self.is_vectorized = not any(stage.goes_record_by_record for stage in self.stages)
         self._known_types = setup.types
         shared_stages = list(takewhile(lambda stage: not stage.needs_one_step, self.stages))
         self._run_shared_stages = StageChain(shared_stages, list(self.read_types))
         self._step_stages = self.stages[len(shared_stages) :]
 
-    def make(self, context: BatchContext) -> Batch:
+    def make_batch(self, context: BatchContext) -> Batch:
         return self._run_step_stages(self._run_shared_stages(context), context)
 
     def _run_step_stages(self, batch: Batch, context: BatchContext) -> Batch:
@@ -113,7 +113,7 @@ class StepPipeline(Pipeline):
         self._stand_ins = StandIns(self._run_shared_stages, len(self.dataset))
         self._read_size = _JOB_SIZE  # The bytes that are read for a step.
         self._made_size = 0  # The bytes of a recent batch, which casts and padding may have made larger.
-        if self.is_plain and options.prefetch != 0:
+        if self.is_vectorized and options.prefetch != 0:
             record_size = fixed_size(self.read_types.values())
             if any(field.placement == "heap" for field in self.read_types.values()):
                 indexes = [stored.index for stored in stored_in(self.reader.view)]

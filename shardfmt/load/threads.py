@@ -55,10 +55,10 @@ def thread_count(pipeline: StepPipeline, ranks_here: int) -> int:
     """By default, this process's share of the cores."""
     if pipeline.options.threads is not None:
         return pipeline.options.threads
-    if pipeline.is_plain and kernel.NAME != "c":  # The twin holds the GIL.
+    if pipeline.is_vectorized and kernel.NAME != "c":  # The twin holds the GIL.
         return 1
     share = cores() // (ranks_here or 1)
-    return max(1, min(share, _MOST_PLAIN_THREADS if pipeline.is_plain else _MOST_THREADS))
+    return max(1, min(share, _MOST_PLAIN_THREADS if pipeline.is_vectorized else _MOST_THREADS))
 
 
 def batches_of(
@@ -68,7 +68,7 @@ def batches_of(
     threads = thread_count(pipeline, ranks_here)
     prefetch = pipeline.options.prefetch
     if prefetch is None:
-        prefetch = max(_PREFETCH, threads) if pipeline.is_plain else _PREFETCH
+        prefetch = max(_PREFETCH, threads) if pipeline.is_vectorized else _PREFETCH
 
     def make(job: Job, map_rows: MapRows) -> Iterator[Batch]:
         for batch in pipeline.batches_of_job(job, map_rows):
