@@ -146,6 +146,27 @@ FUNCTION(gather_values) {
     return give_mismatch(&call, mismatch);
 }
 
+/* A table's short texts often repeat, and giving one again costs a third of making it. */
+enum { RECENT_TEXTS = 1024, LONGEST_RECENT = 16 };
+
+typedef struct {
+    uint64_t words[2];
+    size_t size;
+    PyObject *text; /* Borrowed from the list that is being made. */
+} RecentText;
+
+static PyObject *new_text(const uint8_t *in, size_t size, RecentText *recent) {
+    if (!recent || size > LONGEST_RECENT) return PyUnicode_DecodeUTF8((const char *)in, (Py_ssize_t)size, NULL);
+    uint64_t first = size >= 8 ? load64(in) : 0, last = size >= 8 ? load64(in + size - 8) : 0;
+    for (size_t at = 0; size < 8 && at < size; at++) first = first << 8 | in[at];
+    recent += ((first + rotate(last, 29)) * PRIME64_1 >> 48) % RECENT_TEXTS;
+    if (recent->text && recent->words[0] == first && recent->words[1] == last && recent->size == size) {
+        return Py_NewRef(recent->text);
+    }
+    *recent = (RecentText){{first, last}, size, PyUnicode_DecodeUTF8((const char *)in, (Py_ssize_t)size, NULL)};
+    return recent->text;
+}
+
 FUNCTION(split) {
     PyObject *data_in, *offsets_in, *list = NULL;
     int as_text;
@@ -156,11 +177,14 @@ FUNCTION(split) {
     const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &bounds);
     if (need(&call, bounds > 0, "an array has the wrong length")) list = PyList_New((Py_ssize_t)bounds - 1);
     succeeded(&call, list);
+    if (as_text && !call.failed && bounds > RECENT_TEXTS / 8) { /* Fewer do not pay for clearing the table. */
+        call.scratch = allocated(&call, PyMem_Calloc(RECENT_TEXTS, sizeof(RecentText)));
+    }
     for (size_t row = 0; !call.failed && row + 1 < bounds; row++) {
         uint64_t from = offsets[row], size = offsets[row + 1] - from;
         const uint8_t *in = inside(data, from, size);
         if (!need(&call, in, "a range lies outside its buffer")) break;
-        PyObject *item = as_text ? PyUnicode_DecodeUTF8((const char *)in, (Py_ssize_t)size, NULL)
+        PyObject *item = as_text ? new_text(in, size, call.scratch)
                                  : PyBytes_FromStringAndSize((const char *)in, (Py_ssize_t)size);
         if (succeeded(&call, item)) PyList_SetItem(list, (Py_ssize_t)row, item);
     }

@@ -143,3 +143,11 @@ def test_a_file_that_ends_too_soon_is_reported(kernel, descriptor):
 
     assert read(4) is True
     assert read(5) is False
+
+
+def test_short_texts_that_repeat_or_nearly_do_are_each_split_right(native):
+    rng = Random(0)
+    texts = ["".join(rng.choices("a\0é", [20, 1, 1], k=rng.randint(0, 18))) for _ in range(20_000)]
+    values = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, values)])
+    assert native.split(np.frombuffer(b"".join(values), np.uint8), offsets, True) == texts

@@ -15,9 +15,9 @@ from shardfmt.convert.pack.labels import Numbering
 from shardfmt.convert.pack.media import MediaLoader
 from shardfmt.convert.pack.survey import OutputTypes, stored_field
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.cells.column import text_column
 from shardfmt.convert.sources.python.python_column import Unreadable
 from shardfmt.convert.sources.source import Chunk, InputColumn, Source
-from shardfmt.convert.sources.tables.csv_column import text_column
 from shardfmt.errors import InputError, SchemaError, quote
 from shardfmt.format.canonical import is_unicode
 from shardfmt.format.field import Field

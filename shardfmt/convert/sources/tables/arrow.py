@@ -17,10 +17,10 @@ from shardfmt.ahead import one_ahead
 from shardfmt.convert.description import METADATA_KEY
 from shardfmt.convert.input_files import opened
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.cells.column import text_column
 from shardfmt.convert.sources.data_files import check_same_columns
 from shardfmt.convert.sources.source import ANYWHERE, CHUNK_SIZE, Chunk, InputColumn, Source, counting, described
 from shardfmt.convert.sources.tables.arrow_column import arrow_columns, has_union, inner_feature, may_hold_files
-from shardfmt.convert.sources.tables.csv_column import text_column
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location
 

@@ -16,9 +16,9 @@ from shardfmt.ahead import one_ahead
 from shardfmt.arguments import option
 from shardfmt.convert.limits import MAX_LINE
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.cells.column import Cells, Memory, Style, is_numeral
 from shardfmt.convert.sources.data_files import check_same_columns
 from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
-from shardfmt.convert.sources.tables.csv_column import Cells, Memory, Style, is_numeral
 from shardfmt.convert.sources.tables.csv_layout import Table, find_layout, simplified
 from shardfmt.convert.sources.tables.csv_rows import Block, CsvRow, parse, swallows_rows
 from shardfmt.convert.sources.text.text_files import open_text

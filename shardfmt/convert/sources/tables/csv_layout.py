@@ -10,7 +10,7 @@ from shardfmt.arguments import option
 from shardfmt.convert.input_files import suffix
 from shardfmt.convert.limits import MAX_FIELDS
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.tables.csv_column import NULLS, decimal_mark, is_numeral
+from shardfmt.convert.sources.cells.column import NULLS, decimal_mark, is_numeral
 from shardfmt.convert.sources.tables.csv_rows import SPACES, CsvRow, rows_of
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location

@@ -11,7 +11,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from shardfmt.arguments import option
-from shardfmt.convert.sources.tables.csv_column import is_numeral
+from shardfmt.convert.sources.cells.column import is_numeral
 
 SPACES = " \t\xa0\u3000\ufeff\u200b\x1a"
 _QUOTE, _NEWLINE = b'"\n'

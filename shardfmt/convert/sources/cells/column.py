@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.bulk import flat_texts, with_nulls
-from shardfmt.convert.sources.tables.csv_lists import nested
-from shardfmt.convert.sources.tables.dates import day_comes_first, read_times
+from shardfmt.convert.sources.cells.dates import day_comes_first, read_times
+from shardfmt.convert.sources.cells.lists import nested
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
 from shardfmt.write.heap_column import Flat
