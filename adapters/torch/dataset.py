@@ -10,7 +10,8 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 from shardfmt.arguments import method_takes
 from shardfmt.load.options import RecordOptions
 from shardfmt.load.pipeline import STAGES, Pipeline
-from shardfmt.load.stages.stage import Batch, BatchContext, no_key
+from shardfmt.load.stages.normalize import Normalize
+from shardfmt.load.stages.stage import Batch, BatchContext, Stage, no_key
 from shardfmt.load.stages.transform import Transform
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.packed import are_packed_rows
@@ -20,9 +21,10 @@ from . import internals
 from .collate import CAN_COLLATE, PADDING, Collated, Sample, collate, for_the_trainer, records_of
 from .packed import PackedSample, guard_collator, with_boundaries
 from .tensors import to_tensor, to_tensors
-from .transform import RECORDS, TensorTransform, random_key
+from .transform import RECORDS, TensorNormalize, TensorTransform, random_key
 
-_STAGES = [TensorTransform if stage is Transform else stage for stage in STAGES]
+_ON_TENSORS: dict[type[Stage], type[Stage]] = {Transform: TensorTransform, Normalize: TensorNormalize}
+_STAGES = [_ON_TENSORS.get(stage, stage) for stage in STAGES]
 
 
 class ShardDataset(Dataset[Any]):

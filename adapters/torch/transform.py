@@ -1,6 +1,8 @@
 """The `transform` of a `ShardDataset`, which gets tensors and may give anything."""
 
 import dataclasses
+import functools
+import importlib
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,11 +13,13 @@ import torch
 
 from shardfmt.errors import UsageError
 from shardfmt.format.foreign import to_numpy
+from shardfmt.load.stages.normalize import Normalize
 from shardfmt.load.stages.read import INDEX
 from shardfmt.load.stages.stage import Axes, Batch, BatchContext, Setup, is_numeric
 from shardfmt.load.stages.transform import Transform, sample_of
 
 from .collate import RAGGED, records_of
+from .tensors import to_tensor
 
 RECORDS = "__records__"
 
@@ -39,6 +43,7 @@ class TensorTransform(Transform):
                 f'transform is a function f(record), or a dict such as {{"image": f}}; found {self._function!r}.'
             )
         self._images = setup.images
+        self._meanings = {name: setup.reader.schema[name].meaning for name in setup.pictures_and_boxes}
         types = dict(setup.types)
         for name in self._images:
             height, width, channels = types[name].shape
@@ -77,9 +82,38 @@ class TensorTransform(Transform):
         return results
 
     def _apply(self, record: dict[str, Any]) -> Any:
+        marked = self._as_tv_tensors(record)
+        given = record | marked
         if isinstance(self._function, Mapping):
-            return record | {name: function(record[name]) for name, function in self._function.items()}
-        return self._function(record)
+            result = given | {name: function(given[name]) for name, function in self._function.items()}
+        else:
+            result = self._function(given)
+        if not marked or not isinstance(result, Mapping):
+            return result
+        # Collators and later stages get plain tensors, as they do without a transform.
+        plain = dict(result)
+        for name, value in result.items():
+            if name in marked and value is marked[name]:
+                plain[name] = record[name]
+            elif isinstance(value, _tv_tensors().TVTensor):
+                plain[name] = value.as_subclass(torch.Tensor)
+        return plain
+
+    def _as_tv_tensors(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """torchvision's transforms move a mask or boxes along with an image only if their classes say what they are."""
+        tv_tensors = _tv_tensors() if self._meanings else None
+        if tv_tensors is None:
+            return {}
+        marked = {}
+        canvas_size = None  # Boxes follow the first image, or without one the first mask.
+        for name, meaning in self._meanings.items():
+            value = record[name]
+            if meaning != "boxes":
+                marked[name] = tv_tensors.Image(value) if meaning == "image" else tv_tensors.Mask(value)
+                canvas_size = canvas_size or tuple(value.shape[-2:])
+            elif canvas_size:
+                marked[name] = tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=canvas_size)
+        return marked
 
     def mark_ragged(self, record: Mapping[str, Any]) -> None:
         """So that an entry whose shape varies is a list even in a batch where all its values have one shape."""
@@ -87,6 +121,31 @@ class TensorTransform(Transform):
             value = record.get(name)
             if isinstance(value, torch.Tensor) and not hasattr(value, RAGGED) and self._axes.is_ragged(name):
                 setattr(value, RAGGED, True)
+
+
+class TensorNormalize(Normalize):
+    """For the records that a `TensorTransform` gave."""
+
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        records = batch[RECORDS]
+        self._check_names(records[0])
+        for name in self._dtypes:
+            images = [to_numpy(each[name]) if isinstance(each[name], torch.Tensor) else each[name] for each in records]
+            images = [self._normalized(name, image, channel_axes=(-3, -1)) for image in images]
+            for record, image in zip(records, images, strict=True):
+                record[name] = to_tensor(image)
+            if name in batch:  # It is still to be cut or padded.
+                batch[name] = images
+        return batch
+
+
+@functools.cache
+def _tv_tensors() -> Any:
+    """`None` if torchvision is absent, or was built for another PyTorch."""
+    try:
+        return importlib.import_module("torchvision.tv_tensors")
+    except (ImportError, RuntimeError):
+        return None
 
 
 def random_key() -> int:

@@ -89,6 +89,10 @@ class RecordOptions(Options):
         return checked[0], checked[1]
 
     @property
+    def normalizes_after_transform(self) -> bool:
+        return bool(self.normalize and self.transform)
+
+    @property
     def levels(self) -> NDArray[np.float32] | None:
         """`normalize` for the kernel: a row of factors and a row of offsets, with one for each channel."""
         if not self.normalize:

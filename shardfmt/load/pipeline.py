@@ -15,6 +15,7 @@ from shardfmt.load.readahead import ReadAhead
 from shardfmt.load.stages.audio import DecodeAudio
 from shardfmt.load.stages.cast import Cast
 from shardfmt.load.stages.fill import Fill, with_step_flags
+from shardfmt.load.stages.normalize import Normalize
 from shardfmt.load.stages.pad import Pad
 from shardfmt.load.stages.read import AddIndex, Read
 from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Setup, Stage, StageChain, map_in_turn
@@ -37,6 +38,7 @@ STAGES: Sequence[type[Stage]] = (
     Fill,
     AddIndex,
     Transform,
+    Normalize,
     Truncate,
     Pad,
     BatchTransform,

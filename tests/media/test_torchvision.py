@@ -114,3 +114,22 @@ def test_torchvisions_transforms_work_in_shard_dataset(out):
         (batch,) = torch.utils.data.DataLoader(ShardDataset(out, transform=transform), 3)
         assert (batch["image"].shape, batch["image"].dtype) == ((3, 3, 8, 8), torch.float32)
         assert batch["id"].tolist() == [0, 1, 2]
+
+
+def test_a_v2_transform_moves_the_mask_and_the_boxes_with_the_image(out):
+    write(out, SCHEMA, [scene_record(3)])
+    before = ShardDataset(out)[0]
+    after = ShardDataset(out, transform=v2.RandomHorizontalFlip(1))[0]
+    assert torch.equal(after["image"], before["image"].flip(-1))
+    assert torch.equal(after["mask"], before["mask"].flip(-1))
+    width = before["mask"].shape[1]
+    torch.testing.assert_close(after["boxes"][:, [2, 0]], width - before["boxes"][:, [0, 2]])
+    assert {type(after[name]) for name in ("image", "mask", "boxes")} == {torch.Tensor}
+
+
+def test_colour_jitter_comes_before_normalize(out):
+    write(out, SCHEMA, [scene_record(3)])
+    jitter = v2.ColorJitter(brightness=(0.7, 0.7))
+    finish = v2.Compose([jitter, v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5] * 3, [0.25] * 3)])
+    ours = ShardDataset(out, transform=jitter, normalize=(0.5, 0.25))[0]["image"]
+    torch.testing.assert_close(ours, finish(ShardDataset(out)[0]["image"]))

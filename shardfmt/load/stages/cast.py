@@ -24,10 +24,12 @@ class Cast(Stage):
         dtypes = dict(setup.options.cast or {})
         for name in dtypes:
             setup.reader.field(name)
+        if setup.options.normalizes_after_transform:  # `Normalize` casts the images.
+            dtypes = {name: dtype for name, dtype in dtypes.items() if name not in setup.images}
         tokens = setup.types.get(INPUT_IDS)
         if tokens and tokens.dtype in _NO_EMBEDDING_TAKES and INPUT_IDS in (setup.options.pad or ()):
             dtypes.setdefault(INPUT_IDS, "int64")
-        self._types = {name: _cast_type(name, setup.types[name], dtype) for name, dtype in dtypes.items()}
+        self._types = {name: cast_type(name, setup.types[name], dtype) for name, dtype in dtypes.items()}
         self.is_needed = bool(self._types)
         # The missing steps of a window are NaN, which no integer holds. `Fill` will replace them anyway.
         filled = fill_values(setup.reader, setup.options)
@@ -50,7 +52,7 @@ class Cast(Stage):
         return batch
 
 
-def _cast_type(name: str, field: Field, dtype: Any) -> Field:
+def cast_type(name: str, field: Field, dtype: Any) -> Field:
     """`dtype` is a name, or a dtype of NumPy, PyTorch or TensorFlow."""
     spelled = np.dtype(dtype).name if isinstance(dtype, type) else getattr(dtype, "name", None) or str(dtype)
     with suppress(SchemaError):

@@ -97,6 +97,7 @@ class Setup:
     stages: list[Stage] = field(default_factory=list)
     owners: dict[str, str] = field(default_factory=dict)  # For each companion, such as `x__present`, its field.
     images: list[str] = field(default_factory=list)  # Entries of decoded images, with their channels last.
+    pictures_and_boxes: list[str] = field(default_factory=list)  # Decoded images, then masks, then boxes.
     shows_missing: set[str] = field(default_factory=set)  # Entries whose missing values show without a companion.
     pad_values: dict[str, Any] = field(default_factory=dict)  # Entries that are one array, though they have a * axis.
     transformed_axes: "Axes | None" = None

@@ -51,13 +51,14 @@ class DecodeVision(Decode):
         self._refuse_unused("normalize", "image", self._images)
         if not self.is_needed:
             return
-        self._levels = options.levels
+        self._levels = None if options.normalizes_after_transform else options.levels
         least_area, most_area = options.crop_scale
         self._framing = Framing(
             options.height_and_width, options.resize, options.crop_fraction, (least_area, most_area)
         )
         self._decoded_types = {name: self._decoded_type(field) for name, field in self._stored.items()}
         setup.images += self._images
+        setup.pictures_and_boxes += self._images + self._masks + self._boxes
         setup.owners |= {companion(name, VISIBLE, setup.reader.schema): name for name in self._boxes}
 
         are_pixels_ready = all(
