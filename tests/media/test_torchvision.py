@@ -1,6 +1,7 @@
 """Our geometry and our evaluation crop, compared with torchvision's. `make test-vision` runs these."""
 
 import io
+import re
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from sklearn.datasets import load_sample_images
 import shardfmt
 from adapters.torch import ShardDataset, ShardLoader
 from tests.media.scenes import SCHEMA, saved, scene, scene_record
-from tests.support import write
+from tests.support import ROOT, write
 
 torchvision, v2 = pytest.importorskip("torchvision"), pytest.importorskip("torchvision.transforms.v2")
 tv_tensors = torchvision.tv_tensors
@@ -133,3 +134,14 @@ def test_colour_jitter_comes_before_normalize(out):
     finish = v2.Compose([jitter, v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5] * 3, [0.25] * 3)])
     ours = ShardDataset(out, transform=jitter, normalize=(0.5, 0.25))[0]["image"]
     torch.testing.assert_close(ours, finish(ShardDataset(out)[0]["image"]))
+
+
+def test_faster_r_cnn_learns_the_boxes_of_the_first_class_from_the_manuals_recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record = scene_record(3)
+    write(tmp_path / "data/pets", SCHEMA, [record | {"label": ["red"] * len(record["boxes"])}] * 2)
+    recipe = re.search(r"```python\n(detection = .*?)```", (ROOT / "docs/vision.md").read_text("utf-8"), re.DOTALL)[1]
+    names = {"ShardLoader": ShardLoader}
+    exec(recipe, names)
+    model = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None, num_classes=2)
+    assert model(list(names["batch"]["image"]), names["targets"])["loss_box_reg"] > 0
