@@ -88,11 +88,13 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
         raise click.UsageError("Missing option '-o' / '--out'.", click.get_current_context())
     notes = _Notes()
     log.addHandler(notes)
+    level = log.level
     log.setLevel(logging.INFO)
     try:
         result = (adapter("ray").pack if ray else shardfmt.pack)(sources, out or ".", progress=True, **options)
     finally:
         log.removeHandler(notes)
+        log.setLevel(level)
     has_splits = isinstance(result, dict) and not any(isinstance(value, shardfmt.Field) for value in result.values())
     for split, made in result.items() if has_splits else [("", result)]:
         folder = joined(out or "", split) if split else out or "schema"

@@ -143,7 +143,7 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
                 uint64_t length = slot[LENGTH];
                 const uint8_t *in = in_source(sources, row, slot[OFFSET], length);
                 uint8_t *out = inside(column.data, column.offsets[row], length);
-                if (!in || !out || column.offsets[row] + length > column.offsets[row + 1]) return false;
+                if (!in || !out || (verify && column.offsets[row] + length > column.offsets[row + 1])) return false;
                 if (row + lead < count) {
                     const uint64_t *later = slot + lead * column.stride;
                     prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), least(later[LENGTH], 1024));

@@ -104,13 +104,13 @@ def gather_values(
 ) -> Mismatch | None:
     """For each of `columns`, which is slots, offsets and an array, copy each slot's value to its offset in the array.
 
-    A value must end by the next offset. Only the first three words of a slot are used. With `verify`, returns the
-    first mismatch, by column and then by row.
+    Only the first three words of a slot are used. With `verify`, each value must end by the next offset, so that none
+    is overwritten before it is checked. It then returns the first mismatch, by column and then by row.
     """
     first = None
     for column, (slots, offsets, out) in enumerate(columns):
         starts = offsets.view(np.uint64)
-        _need(bool(np.all(starts[:-1] + slots[:, LENGTH].view(np.uint64) <= starts[1:])))
+        _need(not verify or bool(np.all(starts[:-1] + slots[:, LENGTH].view(np.uint64) <= starts[1:])))
         lengths = slots[:, LENGTH].tolist()
         data = out.data
         digests = []
