@@ -78,7 +78,9 @@ class ScheduleLength:
             self._has_counted_one_rank = False
             return
         is_training = bool(internals.prepared(self._accelerator, "optimizers"))
-        if is_training and self._has_counted_all_ranks and not self._later_schedulers([self._accelerator]):
+        is_too_long = is_training and self._has_counted_all_ranks and not self._later_schedulers([self._accelerator])
+        # After an earlier stage, the length may only have been asked for by `list(loader)`. Then no schedule is new.
+        if is_too_long and (not self._earlier_schedulers or internals.has_unused_scheduler()):
             raise UsageError(
                 "len(loader) gave the steps of all ranks together, as it does before accelerator.prepare, but the "
                 "loader was not prepared. Pass it and the scheduler to accelerator.prepare, or ask for its length "

@@ -161,6 +161,10 @@ def save_hooks(accelerator: Any) -> list[Any]:
     return list(getattr(accelerator, "_save_model_state_pre_hook", {}).values())
 
 
+def has_unused_scheduler() -> bool:
+    return any(getattr(each, "last_epoch", 0) <= 0 for each in instances("torch.optim.lr_scheduler", "LRScheduler"))
+
+
 def is_beginning_prepared_pass() -> bool:
     return any(frame.f_code.co_name == "__iter__" for frame in frames("accelerate.data_loader"))
 
