@@ -10,7 +10,6 @@ import posixpath
 import re
 import shutil
 import struct
-import sys
 import tarfile
 import tempfile
 import unicodedata
@@ -27,15 +26,11 @@ from braceexpand import braceexpand
 from shardfmt.convert.archives import Archive, InArchive
 from shardfmt.convert.limits import check_size
 from shardfmt.errors import Error, ForbiddenError, InputError, NotFoundError, StorageError, storage_errors
+from shardfmt.format.heap import zstd
 from shardfmt.storage.location import Location
 from shardfmt.storage.remote.file import RemoteStream
 from shardfmt.storage.remote.store import Info, Store
 from shardfmt.write.renumber import natural
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _BUFFER_SIZE = 2**22
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_success"}

@@ -55,7 +55,7 @@ class PackSettings(AllPackOptions):
     def parse(cls, given: Mapping[str, Any]) -> Self:
         options = AllPackOptions.parse(given)
         options.check()
-        parse_mode(options.append, options.overwrite)
+        parse_mode(options.append, options.overwrite)  # Refuses both at once, before any input is read.
         rename = options.rename or {}
         input_name = {new: old for old, new in rename.items()}  # A renamed field may be given by either name.
 

@@ -16,9 +16,9 @@ from shardfmt.format.field import ELEMENT_SIZES, Field
 from shardfmt.format.layout import WORD
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 MAX_RAW_LENGTH = 2**28  # A longer value is stored uncompressed, so that no small file can ask for much memory.
 _ANY_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # Memory is bounded by the length.

@@ -146,7 +146,7 @@ FUNCTION(gather_values) {
     return give_mismatch(&call, mismatch);
 }
 
-/* A table's short texts often repeat, and giving one again costs a third of making it. */
+/* A table's short texts often repeat, and giving one again is quicker than making it. */
 enum { RECENT_TEXTS = 1024, LONGEST_RECENT = 16 };
 
 typedef struct {

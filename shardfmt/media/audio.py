@@ -16,18 +16,12 @@ from shardfmt.media.audio_files import UNKNOWN_SIZE, SoundStream, count_mp3_samp
 MAX_SAMPLES = 2**28  # Of one channel, before and after resampling: 93 minutes at 48 kHz.
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff")
 
-_MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]\0|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]..\0{9}", re.S)
 _PIECE = 2**20  # Samples decoded at a time, so that a header's claim alone takes no memory.
 
 
 class Sound(NamedTuple):
     samples: NDArray[np.float32]
     rate: int
-
-
-def is_sound(data: bytes) -> bool:
-    """Whether `data` starts as a WAV, FLAC, MP3 or Ogg file does."""
-    return bool(_MAGIC.match(data))
 
 
 def read_audio(data: bytes) -> Sound:
