@@ -41,6 +41,8 @@ else:
 
 locate = _chosen.locate
 gather_heads = _chosen.gather_heads
+gather_fields = _chosen.gather_fields
+number_texts = _chosen.number_texts
 measure = _chosen.measure
 gather_values = _chosen.gather_values
 split = _chosen.split

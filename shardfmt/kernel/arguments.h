@@ -22,7 +22,7 @@ typedef struct Block {
 
 typedef struct {
     Block *held;
-    void *sources, *items; /* The arrays of `take_sources` and `take_items`. */
+    void *sources[2], *items; /* The arrays of `take_sources`, which a call may use twice, and `take_items`. */
     void *scratch;
     bool failed;
 } Call;
@@ -80,10 +80,19 @@ static void take_slots(Call *call, PyObject *object, int access, size_t count, s
     need(call, column->stride >= least && column->stride * count == words, "an array has the wrong length");
 }
 
+/* A flag for each of `count` rows, or NULL for None. */
+static const uint8_t *take_flags(Call *call, PyObject *object, size_t count) {
+    if (object == Py_None) return NULL;
+    Bytes flags = take_bytes(call, object, READ);
+    need(call, flags.size == count, "an array has the wrong length");
+    return flags.data;
+}
+
 /* Only the buffers that `homes` names are taken, so the cost does not grow with the number of shards. */
 static Sources take_sources(Call *call, PyObject *list, PyObject *homes, size_t *count) {
     Sources sources = {.count = (size_t)PyList_Size(list), .homes = take_any_words(call, homes, READ, count)};
-    Bytes *buffers = call->sources = allocated(call, PyMem_Calloc(sources.count + 1, sizeof(Bytes)));
+    Bytes *buffers = allocated(call, PyMem_Calloc(sources.count + 1, sizeof(Bytes)));
+    call->sources[call->sources[0] != NULL] = buffers;
     for (size_t row = 0; row < *count && !call->failed; row++) {
         uint64_t home = sources.homes[row];
         if (home < sources.count && !buffers[home].data) {
@@ -119,7 +128,8 @@ static bool finish(Call *call) {
         previous = block->previous;
         PyMem_Free(block);
     }
-    PyMem_Free(call->sources);
+    PyMem_Free(call->sources[0]);
+    PyMem_Free(call->sources[1]);
     PyMem_Free(call->items);
     PyMem_Free(call->scratch);
     return !call->failed;

@@ -21,7 +21,7 @@ INLINE void compare(Mismatch *first, size_t column, size_t row, uint64_t found, 
 }
 
 bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t *bounds, const uint64_t *tables,
-            const uint64_t *salts, uint64_t record_size, uint64_t *homes, uint64_t *offsets, uint64_t *ties) {
+            const uint64_t *salts, const uint64_t *sizes, uint64_t *homes, uint64_t *offsets, uint64_t *ties) {
     for (size_t row = 0; row < count; row++) {
         uint64_t number = numbers[row];
         if (!shards || number >= bounds[shards]) return false;
@@ -31,7 +31,7 @@ bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t
         }
         uint64_t position = number - bounds[home];
         homes[row] = home;
-        offsets[row] = tables[home] + position * record_size;
+        offsets[row] = tables[home] + position * sizes[home];
         ties[row] = salts[home] + position;
     }
     return true;
@@ -137,13 +137,18 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
             const Column column = columns[c];
             size_t end = least(first + MOST_TILE_ROWS, count);
             Bytes copies[MOST_TILE_ROWS];
-            uint64_t hashes[MOST_TILE_ROWS];
+            uint64_t hashes[MOST_TILE_ROWS], checksums[MOST_TILE_ROWS];
             for (size_t row = first; row < end; row++) {
                 const uint64_t *slot = column.slots + row * column.stride;
                 uint64_t length = slot[LENGTH];
                 const uint8_t *in = in_source(sources, row, slot[OFFSET], length);
                 uint8_t *out = inside(column.data, column.offsets[row], length);
                 if (!in || !out || (verify && column.offsets[row] + length > column.offsets[row + 1])) return false;
+                checksums[row - first] = slot[CHECKSUM];
+                if (verify && column.checksum_follows && column.checksum_follows[row]) {
+                    if (!in_source(sources, row, slot[OFFSET] + length, 8)) return false;
+                    checksums[row - first] = load64(in + length) - slot[CHECKSUM];
+                }
                 if (row + lead < count) {
                     const uint64_t *later = slot + lead * column.stride;
                     prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), least(later[LENGTH], 1024));
@@ -158,7 +163,7 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
             for (size_t row = first; verify && row < end; row++) { /* As for heads, short copies are hashed later. */
                 Bytes copy = copies[row - first];
                 uint64_t found = copy.size > LONGEST_SHORT ? hashes[row - first] : hash(copy.data, copy.size, 0);
-                compare(mismatch, c, row, found, column.slots[row * column.stride + CHECKSUM]);
+                compare(mismatch, c, row, found, checksums[row - first]);
             }
         }
     }

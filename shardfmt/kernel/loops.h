@@ -35,6 +35,7 @@ typedef struct {
     size_t stride;
     const uint8_t *present; /* Only for writing. NULL if every value is. */
     size_t alignment;       /* Only for writing. */
+    const uint8_t *checksum_follows; /* Only for reading. NULL if every checksum is in its slot. */
 } Column;
 
 /* The first checksum that differs, by column and then by row. */
@@ -62,7 +63,7 @@ bool count_up(size_t count, const uint64_t *places, const uint64_t *sizes, const
 
 /* gather.c */
 bool locate(size_t count, const uint64_t *numbers, size_t shards, const uint64_t *bounds, const uint64_t *tables,
-            const uint64_t *salts, uint64_t record_size, uint64_t *homes, uint64_t *offsets, uint64_t *ties);
+            const uint64_t *salts, const uint64_t *sizes, uint64_t *homes, uint64_t *offsets, uint64_t *ties);
 size_t scratch_for_heads(size_t size); /* The bytes that `gather_heads` needs as `scratch`, if it is given `ties`. */
 bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
                   size_t part_count, const Part *parts, uint8_t *scratch, Mismatch *mismatch);
@@ -70,6 +71,47 @@ bool measure(size_t count, const uint64_t *homes, size_t shards, const uint64_t 
              const Column *column, size_t *outside, bool *plain);
 bool gather_values(size_t count, const Sources *sources, bool verify, size_t column_count, const Column *columns,
                    Mismatch *mismatch);
+
+/* fields.c */
+enum { PLAIN, INLINE_TEXT, TABLE_TEXT }; /* The kinds of form. */
+enum { AS_IS, AS_NARROWER, AS_FLOAT, AS_OTHER_FLOAT, AS_BYTES, AS_SLOT, IS_PRESENT, CHECKSUM_FOLLOWS };
+typedef struct {
+    uint64_t bit, mask, step, base;
+} Code;
+typedef struct {
+    uint64_t kind, size, null_byte, null_mask, sign, divisor, nan, salt;
+    Code value, length;
+} Form;
+typedef struct {
+    uint64_t head_size;
+    Form forms[];
+} ShardForms;
+typedef struct {
+    uint64_t field, how, filler;
+} Cell;
+typedef struct {
+    const Cell *cells;
+    size_t cell_count, size;
+    uint8_t *out;
+} Output;
+typedef struct {
+    Sources sources, forms; /* Each buffer of `forms` is a ShardForms that has passed `fits_head`. */
+    const uint64_t *offsets, *places, *ties, *tables;
+    size_t longest_head;
+} Records;
+bool suits_size(const Output *output);
+bool fits_head(const ShardForms *shard, size_t form_count, const Output *output);
+size_t scratch_for_fields(size_t longest_head);
+bool gather_fields(size_t count, const Records *records, size_t output_count, const Output *outputs, uint8_t *scratch,
+                   Mismatch *mismatch, bool *changed);
+
+/* texts.c */
+typedef struct {
+    uint64_t *buckets, *offsets;
+    size_t bucket_count, count, capacity;
+    Bytes data;
+} TextTable;
+bool number_texts(size_t count, const Column *texts, TextTable *table, bool may_add, uint64_t *out);
 
 /* build.c */
 bool hash_ranges(size_t count, Bytes source, const uint64_t *offsets, const uint64_t *sizes, uint64_t *out);

@@ -27,18 +27,18 @@ static PyObject *give_mismatch(Call *call, Mismatch first) {
 }
 
 FUNCTION(locate) {
-    PyObject *numbers_in, *bounds_in, *tables_in, *salts_in, *out;
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "OOOOnO", &numbers_in, &bounds_in, &tables_in, &salts_in, &size, &out)) return NULL;
+    PyObject *numbers_in, *bounds_in, *tables_in, *salts_in, *sizes_in, *out;
+    if (!PyArg_ParseTuple(args, "OOOOOO", &numbers_in, &bounds_in, &tables_in, &salts_in, &sizes_in, &out)) return NULL;
     Call call = {0};
     size_t count, shards;
     const uint64_t *numbers = take_any_words(&call, numbers_in, READ, &count);
     const uint64_t *tables = take_any_words(&call, tables_in, READ, &shards);
     const uint64_t *bounds = take_words(&call, bounds_in, READ, shards + 1);
     const uint64_t *salts = take_words(&call, salts_in, READ, shards);
+    const uint64_t *sizes = take_words(&call, sizes_in, READ, shards);
     uint64_t *rows = take_words(&call, out, WRITE, 3 * count);
     RUN(call, count > MANY_ROWS,
-        locate(count, numbers, shards, bounds, tables, salts, (uint64_t)size, rows, rows + count, rows + 2 * count))
+        locate(count, numbers, shards, bounds, tables, salts, sizes, rows, rows + count, rows + 2 * count))
     return give_none(&call);
 }
 
@@ -106,6 +106,91 @@ FUNCTION(gather_heads) {
     return give_mismatch(&call, mismatch);
 }
 
+static Output take_output(Call *call, PyObject *cells, Py_ssize_t size, PyObject *out_in, size_t count) {
+    size_t words, total = 0;
+    Output output = {.cells = (const void *)take_any_words(call, cells, READ, &words), .size = (size_t)size};
+    Bytes out = take_bytes(call, out_in, WRITE);
+    output.cell_count = words / 3;
+    output.out = out.data;
+    bool fits = size >= 0 && words % 3 == 0 && !__builtin_mul_overflow(output.size, output.cell_count, &total);
+    fits = fits && !__builtin_mul_overflow(total, count, &total) && total == out.size;
+    if (need(call, fits, "an array has the wrong length")) need(call, suits_size(&output), "a size is wrong");
+    return output;
+}
+
+/* Checks the forms of each shard that is read, and returns the size of the longest head. */
+static size_t check_forms(Call *call, const Sources *forms, size_t count, size_t output_count, const Output *outputs) {
+    size_t longest = 0;
+    bool fits = true;
+    if (call->failed) return 0;
+    for (size_t row = 0; row < count; row++) fits &= forms->homes[row] < forms->count;
+    for (const Bytes *each = forms->buffers; fits && each < forms->buffers + forms->count; each++) {
+        if (!each->data) continue;
+        const ShardForms *shard = (const void *)each->data;
+        fits = (uintptr_t)each->data % 8 == 0 && each->size % sizeof(Form) == 8 && shard->head_size <= 1 << 30;
+        size_t form_count = each->size / sizeof(Form);
+        for (size_t o = 0; fits && o < output_count; o++) fits = fits_head(shard, form_count, outputs + o);
+        if (fits && shard->head_size > longest) longest = shard->head_size;
+    }
+    need(call, fits, "a range lies outside its buffer");
+    return longest;
+}
+
+FUNCTION(gather_fields) {
+    PyObject *list, *homes, *offsets, *ties, *forms, *shards, *places, *tables, *outputs_in;
+    if (!PyArg_ParseTuple(args, "O!OOOO!OOOO!", &PyList_Type, &list, &homes, &offsets, &ties, &PyList_Type, &forms,
+                          &shards, &places, &tables, &PyTuple_Type, &outputs_in)) {
+        return NULL;
+    }
+    Call call = {0};
+    size_t count, rows, output_count;
+    Records records = {.sources = take_sources(&call, list, homes, &count)};
+    records.forms = take_sources(&call, forms, shards, &rows);
+    need(&call, rows == count, "an array has the wrong length");
+    records.offsets = take_words(&call, offsets, READ, count);
+    records.places = take_words(&call, places, READ, count);
+    records.ties = ties == Py_None ? NULL : take_words(&call, ties, READ, count);
+    records.tables = take_words(&call, tables, READ, records.forms.count);
+    Output *outputs = take_items(&call, outputs_in, sizeof(Output), &output_count);
+    for (size_t o = 0; o < output_count; o++) {
+        PyObject *cells, *out;
+        Py_ssize_t size;
+        if (!unpack(&call, outputs_in, o, "OnO", &cells, &size, &out)) break;
+        outputs[o] = take_output(&call, cells, size, out, count);
+    }
+    records.longest_head = check_forms(&call, &records.forms, count, output_count, outputs);
+    if (!call.failed) call.scratch = allocated(&call, PyMem_Malloc(scratch_for_fields(records.longest_head)));
+    Mismatch mismatch = {0};
+    bool changed = false;
+    RUN(call, true, gather_fields(count, &records, output_count, outputs, call.scratch, &mismatch, &changed))
+    PyObject *first = give_mismatch(&call, mismatch);
+    return first ? Py_BuildValue("NO", first, changed ? Py_True : Py_False) : NULL;
+}
+
+FUNCTION(number_texts) {
+    PyObject *data, *offsets, *present, *buckets, *known, *known_offsets, *out_in;
+    Py_ssize_t known_count;
+    int may_add;
+    if (!PyArg_ParseTuple(args, "OOOOOOnpO", &data, &offsets, &present, &buckets, &known, &known_offsets, &known_count,
+                          &may_add, &out_in)) {
+        return NULL;
+    }
+    Call call = {0};
+    size_t count, bounds;
+    uint64_t *out = take_any_words(&call, out_in, WRITE, &count);
+    Column texts = {.data = take_bytes(&call, data, READ)};
+    texts.offsets = take_words(&call, offsets, READ, count + 1);
+    texts.present = take_flags(&call, present, count);
+    TextTable table = {.data = take_bytes(&call, known, WRITE), .count = (size_t)known_count};
+    table.buckets = take_any_words(&call, buckets, WRITE, &table.bucket_count);
+    table.offsets = take_any_words(&call, known_offsets, WRITE, &bounds);
+    table.capacity = bounds - 1;
+    bool fits = is_power_of_two(table.bucket_count) && table.count < bounds && bounds <= UINT32_MAX;
+    need(&call, fits, "an array has the wrong length");
+    RUN(call, count > MANY_ROWS / 2, number_texts(count, &texts, &table, may_add, out))
+    return finish(&call) ? PyLong_FromSize_t(table.count) : NULL;
+}
+
 FUNCTION(measure) {
     PyObject *slots, *homes_in, *ends_in, *offsets;
     Py_ssize_t start, unit;
@@ -135,8 +220,9 @@ FUNCTION(gather_values) {
     Sources sources = take_sources(&call, list, homes, &count);
     Column *columns = take_items(&call, columns_in, sizeof(Column), &column_count);
     for (size_t c = 0; c < column_count; c++) {
-        PyObject *slots, *offsets, *out;
-        if (!unpack(&call, columns_in, c, "OOO", &slots, &offsets, &out)) break;
+        PyObject *slots, *offsets, *out, *checksum_follows = Py_None;
+        if (!unpack(&call, columns_in, c, "OOO|O", &slots, &offsets, &out, &checksum_follows)) break;
+        columns[c].checksum_follows = take_flags(&call, checksum_follows, count);
         take_slots(&call, slots, READ, count, CHECKSUM + 1, columns + c);
         columns[c].offsets = take_words(&call, offsets, READ, count + 1);
         columns[c].data = take_bytes(&call, out, WRITE);
@@ -239,11 +325,7 @@ FUNCTION(build_heap) {
         columns[c].alignment = (size_t)alignment;
         take_slots(&call, slots, WRITE, (size_t)count, AXES, columns + c);
         need(&call, is_power_of_two(columns[c].alignment) && columns[c].alignment <= 64, "an alignment is wrong");
-        if (present != Py_None) {
-            Bytes flags = take_bytes(&call, present, READ);
-            columns[c].present = flags.data;
-            need(&call, flags.size == (size_t)count, "an array has the wrong length");
-        }
+        columns[c].present = take_flags(&call, present, (size_t)count);
     }
     RUN(call, true, !column_count || build_heap((size_t)count, column_count, columns, (uint64_t)start, out, &used))
     return finish(&call) ? PyLong_FromSize_t(used) : NULL;
@@ -339,6 +421,7 @@ FUNCTION(use_instructions) {
 #define ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
 
 static PyMethodDef functions[] = {
+    ENTRY(gather_fields), ENTRY(number_texts),
     ENTRY(locate),     ENTRY(gather_heads), ENTRY(measure),     ENTRY(gather_values),
     ENTRY(split),      ENTRY(pad),          ENTRY(hash_ranges), ENTRY(build_heap),
     ENTRY(advise),     ENTRY(advise_file),  ENTRY(read_ranges), ENTRY(use_instructions),

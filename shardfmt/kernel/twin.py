@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,20 +24,37 @@ Mismatch = tuple[int, int, int, int]  # The column and the row, the checksum fou
 
 OFFSET, LENGTH, CHECKSUM, RAW_LENGTH, AXES = range(5)  # The words of a slot.
 
+# The words of a form, which says how one shard stores one field. A code is four words: its bit, mask, step and base.
+FORM_WORDS = 16
+KIND, SIZE, NULL_BYTE, NULL_MASK, SIGN, DIVISOR, NAN, SALT, VALUE_CODE = range(9)
+LENGTH_CODE = VALUE_CODE + 4
+PLAIN, INLINE_TEXT, TABLE_TEXT = range(3)  # Its kinds.
+
+# How `gather_fields` gives a field.
+AS_IS = 0  # The low bytes of a single element. An integer can be widened this way.
+AS_NARROWER = 1  # An integer as a narrower, signed one.
+AS_FLOAT = 2  # An integer as a float32 or float64.
+AS_OTHER_FLOAT = 3  # A float32 as a float64, or the reverse.
+AS_BYTES = 4  # The bytes of a plain form.
+AS_SLOT = 5  # The four words of a slot. Its offset is 0 if the value lies where it may not.
+IS_PRESENT = 6
+CHECKSUM_FOLLOWS = 7  # Whether the value is in a table of texts. Its slot then has the tie in place of the checksum.
+
 _TILE = 2**18  # Bytes copied at a time, so that they are still in the CPU's cache when they are cut into fields.
 _ADVICE_SIZE = 2**17  # Linux cuts one piece of advice down to the device's read-ahead, which is at least this.
 _MOST_ADVISED = 2**26  # Of one range. Its size may come from a slot that has not been checked yet.
 
 
-def locate(numbers: Words, bounds: Words, tables: Words, salts: Words, record_size: int, out: Words) -> None:
+def locate(numbers: Words, bounds: Words, tables: Words, salts: Words, sizes: Words, out: Words) -> None:
     """Fill the three rows of `out` with each record's shard, its offset there, and its salt plus its position.
 
-    `bounds` has the number of each shard's first record, and then the total. `tables` has each first record's offset.
+    `bounds` has the number of each shard's first record, and then the total. `tables` has each first record's offset,
+    and `sizes` the size of each shard's records.
     """
     _need((numbers.view(np.uint64) < int(bounds[-1])).all())
     out[0] = homes = bounds[1:].searchsorted(numbers, "right")
     positions = numbers - bounds[homes]
-    out[1] = tables[homes] + positions * record_size
+    out[1] = tables[homes] + positions * sizes[homes]
     out[2] = salts.view(np.int64)[homes] + positions
 
 
@@ -75,6 +92,191 @@ def gather_heads(
     return first
 
 
+def gather_fields(
+    sources: list[Any],
+    homes: Words,
+    offsets: Words,
+    ties: Words | None,
+    forms: list[Any],
+    shards: Words,
+    places: Words,
+    tables: Words,
+    outputs: tuple[tuple[Words, int, Bytes], ...],
+) -> tuple[Mismatch | None, bool]:
+    """`gather_heads` for records whose layouts differ. Also returns whether a conversion changed a value.
+
+    Row `i` is a record of shard `shards[i]`, and lies at `places[i]` in its file. For each shard, `forms` has the size
+    of its heads and then the form of each field, and `tables` has the end of its heap. An output is a matrix: a cell
+    for each column, the size of an element, and the array. A cell is the number of a field, how to give it, and the
+    bytes that stand for a missing number.
+    """
+    count = len(homes)
+    if not count:
+        return None, False
+    _need((shards.view(np.uint64) < len(forms)).all())
+    used, shard_of_row = np.unique(shards, return_inverse=True)
+    described = np.stack([forms[shard] for shard in used.tolist()]).view(np.uint64)
+    _need((described[:, 0] <= 2**30).all())
+    head_sizes = described[shard_of_row, 0].view(np.int64)
+    records = _views(sources, homes.tolist(), offsets.tolist(), (head_sizes + 8).tolist())
+    width = int(head_sizes.max()) + 8
+    copies = [bytes(record).ljust(width) for record in records]
+    heads = _Heads(np.frombuffer(b"".join(copies), np.uint8), np.arange(count) * width, head_sizes.view(np.uint64))
+    first = None
+    if ties is not None:
+        found = _hashes([copy[:size] for copy, size in zip(copies, head_sizes.tolist(), strict=True)])
+        first = _mismatch(0, 0, found + ties.view(np.uint64), heads.words(heads.sizes))
+    by_field = described[:, 1:].reshape(len(used), -1, FORM_WORDS)
+    is_changed = False
+    for cells, size, out in outputs:
+        for column, (field, how, filler) in enumerate(cells.view(np.uint64).reshape(-1, 3).tolist()):
+            _need(field < by_field.shape[1] and how <= CHECKSUM_FOLLOWS)
+            form = by_field[shard_of_row if len(used) > 1 else [0], field].T
+            is_missing = heads.bytes(form[NULL_BYTE], 1)[:, 0] & form[NULL_MASK] != 0
+            values: NDArray[Any]
+            if how < AS_BYTES:
+                values, changes = _converted(np.where(is_missing, np.uint64(0), heads.elements(form)), how, size)
+                values[is_missing] = filler
+                is_changed |= changes
+            elif how == AS_BYTES:
+                values = heads.bytes(form[VALUE_CODE] // np.uint64(8), size)
+            elif how == AS_SLOT:
+                values = heads.slots(form, places.view(np.uint64), tables.view(np.uint64)[shards])
+                values[is_missing] = 0
+            else:
+                values = ~is_missing & ((how == IS_PRESENT) | (form[KIND] == TABLE_TEXT))
+            as_bytes = values.view(np.uint8).reshape(count, values.nbytes // count)
+            out.reshape(count, cells.size // 3, size)[:, column] = as_bytes[:, :size]
+    return first, is_changed
+
+
+class _Heads(NamedTuple):
+    """Copies of heads, each with its checksum. A `form` here has a column for each head, or one for them all."""
+
+    data: Bytes
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.uint64]
+
+    def bytes(self, offsets: NDArray[np.uint64], size: int, beyond: int = 0) -> Bytes:
+        _need((offsets <= self.sizes).all() and (offsets + np.uint64(size) <= self.sizes + np.uint64(beyond)).all())
+        return np.lib.stride_tricks.sliding_window_view(self.data, size)[self.starts + offsets.view(np.int64)]
+
+    def words(self, offsets: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        return self.bytes(offsets, 8, beyond=8).view("<u8")[:, 0]
+
+    def codes(self, code: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        codes: NDArray[np.uint64] = self.words(code[0] // np.uint64(8)) >> code[0] % np.uint64(8) & code[1]
+        return codes
+
+    def numbers(self, code: NDArray[np.uint64], sign: Any = 0) -> NDArray[np.uint64]:
+        numbers: NDArray[np.uint64] = (self.codes(code) ^ sign) * code[2] + code[3]
+        return numbers
+
+    def elements(self, form: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """The bytes of single elements. An integer fills its word."""
+        numbers = self.numbers(form[VALUE_CODE:], form[SIGN])
+        if not form[DIVISOR].any():
+            return numbers
+        values = numbers.view(np.int64) / np.where(form[DIVISOR] != 0, form[DIVISOR].view(np.int64), 1)
+        values[self.codes(form[VALUE_CODE:]) == form[NAN]] = np.nan
+        floats = np.where(form[SIZE] == 4, values.astype(np.float32).view(np.uint32), values.view(np.uint64))
+        return np.where(form[DIVISOR] != 0, floats, numbers)
+
+    def slots(self, form: NDArray[np.uint64], places: Words, tables: Words) -> NDArray[np.uint64]:
+        slots = np.zeros((len(self.starts), AXES), np.uint64)
+        form = np.broadcast_to(form, (FORM_WORDS, len(slots)))
+        lengths = slots[:, LENGTH] = slots[:, RAW_LENGTH] = self.numbers(form[LENGTH_CODE:])
+        at = form[VALUE_CODE] // np.uint64(8)
+
+        offsets = self.numbers(form[VALUE_CODE:])
+        room = tables - offsets
+        rows = (form[KIND] > INLINE_TEXT) & (offsets <= tables) & (room >= 8) & (lengths <= room - np.uint64(8))
+        slots[rows, OFFSET] = offsets[rows]
+        slots[rows, CHECKSUM] = (form[SALT] + offsets)[rows]
+
+        rows = form[KIND] == INLINE_TEXT
+        _need((form[SIZE] <= self.sizes - at)[rows].all())
+        rows &= lengths <= form[SIZE]
+        slots[rows, OFFSET] = (places + at)[rows]
+        starts = (self.starts + at.view(np.int64))[rows].tolist()
+        slots[rows, CHECKSUM] = _hashes(_views([self.data.data], [0] * len(starts), starts, lengths[rows].tolist()))
+
+        rows = form[KIND] == PLAIN
+        if rows.any():
+            plain = _Heads(self.data, self.starts[rows], self.sizes[rows]).bytes(at[rows], 8 * AXES).view("<u8")
+            plain[(plain[:, OFFSET] > tables[rows]) | (plain[:, LENGTH] > tables[rows] - plain[:, OFFSET]), OFFSET] = 0
+            slots[rows] = plain
+        return slots
+
+
+def _converted(words: NDArray[np.uint64], how: int, size: int) -> tuple[NDArray[np.uint64], bool]:
+    """Elements in their new type, and whether any has changed. Rounding a float to a narrower one is no change."""
+    _need(size in ((4, 8) if how >= AS_FLOAT else (1, 2, 4, 8)))
+    integers = words.view(np.int64)
+    if how == AS_IS:
+        return words, False
+    if how == AS_NARROWER:
+        return words, bool((integers.astype(f"i{size}") != integers).any())
+    with np.errstate(all="ignore"):
+        if how == AS_FLOAT:
+            floats = integers.astype(f"f{size}")
+            changes = (floats >= 2.0**63) | (floats.astype(np.int64) != integers)
+        else:
+            before = words.view(np.float64) if size == 4 else words.astype(np.uint32).view(np.float32)
+            floats = before.astype(f"f{size}")
+            changes = np.isinf(floats) & ~np.isinf(before)
+    return floats.view(f"u{size}").astype(np.uint64), bool(changes.any())
+
+
+def number_texts(
+    data: Any,
+    offsets: Words,
+    present: NDArray[np.bool_] | None,
+    buckets: Words,
+    known: Bytes,
+    known_offsets: Words,
+    count: int,
+    may_add: bool,
+    out: Words,
+) -> int:
+    """Fill `out` with the number of each text among the `count` known ones, and return how many are known then.
+
+    A missing text gets -1, and so does a new one unless `may_add`. `buckets` is a hash table with linear probing, whose
+    size is a power of two. A bucket is 0, or has the high half of a text's hash, and then its number plus one.
+    """
+    table = buckets.view(np.uint64).data
+    ends = known_offsets.view(np.uint64).data
+    texts = known.data
+    mask = len(table) - 1
+    numbers = [-1] * len(out)
+    for row, text in enumerate(_between(data, offsets)):
+        if present is not None and not present[row]:
+            continue
+        hashed = xxh3_64_intdigest(text)
+        for place in range(hashed, hashed + len(table)):
+            bucket = table[place & mask]
+            if not bucket:
+                if may_add:
+                    start = ends[count]
+                    _need(count + 1 < len(ends) and start + len(text) <= len(texts))
+                    texts[start : start + len(text)] = text
+                    numbers[row] = count
+                    count += 1
+                    ends[count] = start + len(text)
+                    table[place & mask] = hashed >> 32 << 32 | count
+                break
+            if bucket >> 32 == hashed >> 32:
+                number = bucket % 2**32 - 1
+                _need(0 <= number < count and ends[number] <= ends[number + 1] <= len(texts))
+                if texts[ends[number] : ends[number + 1]] == text:
+                    numbers[row] = number
+                    break
+        else:
+            _need(False)
+    out[:] = numbers
+    return count
+
+
 def measure(slots: Words, homes: Words, start: int, ends: Words, unit: int, offsets: Words) -> tuple[int | None, bool]:
     """Fill `offsets` with where each slot's value begins when all are laid end to end, and then the total.
 
@@ -100,15 +302,18 @@ def measure(slots: Words, homes: Words, start: int, ends: Words, unit: int, offs
 
 
 def gather_values(
-    sources: list[Any], homes: Words, verify: bool, columns: tuple[tuple[Words, Words, Bytes], ...]
+    sources: list[Any], homes: Words, verify: bool, columns: tuple[tuple[Any, ...], ...]
 ) -> Mismatch | None:
     """For each of `columns`, which is slots, offsets and an array, copy each slot's value to its offset in the array.
 
     Only the first three words of a slot are used. With `verify`, each value must end by the next offset, so that none
     is overwritten before it is checked. It then returns the first mismatch, by column and then by row.
+
+    A column may also have a flag for each value whose checksum follows it in its source. That must equal the value's
+    hash plus the third word of its slot.
     """
     first = None
-    for column, (slots, offsets, out) in enumerate(columns):
+    for column, (slots, offsets, out, *flags) in enumerate(columns):
         starts = offsets.view(np.uint64)
         _need(not verify or bool(np.all(starts[:-1] + slots[:, LENGTH].view(np.uint64) <= starts[1:])))
         lengths = slots[:, LENGTH].tolist()
@@ -119,8 +324,14 @@ def gather_values(
             place[:] = value
             if verify:  # At once, while the copy is still in the CPU's cache.
                 digests.append(xxh3_64_intdigest(place))
+        expected = slots[:, CHECKSUM].astype(np.uint64)
+        if verify and flags and flags[0] is not None:
+            rows = flags[0]
+            ends = (slots[rows, OFFSET] + slots[rows, LENGTH]).tolist()
+            following = b"".join(_views(sources, homes[rows].tolist(), ends, [8] * len(ends)))
+            expected[rows] = np.frombuffer(following, "<u8") - expected[rows]
         if verify and first is None:
-            first = _mismatch(column, 0, np.array(digests, np.uint64), slots[:, CHECKSUM].view(np.uint64))
+            first = _mismatch(column, 0, np.array(digests, np.uint64), expected)
     return first
 
 

@@ -53,6 +53,7 @@ class ShardTable(ABC):
     def _forget(self, count: int) -> None:
         self.table_offsets = np.zeros(count, np.int64)
         self._salts = np.zeros(count, np.uint64)
+        self._record_sizes = np.full(count, self.layout.record_size, np.int64)
         self.maps = [_NOT_MAPPED] * count  # The bytes of each shard that `locate` has opened, if `mapped`.
         self._ready = np.zeros(count, bool)
         self._all_ready = False
@@ -78,7 +79,7 @@ class ShardTable(ABC):
         records = np.ascontiguousarray(records)
         if not self._all_ready:
             self._prepare(self.shards_of(records))
-        kernel.locate(records, self.bounds, self.table_offsets, self._salts, self.layout.record_size, out)
+        kernel.locate(records, self.bounds, self.table_offsets, self._salts, self._record_sizes, out)
         if perf_counter() > self.probe_at:
             self.probe(out[0].tolist())
         return RecordLocations(out[0], out[1], out[2])

@@ -6,6 +6,8 @@ Each buffer is allocated alone and has no spare byte, so that ASan sees any acce
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from shardfmt.kernel import twin
+
 SIZES = [0, 1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 64, 65, 129, 240, 241, 1024, 1025, 4097, 9000]
 FILE_SIZE = 20_000
 
@@ -54,8 +56,8 @@ def locate(rng, _):
     bounds = _ends([*rng.choices([0, 1, 5, 2**33], k=_count(rng)), 1, *[0] * rng.randint(0, 1)])
     near = [n for bound in bounds.tolist() for n in (bound - 1, bound, bound + 2) if 0 <= n < bounds[-1]]
     numbers = _words(rng.choices(near, k=_count(rng)))
-    tables, salts = (_words([rng.getrandbits(bits) for _ in bounds[1:]]) for bits in (40, 64))
-    return numbers, bounds, tables, salts, rng.choice(SIZES), np.zeros((3, len(numbers)), np.int64)
+    tables, salts, sizes = (_words([rng.getrandbits(bits) for _ in bounds[1:]]) for bits in (40, 64, 12))
+    return numbers, bounds, tables, salts, sizes, np.zeros((3, len(numbers)), np.int64)
 
 
 def gather_heads(rng, _):
@@ -70,6 +72,60 @@ def gather_heads(rng, _):
     parts = tuple((_place(rng, length, size), length, _noise(rng, count * length)) for length in lengths)
     sources = [np.frombuffer(shard, np.uint8).copy().data for shard in shards]
     return sources, _words(homes), _words(offsets), _words(ties) if rng.random() < 0.8 else None, size, parts
+
+
+def _form(rng, head_size):
+    """Any field can be given in any way, because its first 32 bytes lie inside the head."""
+
+    def code():
+        mask = 2 ** rng.choice([0, 1, 3, 7, 20, 33, 56, 64]) - 1
+        step = rng.choice([1, 1, 1, 1000, rng.getrandbits(64)])
+        return [rng.randint(0, 8 * (head_size - 32)), mask, step, rng.choice([0, 0, 16, 2**64 - 9, 2**24, 2**63])]
+
+    nulls = [rng.randrange(head_size), rng.choice([0, 0, 1, 128])]
+    sign, divisor = rng.choice([0, 0, 0, 128]), rng.choice([0, 0, 0, 1, 100])
+    return [rng.randrange(3), rng.choice([4, 8, 32]), *nulls, sign, divisor, rng.randrange(9), 77, *code(), *code()]
+
+
+def gather_fields(rng, _):
+    count, fields = rng.choice([0, 1, 2, 5, 64, 65, 150]), rng.choice([1, 3, 20])
+    head_sizes = rng.choices([32, 33, 61, 240, 241, 1025], k=rng.choice([1, 1, 2, 9]))
+    forms = [_words([size, *(word for _ in range(fields) for word in _form(rng, size))]) for size in head_sizes]
+    shards, ties = [rng.randrange(len(forms)) for _ in range(count)], [rng.getrandbits(64) for _ in range(count)]
+    files, offsets = [b""] * len(forms), []
+    for shard, tie in zip(shards, ties, strict=True):
+        offsets.append(len(files[shard]))
+        files[shard] += (head := rng.randbytes(head_sizes[shard])) + _checksum(rng, head, tie).to_bytes(8, "little")
+    numbers = [twin.AS_IS, twin.AS_NARROWER]
+    ways = {1: [*numbers, twin.IS_PRESENT, twin.CHECKSUM_FOLLOWS], 2: numbers, 32: [twin.AS_SLOT], 0: [twin.AS_BYTES]}
+    ways |= {4: [*numbers, twin.AS_FLOAT, twin.AS_OTHER_FLOAT], 8: [twin.AS_IS, twin.AS_FLOAT, twin.AS_OTHER_FLOAT]}
+    ways |= {19: [twin.AS_BYTES]}
+    outputs = []
+    for size in rng.choices(list(ways), k=rng.randint(0, 3)):
+        hows = rng.choices(rng.choice([ways[size], [rng.choice(ways[size])]]), k=rng.choice([1, 1, 4, 11]))
+        cells = _words([[rng.randrange(fields), how, rng.getrandbits(64)] for how in hows])
+        outputs.append((cells, size, _noise(rng, count * len(hows) * size)))
+    sources = [np.frombuffer(file, np.uint8).copy().data for file in files]
+    where = _words(shards), _words([rng.getrandbits(40) for _ in shards]), _words([2**21] * len(forms))
+    return (
+        sources,
+        _words(shards),
+        _words(offsets),
+        rng.choice([None, *[_words(ties)] * 4]),
+        forms,
+        *where,
+        tuple(outputs),
+    )
+
+
+def number_texts(rng, _):
+    pool = [bytes(rng.choices(b"ab", k=size)) for size in _sizes(rng, 30)]
+    first, texts = (rng.choices(pool, k=_count(rng)) for _ in range(2))
+    table = np.zeros(32, np.int64), np.zeros(sum(map(len, set(pool))), np.uint8), np.zeros(len(set(pool)) + 1, np.int64)
+    count = twin.number_texts(b"".join(first), _ends(map(len, first)), None, *table, 0, True, np.zeros(len(first), int))
+    present = rng.choice([None, np.array([rng.random() < 0.7 for _ in texts], bool)])
+    data = np.frombuffer(b"".join(texts), np.uint8).copy()
+    return data, _ends(map(len, texts)), present, *table, count, rng.random() < 0.7, np.zeros(len(texts), np.int64)
 
 
 def measure(rng, _):
@@ -90,7 +146,12 @@ def gather_values(rng, _):
         for home, size in zip(homes, sizes, strict=True):
             offset = _place(rng, size, FILE_SIZE)
             slots.append([offset, size, _checksum(rng, sources[home][offset : offset + size]), *[0] * spare])
-        columns.append((_words(slots).reshape(count, 3 + spare), _ends(sizes), _noise(rng, sum(sizes))))
+        follows = np.array([rng.random() < 0.5 and slot[0] + slot[1] + 8 <= FILE_SIZE for slot in slots], bool)
+        flags = rng.choice([(), (None,), (follows,)])
+        for home, slot, is_followed in zip(homes, slots, follows, strict=True):
+            if is_followed and flags and flags[0] is follows:
+                slot[2] = (int.from_bytes(sources[home][slot[0] + slot[1] :][:8], "little") - slot[2]) % 2**64
+        columns.append((_words(slots).reshape(count, 3 + spare), _ends(sizes), _noise(rng, sum(sizes)), *flags))
     return sources, homes, rng.random() < 0.8, tuple(columns)
 
 
