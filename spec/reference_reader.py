@@ -44,7 +44,8 @@ def read_index(folder: Path) -> Any:
     need(data[:10] == b"\x93\xa8shardfmt" and data[-9:-8] == b"\xcf", "index frame")
     need(h64(data[:-9]) == int.from_bytes(data[-8:], "big"), "index checksum")
     index = msgpack.unpackb(data[10:-9])
-    need(index["version"] == 1 and not index["read_features"], "version or feature", "unsupported")
+    need(index["version"] == 1 and {*index["read_features"]} <= {"compact_shards"}, "version or feature", "unsupported")
+    need(index["read_features"] or not any("record_size" in entry for entry in index["shards"]), "undeclared feature")
     return index
 
 
@@ -66,14 +67,65 @@ def read_records(folder: Path) -> Iterator[dict[str, Any]]:
         need(magic == MAGIC and h64(packed) == checksum == entry["checksum"], "footer checksum")
         footer = msgpack.unpackb(packed)
         need(footer["records"] == entry["records"], "record count")
+        compact = footer.get("compact")
+        size = compact["head_size"] + 8 if compact else index["schema"]["record_size"]
+        head_size = (compact or index["schema"])["head_size"]
+        need(entry.get("record_size") == (size if compact else None), "record size")
+        need(not compact or len(compact["fields"]) == len(fields), "number of forms")
         need(footer["table"] + footer["records"] * size == len(data) - 24 - length, "table's place")
         heap = data[: footer["table"]]
         for position in range(footer["records"]):
             record = data[len(heap) + position * size :][:size]
             expected = (h64(record[:head_size]) + footer["salt"] + position) % 2**64
             need(word(record, head_size) == expected, "record checksum")
-            yield {field["name"]: read_value(field, record, heap) for field in fields}
+            if compact:
+                forms = zip(fields, compact["fields"], strict=True)
+                yield {field["name"]: read_form(field, form, record[:head_size], heap) for field, form in forms}
+            else:
+                yield {field["name"]: read_value(field, record, heap) for field in fields}
         need(h128(data) + ".shard" == entry["name"], "content hash")
+
+
+def raw_value(code: list[int], head: bytes) -> int:
+    bit, bits, _, _ = code
+    need(0 <= bits <= 56 and 0 <= bit <= 8 * len(head) - bits, "code's place")
+    return (int.from_bytes(head, "little") >> bit) % (1 << bits)
+
+
+def number(code: list[int], head: bytes) -> int:
+    _, _, base, step = code
+    return (base + raw_value(code, head) * step) % 2**64
+
+
+def read_form(field: Any, form: Any, head: bytes, heap: bytes) -> Any:
+    """A field of a compact record."""
+    kind, dtype = form["form"], field["dtype"]
+    suitable = {"integer": "bool|u?int.*|datetime64.*", "decimal": "float32|float64"}
+    suitable |= {"inline": "str|bytes|json", "shared": "str|bytes|json"}
+    need(kind == "plain" or (kind in suitable and re.fullmatch(suitable[kind], dtype) and not field["shape"]), "form")
+    if form["null_bit"] is not None:
+        need(field["nullable"], "null bit")
+        if raw_value([form["null_bit"], 1, 0, 1], head):
+            return None
+    if kind == "plain":
+        need(form["offset"] + field["size"] <= len(head), "field's place")
+        return read_value(field | {"offset": form["offset"], "nullable": False}, head, heap)
+    if kind == "integer":
+        return [], struct.pack("<Q", number(form["value"], head))[: field["size"]]
+    if kind == "decimal":
+        if raw_value(form["value"], head) == form["nan"]:
+            return [], bytes.fromhex("7fc00000" if dtype == "float32" else "7ff8000000000000")[::-1]
+        (whole,) = struct.unpack("<q", struct.pack("<Q", number(form["value"], head)))
+        return [], struct.pack("<f" if dtype == "float32" else "<d", float(whole) / float(10 ** form["digits"]))
+    length = number(form["length"], head)
+    if kind == "inline":
+        need(length <= form["size"] <= len(head) - form["offset"], "inline text's place")
+        return read_item(dtype, head[form["offset"] :][:length])
+    offset = number(form["value"], head)
+    need(offset >= 16 and offset + length + 8 <= len(heap), "heap range")
+    text = heap[offset : offset + length]
+    need(word(heap, offset + length) == (h64(text) + form["salt"] + offset) % 2**64, "text checksum")
+    return read_item(dtype, text)
 
 
 def read_value(field: Any, record: bytes, heap: bytes) -> Any:

@@ -30,6 +30,9 @@ def edit_shard(folder, edit):
     end = len(data) - 24 - struct.unpack("<Q", data[-24:-16])[0]
     content, footer = bytearray(data[:end]), msgpack.unpackb(data[end:-24])
     table, size, head = footer["table"], footer["schema"]["record_size"], footer["schema"]["head_size"]
+    if "compact" in footer:
+        head = footer["compact"]["head_size"]
+        size = head + 8
     edit(content, footer)
     for position, start in enumerate(range(table, end, size)):
         checksum = xxh3_64_intdigest(content[start : start + head]) + footer["salt"] + position
@@ -46,6 +49,16 @@ def edit_schema(folder, edit):
     """Change the schema in both the index and the one shard."""
     edit_shard(folder, lambda _, footer: edit(footer["schema"]))
     edit_index(folder, lambda body: edit(body["schema"]))
+
+
+def edit_form(folder, name, **changes):
+    """Change the form of a field in the first shard, which is compact. A function gets the key's old value."""
+
+    def edit(_, footer):
+        form = footer["compact"]["fields"][[field["name"] for field in footer["schema"]["fields"]].index(name)]
+        form.update({key: change(form[key]) if callable(change) else change for key, change in changes.items()})
+
+    edit_shard(folder, edit)
 
 
 def edit_slot(folder, name, word=None, value=None, data=None):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_digest
 
 from shardfmt.errors import CorruptError, UnsupportedError, UsageError, listing
-from shardfmt.format import canonical
+from shardfmt.format import canonical, compact
 from shardfmt.format.canonical import Malformed, member, number, strings
-from shardfmt.format.layout import Layout
+from shardfmt.format.layout import MAX_RECORD_SIZE, WORD, Layout
 
 NAME = "index.msgpack"
 BACKUP_NAME = "index.backup.msgpack"
@@ -33,10 +33,11 @@ class Entry(NamedTuple):
     size: int
     checksum: int  # The footer's.
     stored: dict[str, Any] | None = None  # As it was read, for the keys that this release does not know.
+    record_size: int | None = None  # Only for a compact shard.
 
     def dump(self) -> dict[str, Any]:
         known = {"name": self.name, "records": self.records, "size": self.size, "checksum": self.checksum}
-        return (self.stored or {}) | known
+        return (self.stored or {}) | known | ({"record_size": self.record_size} if self.record_size else {})
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Index:
         """Bytes in all shards, counting a shard that is listed twice once."""
         return sum({entry.name: entry.size for entry in self.shards}.values())
 
+    @property
+    def has_compact_shards(self) -> bool:
+        return any(entry.record_size for entry in self.shards)
+
     def check_writable(self, where: str) -> None:
         if self.write_features:
             raise UnsupportedError(
@@ -68,7 +73,7 @@ class Index:
     def encode(self) -> bytes:
         body = self.stored | {
             "version": VERSION,
-            "read_features": [],
+            "read_features": [compact.FEATURE] if self.has_compact_shards else [],
             "write_features": self.write_features,
             "schema": self.layout.stored,
             "classes": self.classes,
@@ -100,8 +105,9 @@ class Index:
         version = number(body, "version")
         if version != VERSION:
             raise UnsupportedError(f"{where}: format version is {version}, expected {VERSION}. Upgrade shardfmt.")
-        if features := strings(body, "read_features"):
-            raise UnsupportedError(f"{where}: reading needs the feature {listing(features)}. Upgrade shardfmt.")
+        features = strings(body, "read_features")
+        if unknown := [feature for feature in features if feature != compact.FEATURE]:
+            raise UnsupportedError(f"{where}: reading needs the feature {listing(unknown)}. Upgrade shardfmt.")
         layout = Layout.load(member(body, "schema", dict))
         classes = member(body, "classes", dict)
         index = cls(
@@ -112,6 +118,8 @@ class Index:
             strings(body, "write_features"),
             body,
         )
+        if compact.FEATURE not in features and index.has_compact_shards:
+            raise Malformed(f'it lists a compact shard, but not the feature "{compact.FEATURE}"')
         if index.records > MAX_RECORDS:
             raise Malformed("it lists more than 2^62 records")
         if index.records and not layout.spans:
@@ -144,5 +152,8 @@ def _load_entry(stored: Any, record_size: int) -> Entry:
     size = number(stored, "size")
     if not SHARD_NAME.fullmatch(name):
         raise Malformed(f"{listing([name[:80]])} is not the name of a shard")
-    records = number(stored, "records", size // record_size)
-    return Entry(name, records, size, number(stored, "checksum", 2**64 - 1), stored)
+    own_size = number(stored, "record_size", MAX_RECORD_SIZE) if "record_size" in stored else None
+    if own_size is not None and own_size <= WORD:
+        raise Malformed(f"a record cannot have {own_size} bytes")
+    records = number(stored, "records", size // (own_size or record_size))
+    return Entry(name, records, size, number(stored, "checksum", 2**64 - 1), stored, own_size)

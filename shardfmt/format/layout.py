@@ -107,6 +107,10 @@ class Layout:
     def has_heap(self) -> bool:
         return any(span.placement == "heap" for span in self.spans)
 
+    @cached_property
+    def field_numbers(self) -> dict[str, int]:
+        return {span.name: number for number, span in enumerate(self.spans)}
+
     def select(self, names: Iterable[str] | None, where: str) -> tuple[Member, ...]:
         """The named fields, or all of them. A type that this release does not know is refused only here."""
         by_name = {span.name: span for span in self.spans}

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from shardfmt.format import canonical
 from shardfmt.format.canonical import Malformed, member, number
+from shardfmt.format.compact import CompactLayout
 from shardfmt.format.index import VERSION, Entry
 from shardfmt.format.layout import WORD, Layout
 
@@ -30,16 +31,22 @@ class Footer:
     table: int  # The offset of the first record, and so the end of the heap.
     salt: int  # Added to each record's checksum, to tie the record to this shard.
     digest: str  # Of every byte before the footer.
+    compact: CompactLayout | None = None  # The shard's own record, if that is not the schema's.
 
     @property
     def offset(self) -> int:
-        return self.table + self.records * self.layout.record_size
+        return self.table + self.records * (self.compact or self.layout).record_size
+
+    def entry(self, name: str, size: int, checksum: int) -> Entry:
+        """What an index says of this shard."""
+        return Entry(name, self.records, size, checksum, None, self.compact.record_size if self.compact else None)
 
     def encode(self) -> tuple[bytes, int]:
         """The footer with its trailer, and its checksum."""
         body = canonical.encode(
             {"schema": self.layout.stored, "records": self.records, "table": self.table}
             | {"salt": self.salt, "digest": self.digest}
+            | ({"compact": self.compact.dump()} if self.compact else {})
         )
         checksum = xxh3_64_intdigest(body)
         return body + _TRAILER.pack(len(body), checksum, MAGIC), checksum
@@ -65,7 +72,8 @@ def read_footer(read: ReadBytes, size: int, likely: Layout | None = None) -> tup
     layout = likely if likely and likely.stored == schema else Layout.load(schema)
     salt = number(body, "salt", 2**64 - 1)
     digest = member(body, "digest", str)
-    footer = Footer(layout, number(body, "records"), number(body, "table"), salt, digest)
+    compact = CompactLayout.load(member(body, "compact", dict), layout) if "compact" in body else None
+    footer = Footer(layout, number(body, "records"), number(body, "table"), salt, digest, compact)
     if footer.table < len(HEADER) or footer.table % WORD or footer.offset != end - length:
         raise Malformed("its table does not lie between the heap and the footer")
     return footer, checksum
@@ -83,4 +91,6 @@ def check_footer(read: ReadBytes, size: int, entry: Entry, layout: Layout) -> Fo
         )
     if footer.records != entry.records or footer.layout != layout:
         raise Malformed("its record count or its schema differs from the index's")
+    if footer.entry(entry.name, size, checksum).record_size != entry.record_size:
+        raise Malformed("the size of its records differs from the index's")
     return footer

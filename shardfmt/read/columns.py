@@ -24,6 +24,23 @@ class LastOf(str):
     """The name of a variable-length 1-D array, to read only its last element. Read it with `verify=False`."""
 
 
+class MatrixOf(str):
+    """The name of a matrix whose columns are stored scalar fields. Only the views of stored records can read one.
+
+    Its `Column` has a flag for each element, if `with_flags`. A value that `dtype` cannot hold raises `ValueChanged`.
+    """
+
+    fields: Sequence[str]
+    conversions: Sequence[int]  # For each field, as `kernel.gather_fields` takes them.
+    fillers: Sequence[int]  # For each field, the bytes that stand for a missing value.
+    dtype: np.dtype[Any]
+    with_flags: bool
+
+
+class ValueChanged(Exception):
+    """Whoever asked for the matrix reads its fields one by one, to say which value it was."""
+
+
 class Column(NamedTuple):
     """`values` is a stacked array for a field stored in the record. Otherwise it is a `Ragged`, or a list."""
 

@@ -1,11 +1,13 @@
 """A batch of stored records as columns: the one place where batches are copied and checked.
 
 The kernel makes two passes. The first takes the heads, which say where everything else lies. The second takes the
-large fields and heap values, if any are wanted.
+large fields and heap values, if any are wanted. The first pass turns a compact shard's codes into numbers, and its
+texts into slots, so the second is the same for every shard.
 """
 
+import mmap
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from time import thread_time
 from typing import Any, NamedTuple
 
@@ -18,9 +20,11 @@ from shardfmt.arrays import Numbers
 from shardfmt.errors import CorruptError, quote
 from shardfmt.format import heap
 from shardfmt.format.canonical import Malformed
-from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Member
+from shardfmt.format.compact import is_text_slot
+from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Layout, Member
 from shardfmt.format.shard import HEADER
-from shardfmt.read.columns import Column, Columns, LastOf
+from shardfmt.kernel import twin
+from shardfmt.read.columns import Column, Columns, LastOf, LengthOf, MatrixOf, ValueChanged
 from shardfmt.read.ragged import Ragged
 from shardfmt.storage import buffers
 from shardfmt.storage.shards import ShardTable
@@ -64,6 +68,45 @@ class _Values(NamedTuple):
     slots: NDArray[np.int64]
     offsets: NDArray[np.int64]
     data: NDArray[np.uint8]
+    checksum_follows: NDArray[np.bool_] | None = None
+
+
+class _InHeads(NamedTuple):
+    """What the heads have of one field: its value, its slot or its checksum, as the schema's record would hold it."""
+
+    data: NDArray[np.uint8]
+    present: NDArray[np.bool_] | None
+    checksum_follows: NDArray[np.bool_] | None = None  # Only for texts, and only if a shard may be compact.
+
+
+class FieldOutputs:
+    """The arrays that one call of `kernel.gather_fields` is to fill."""
+
+    def __init__(self, layout: Layout, count: int) -> None:
+        self._layout = layout
+        self._count = count
+        self.outputs: list[tuple[NDArray[np.uint64], int, NDArray[np.uint8]]] = []
+
+    def add(
+        self, names: Sequence[str], conversions: Sequence[int], size: int, fillers: Sequence[int] = ()
+    ) -> NDArray[np.uint8]:
+        numbers = [self._layout.field_numbers[name] for name in names]
+        cells = np.array([numbers, conversions, fillers or [0] * len(names)], np.uint64).T.copy()
+        data = buffers.empty(self._count * len(names) * size)
+        self.outputs.append((cells, size, data))
+        return data
+
+    def flags(self, names: Sequence[str], question: int) -> NDArray[np.bool_]:
+        return self.add(names, [question] * len(names), 1).view(bool)
+
+    def add_field(self, name: str) -> tuple[NDArray[np.uint8], NDArray[np.bool_] | None, NDArray[np.bool_] | None]:
+        """A field's bytes in the schema's head, which values are present, and which checksums follow their texts."""
+        span = self._layout.spans[self._layout.field_numbers[name]]
+        present = None if span.null_bit is None else self.flags([name], twin.IS_PRESENT)
+        if is_text_slot(span):
+            return self.add([name], [twin.AS_SLOT], span.size), present, self.flags([name], twin.CHECKSUM_FOLLOWS)
+        size = span.size if span.checksum is None else WORD
+        return self.add([name], [twin.AS_IS if size in (1, 2, 4, 8) else twin.AS_BYTES], size), present, None
 
 
 class Gather:
@@ -76,25 +119,18 @@ class Gather:
         self._locations = shard_table.locate(numbers)
 
     def columns(self, members: Sequence[Member]) -> Columns:
-        # The first pass. Of a large field, the head has only the checksum.
-        ranges = [(each.offset, each.size) if each.checksum is None else (each.checksum, WORD) for each in members]
-        null_ranges = [(each.null_bit // 8, 1) for each in members if each.null_bit is not None]
-        from_heads = self._heads(ranges + null_ranges)
-        null_bytes = iter(from_heads[len(members) :])
-
         count = len(self._numbers)
         columns: Columns = {}
         second_pass: dict[str, _Values] = {}
         needs_decoding = []
-        for member, head_bytes in zip(members, from_heads, strict=False):
-            present = None
-            if member.null_bit is not None:
-                present = (next(null_bytes) & (1 << member.null_bit % 8)) == 0
+        for member, (head_bytes, present, checksum_follows) in zip(members, self._first_pass(members), strict=True):
             field: Any = member.field
             values: Any
-            if member.placement == "heap":
+            if isinstance(member.name, MatrixOf):
+                values = np.ndarray((count, len(member.name.fields)), member.name.dtype, head_bytes)
+            elif member.placement == "heap":
                 slots = head_bytes.view(np.int64).reshape(count, member.size // WORD)
-                room, is_stored_raw = self._in_heap(member, slots, present)
+                room, is_stored_raw = self._in_heap(member, slots, present, checksum_follows)
                 second_pass[member.name] = room
                 values = Ragged(field, room.data, room.offsets, room.slots[:, AXES:])
                 if not is_stored_raw:
@@ -119,37 +155,114 @@ class Gather:
 
     def advise(self, members: Sequence[Member]) -> None:
         """Have the disk start on the pages that `columns` will need. For heap values, this waits for the heads."""
-        for offsets, sizes in self._ranges(members, with_heap=self._shards.mapped):
-            self._shards.advise(self._locations.shards, offsets, sizes)
+        shards = self._locations.shards
+        self._shards.advise(shards, *self._ranges_in_records(members))
+        in_heap = [member for member in members if member.placement == "heap"]
+        if not in_heap or not self._shards.mapped:
+            return
+        offsets, sizes = self._ranges_in_heap(in_heap)
+        if self._shards.has_compact:
+            # Records share the texts of a table, and each piece of advice is a system call: name each page once.
+            is_short = (sizes > 0) & (sizes < mmap.PAGESIZE)
+            pages_per_shard = int(self._shards.file_sizes.max()) // mmap.PAGESIZE + 1
+            keys = np.unique((shards[:, None] * pages_per_shard + offsets // mmap.PAGESIZE)[is_short])
+            their_shards, pages = np.divmod(keys, pages_per_shard)
+            self._shards.advise(their_shards, pages[:, None] * mmap.PAGESIZE, np.ones((len(pages), 1), np.int64))
+            sizes = np.where(is_short, 0, sizes)
+        self._shards.advise(shards, offsets, sizes)
 
     def size(self, members: Sequence[Member]) -> int:
         """The bytes that `columns` would read."""
-        return sum(int(sizes.sum()) for _, sizes in self._ranges(members, with_heap=True))
+        in_heap = [member for member in members if member.placement == "heap"]
+        _, sizes = self._ranges_in_records(members)
+        return int(sizes.sum()) + (int(self._ranges_in_heap(in_heap)[1].sum()) if in_heap else 0)
 
-    def _ranges(self, members: Sequence[Member], with_heap: bool) -> Iterator[tuple[Numbers, Numbers]]:
-        """Offsets and sizes, with a row for each record: first those in the records, then those in the heap."""
-        head = 0, self._shards.layout.head_size + WORD
-        offsets, sizes = np.array([head, *((m.offset, m.size) for m in members if m.checksum is not None)], np.int64).T
-        yield self._locations.offsets[:, None] + offsets, np.tile(sizes, (len(self._numbers), 1))
-        if slots := [(m.offset, 2 * WORD) for m in members if m.placement == "heap" and with_heap]:
-            found = np.stack([part.view(np.int64).reshape(-1, 2) for part in self._heads(slots)], axis=1)
-            yield found[..., OFFSET], found[..., LENGTH]
+    def _ranges_in_records(self, members: Sequence[Member]) -> tuple[Numbers, Numbers]:
+        """Offsets and sizes, with a row for each record."""
+        large = [member for member in members if member.checksum is not None]
+        offsets = np.array([0, *(member.offset for member in large)], np.int64)
+        sizes = np.empty((len(self._numbers), len(offsets)), np.int64)
+        sizes[:, 0] = self._head_spans()
+        sizes[:, 1:] = [member.size for member in large]
+        return self._locations.offsets[:, None] + offsets, sizes
 
-    def _heads(self, ranges: list[tuple[int, int]]) -> list[NDArray[np.uint8]]:
-        """For each offset and length in the head, those bytes of every record."""
-        shard_table = self._shards
-        (homes, offsets, ties) = self._locations
-        size = self._shards.layout.head_size
-        parts = tuple([(offset, length, buffers.empty(len(homes) * length)) for offset, length in ranges])
-        sources = shard_table.maps
-        if not shard_table.mapped:
-            sources, homes, offsets = shard_table.fetch(homes, offsets[:, None], np.full((len(homes), 1), size + WORD))
-            offsets = offsets.ravel()
+    def _ranges_in_heap(self, members: Sequence[Member]) -> tuple[Numbers, Numbers]:
+        count = len(self._numbers)
+        slots = [
+            in_heads.data.view(np.int64).reshape(count, member.size // WORD)[:, : LENGTH + 1]
+            for member, in_heads in zip(members, self._first_pass(members), strict=True)
+        ]
+        found = np.stack(slots, axis=1)
+        return found[..., OFFSET], found[..., LENGTH]
+
+    def _head_spans(self) -> Numbers | int:
+        """The bytes of each head with its checksum."""
+        head_span = self._shards.layout.head_size + WORD
+        if head_span < self._shards.layout.record_size or not self._shards.has_compact:
+            return head_span  # A schema with large fields has no compact shards.
+        return self._shards.record_sizes[self._locations.shards]
+
+    def _heads_at_hand(self) -> tuple[list[memoryview], Numbers, Numbers]:
+        """Buffers, the buffer of each head, and its offset there."""
+        homes, offsets, _ = self._locations
+        if self._shards.mapped:
+            return self._shards.maps, homes, offsets
+        spans = np.empty((len(homes), 1), np.int64)
+        spans[:, 0] = self._head_spans()
+        sources, homes, offsets = self._shards.fetch(homes, offsets[:, None], spans)
+        return sources, homes, offsets.ravel()
+
+    def _first_pass(self, members: Sequence[Member]) -> list[_InHeads]:
+        if self._shards.has_compact or any(isinstance(member.name, MatrixOf) for member in members):
+            return self._by_forms(members)
+        # Of a large field, the head has only the checksum.
+        ranges = [(each.offset, each.size) if each.checksum is None else (each.checksum, WORD) for each in members]
+        ranges += [(each.null_bit // 8, 1) for each in members if each.null_bit is not None]
+        parts = tuple([(offset, length, buffers.empty(len(self._numbers) * length)) for offset, length in ranges])
+        sources, homes, offsets = self._heads_at_hand()
+        ties = self._locations.ties if self._verify else None
         start = thread_time()
         self._check(
-            start, [None], kernel.gather_heads(sources, homes, offsets, ties if self._verify else None, size, parts)
+            start, [None], kernel.gather_heads(sources, homes, offsets, ties, self._shards.layout.head_size, parts)
         )
-        return [part for _, _, part in parts]
+        null_bytes = (data for _, _, data in parts[len(members) :])
+        return [
+            _InHeads(data, None if member.null_bit is None else (next(null_bytes) & (1 << member.null_bit % 8)) == 0)
+            for member, (_, _, data) in zip(members, parts, strict=False)
+        ]
+
+    def _by_forms(self, members: Sequence[Member]) -> list[_InHeads]:
+        """The first pass where shards differ in their records, or where a matrix is wanted."""
+        table = self._shards
+        layout = table.layout
+        count = len(self._numbers)
+        outputs = FieldOutputs(layout, count)
+        found = []
+        for member in members:
+            name = member.name
+            if isinstance(name, MatrixOf):
+                data = outputs.add(name.fields, name.conversions, name.dtype.itemsize, name.fillers)
+                flags = outputs.flags(name.fields, twin.IS_PRESENT) if name.with_flags else None
+                found.append(_InHeads(data, None if flags is None else flags.reshape(count, len(name.fields))))
+            else:
+                found.append(_InHeads(*outputs.add_field(name)))
+        sources, homes, offsets = self._heads_at_hand()
+        shards, places, _ = self._locations
+        ties = self._locations.ties if self._verify else None
+        start = thread_time()
+        mismatch, is_changed = kernel.gather_fields(
+            sources, homes, offsets, ties, table.forms, shards, places, table.table_offsets, tuple(outputs.outputs)
+        )
+        self._check(start, [None], mismatch)
+        if is_changed:
+            raise ValueChanged
+        for place, member in enumerate(members):
+            if isinstance(member.name, LengthOf):  # One word of the slot.
+                span = layout.spans[layout.field_numbers[member.name]]
+                slots = found[place].data.view(np.int64).reshape(count, span.size // WORD)
+                lengths = slots[:, (member.offset - span.offset) // WORD].copy()
+                found[place] = _InHeads(lengths.view(np.uint8), found[place].present)
+        return found
 
     def _large(self, member: Member, checksums: NDArray[np.int64]) -> _Values:
         count = len(checksums)
@@ -160,10 +273,12 @@ class Gather:
         slots[:, CHECKSUM] = checksums
         return _Values(slots, np.arange(count + 1, dtype=np.int64) * size, buffers.empty(count * size))
 
-    def _in_heap(self, member: Member, slots: NDArray[np.int64], present: Any) -> tuple[_Values, bool]:
+    def _in_heap(
+        self, member: Member, slots: NDArray[np.int64], present: Any, checksum_follows: NDArray[np.bool_] | None
+    ) -> tuple[_Values, bool]:
         """Room for a field's values, and whether their stored bytes can serve as a `Ragged`."""
         if present is not None:
-            slots[~present] = np.pad(_EMPTY_SLOT, (0, slots.shape[1] - AXES))
+            slots[~present] = np.concatenate([_EMPTY_SLOT, np.zeros(slots.shape[1] - AXES, np.int64)])
         field = member.field
         offsets = np.empty(len(slots) + 1, np.int64)
         unit = heap.unit_size(field)
@@ -175,19 +290,23 @@ class Gather:
             slots[:, AXES] = kept // unit
         elif isinstance(member.name, StartOf) and field.codec is None:
             slots[:, LENGTH] = slots[:, RAW_LENGTH] = slots[:, LENGTH].clip(0, _START_SIZE)
-        row, is_raw = kernel.measure(
-            slots, self._locations.shards, len(HEADER), self._shards.table_offsets, unit, offsets
-        )
+        # A compact shard may have a text in the record. The first pass has then checked where each one ends.
+        ends = self._shards.table_offsets if checksum_follows is None else self._shards.file_sizes
+        row, is_raw = kernel.measure(slots, self._locations.shards, len(HEADER), ends, unit, offsets)
         if row is not None:
             raise self._damage(row, member, OUTSIDE)
         is_bare = not field.shape and field.dtype != "json"
-        return _Values(slots, offsets, buffers.empty(int(offsets[-1]))), is_raw and (unit > 0 or is_bare)
+        room = _Values(slots, offsets, buffers.empty(int(offsets[-1])), checksum_follows)
+        return room, is_raw and (unit > 0 or is_bare)
 
     def _values(self, members: Sequence[Member], wanted: tuple[_Values, ...]) -> None:
         sources = self._shards.maps
         homes = self._locations.shards
         if not self._shards.mapped:
             offsets, sizes = (np.stack([each.slots[:, word] for each in wanted], axis=1) for word in (OFFSET, LENGTH))
+            for column, each in enumerate(wanted):
+                if each.checksum_follows is not None:
+                    sizes[:, column] += WORD * each.checksum_follows
             sources, homes, offsets = self._shards.fetch(homes, offsets, sizes)
             for each, places in zip(wanted, offsets.T, strict=True):
                 each.slots[:, OFFSET] = places

@@ -5,12 +5,14 @@ from collections import Counter
 from xxhash import xxh3_64_intdigest
 
 from shardfmt.errors import CorruptError, Error, listing
-from shardfmt.format import index
+from shardfmt.format import canonical, index
 from shardfmt.format.canonical import Malformed
+from shardfmt.format.compact import SPARE_PREFIX, CompactLayout
 from shardfmt.format.index import Entry, Index
 from shardfmt.format.layout import WORD, Layout, Member, round_up
-from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer, read_footer
+from shardfmt.format.shard import HEADER, MAX_FOOTER_SIZE, TABLE_ALIGNMENT, Footer, read_footer
 from shardfmt.storage.folder import Folder
+from shardfmt.storage.local_file import File
 from shardfmt.storage.shards import OpenShard
 
 _SAMPLES = 1024  # Records from which the salt is worked out.
@@ -25,7 +27,7 @@ def index_from_shards(folder: Folder) -> tuple[Index, list[str]]:
         try:
             file = folder.open_shard(name, "pread")
             footer, checksum = read_footer(file.read, file.size, found[-1][0] if found else None)
-            found.append((footer.layout, Entry(name, footer.records, file.size, checksum)))
+            found.append((footer.layout, footer.entry(name, file.size, checksum)))
         except (Malformed, Error):
             unreadable.append(name)
     if not found:
@@ -63,9 +65,12 @@ def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenSh
         return None
     else:
         return None  # It is intact, so it must be a different shard.
-    size = layout.record_size
-    head = layout.head_size
-    longest_tail, _ = Footer(layout, entry.records, entry.size, 2**63, "0" * 32).encode()
+    compact = _spare_description(file, layout) if entry.record_size else None
+    size = (compact or layout).record_size
+    head = (compact or layout).head_size
+    if size != (entry.record_size or layout.record_size):
+        return None
+    longest_tail, _ = Footer(layout, entry.records, entry.size, 2**63, "0" * 32, compact).encode()
     table = round_up(entry.size - len(longest_tail) - entry.records * size, TABLE_ALIGNMENT)
     records = min(entry.records, (file.size - table) // size)
     if table < len(HEADER) or records < 1:
@@ -77,4 +82,19 @@ def without_footer(folder: Folder, entry: Entry, layout: Layout) -> tuple[OpenSh
         salt = (int.from_bytes(data[head:], "little") - hashed - position) % 2**64
         salts[salt] += 1 + (salt == hashed)  # The first record's hash is the salt, so that record is proof enough.
     salt, votes = salts.most_common(1)[0]
-    return (OpenShard(file, table, salt), records) if votes > 1 else None
+    return (OpenShard(file, table, salt, compact), records) if votes > 1 else None
+
+
+def _spare_description(file: File, layout: Layout) -> CompactLayout | None:
+    """The copy of the footer's `compact` that shardfmt's writer puts behind the header, if that is intact."""
+    start = len(HEADER) + SPARE_PREFIX.size
+    if file.size < start:
+        return None
+    length, checksum = SPARE_PREFIX.unpack(file.read(len(HEADER), SPARE_PREFIX.size))
+    if length > min(file.size - start, MAX_FOOTER_SIZE):
+        return None
+    body = file.read(start, length)
+    try:
+        return CompactLayout.load(canonical.decode(body), layout) if xxh3_64_intdigest(body) == checksum else None
+    except Malformed:
+        return None

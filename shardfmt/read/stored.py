@@ -13,14 +13,15 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from shardfmt.arrays import Numbers, bounds_of, rows_by_key
 from shardfmt.format import heap, index
 from shardfmt.format.canonical import Malformed
+from shardfmt.format.compact import INLINE, PLAIN, Form
 from shardfmt.format.field import Field
 from shardfmt.format.layout import AXES, CHECKSUM, LENGTH, OFFSET, RAW_LENGTH, WORD, Member
 from shardfmt.format.shard import HEADER
-from shardfmt.read.columns import Columns, LengthOf
+from shardfmt.read.columns import Columns, LengthOf, MatrixOf
 from shardfmt.read.gather import OUTSIDE, Gather, damage, wrong_checksum
 from shardfmt.read.view import Portion, View
 from shardfmt.storage.folder import Folder
-from shardfmt.storage.local_file import MappedFile
+from shardfmt.storage.local_file import File, MappedFile
 from shardfmt.storage.memory import cache_file
 from shardfmt.storage.shards import JoinedShards, Shards
 
@@ -71,7 +72,7 @@ class Stored(View):
         return [self._members[name] if type(name) is str else self._part_of(name) for name in names]
 
     def _part_of(self, name: str) -> Member:
-        member = dataclasses.replace(self._members[name], name=name)
+        member = dataclasses.replace(self._members[name.fields[0] if isinstance(name, MatrixOf) else name], name=name)
         if not isinstance(name, LengthOf):
             return member
         offset = member.offset + WORD * (AXES if member.field.shape else RAW_LENGTH)
@@ -108,27 +109,40 @@ class Stored(View):
     def record(self, number: int, names: Sequence[str], verify: bool, shards: Shards | None = None) -> dict[str, Any]:
         """One record. Its arrays are read-only views."""
         shards = shards or self.shards
-        head_size = self._layout.head_size
         shard, position = shards.find(number)
-        file, table, salt = shards.open(shard)
+        file, table, salt, compact = shards.open(shard)
+        sizes = compact or self._layout
+        head_size = sizes.head_size
         if perf_counter() > shards.probe_at:
             shards.probe([shard])
-        start = table + position * self._layout.record_size
+        start = table + position * sizes.record_size
         head = file.read(start, head_size + WORD)
+        if compact:  # Its fields are all taken from the copy that is checked.
+            head = memoryview(bytes(head))
         if verify:
             found = (xxh3_64_intdigest(head[:head_size]) + salt + position) % 2**64
             self._compare(number, None, found, _word(head, head_size))
+        bits = int.from_bytes(head, "little") if compact else 0
         record: dict[str, Any] = {}
+        data: Any
         for name in names:
             member = self._members[name]
             field = member.field
-            if member.null_bit is not None and head[member.null_bit // 8] >> member.null_bit % 8 & 1:
+            form = compact.forms[self._layout.field_numbers[name]] if compact else None
+            place = form or member
+            is_coded = form is not None and form.kind != PLAIN
+            if place.null_bit is not None and head[place.null_bit // 8] >> place.null_bit % 8 & 1:
                 record[name] = None
             elif field.placement == "heap":
-                slot = struct.unpack_from(f"<{member.size // WORD}Q", head, member.offset)
-                if slot[OFFSET] < len(HEADER) or slot[OFFSET] + slot[LENGTH] > table:
+                if form and is_coded:
+                    data, checksum = _text(file, table, form, head, bits)
+                    slot: Sequence[int] = (0, 0, checksum, len(data or b""))
+                else:
+                    slot = struct.unpack_from(f"<{member.size // WORD}Q", head, place.offset)
+                    is_inside = len(HEADER) <= slot[OFFSET] <= table - slot[LENGTH]
+                    data = file.read(slot[OFFSET], slot[LENGTH]) if is_inside else None
+                if data is None:
                     raise damage(shards, number, member, OUTSIDE)
-                data = file.read(slot[OFFSET], slot[LENGTH])
                 if verify:
                     self._compare(number, member, xxh3_64_intdigest(data), slot[CHECKSUM])
                 try:
@@ -136,8 +150,11 @@ class Stored(View):
                 except Malformed as error:
                     raise damage(shards, number, member, str(error)) from error
             else:
-                if member.checksum is None:
-                    data = head[member.offset : member.offset + member.size]
+                if form and is_coded:
+                    data = form.element_in(bits, member.size)
+                elif member.checksum is None:
+                    data = head[place.offset : place.offset + member.size]
+                    data = bytes(data) if form else data  # A compact record aligns nothing.
                 else:
                     data = file.read(start + member.offset, member.size)
                     if verify:
@@ -197,6 +214,19 @@ def stored_in(view: View) -> list[Stored]:
     if isinstance(view, Stored):
         return [view]
     return list(dict.fromkeys(stored for base in view.bases for stored in stored_in(base)))
+
+
+def _text(file: File, table: int, form: Form, head: memoryview, bits: int) -> tuple[memoryview | None, int]:
+    """A text of a compact shard and the hash that it should have, or `None` if it lies where it may not."""
+    length = form.length.number_in(bits)
+    if form.kind == INLINE:
+        text = head[form.offset : form.offset + length]
+        return text if length <= form.size else None, xxh3_64_intdigest(text)
+    offset = form.value.number_in(bits)
+    if not len(HEADER) <= offset <= table - length - WORD:
+        return None, 0
+    stored = memoryview(bytes(file.read(offset, length + WORD)))
+    return stored[:length], (_word(stored, length) - form.salt - offset) % 2**64
 
 
 def _word(data: memoryview, offset: int) -> int:

@@ -19,6 +19,8 @@ from shardfmt.storage.memory import is_backed, map_file
 Offsets = NDArray[np.int64]
 
 _CHUNK = 2**18  # Small enough to be still in the CPU's cache when it is hashed.
+_SHORT_RANGE = 256  # Ranges of this mean size or less are read together where they lie close.
+_GAP = 2048  # Copying this many bytes costs about as much as another system call.
 
 
 class File(Protocol):
@@ -86,7 +88,19 @@ class PreadFile:
 
     def fetch(self, offsets: Offsets, sizes: Offsets) -> tuple[memoryview, Offsets]:
         ends = sizes.cumsum()
-        return self._read(offsets, sizes, int(ends[-1]) if len(ends) else 0), ends - sizes
+        total = int(ends[-1]) if len(ends) else 0
+        if len(sizes) < _SHORT_RANGE or total > _SHORT_RANGE * len(sizes):
+            return self._read(offsets, sizes, total), ends - sizes
+        order = offsets.argsort()
+        starts = offsets[order]
+        reached = np.maximum.accumulate(starts + sizes[order])
+        begins_run = np.concatenate([[True], starts[1:] - reached[:-1] > _GAP])
+        run_starts = starts[begins_run]
+        run_sizes = reached[np.roll(begins_run, -1)] - run_starts
+        shifts = run_sizes.cumsum() - run_sizes - run_starts
+        places = np.empty_like(offsets)
+        places[order] = starts + shifts[begins_run.cumsum() - 1]
+        return self._read(run_starts, run_sizes, int(run_sizes.sum())), places
 
     def chunks(self) -> Iterator[memoryview]:
         buffer = memoryview(bytearray(min(self.size, _CHUNK)))

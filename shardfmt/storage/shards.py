@@ -4,8 +4,9 @@ import bisect
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from shardfmt import kernel
 from shardfmt.arrays import Numbers, rows_by_key
 from shardfmt.errors import CorruptError, about
 from shardfmt.format.canonical import Malformed
+from shardfmt.format.compact import CompactLayout, for_kernel, plain_forms
 from shardfmt.format.index import Index
 from shardfmt.format.layout import Layout
 from shardfmt.format.shard import check_footer
@@ -28,6 +30,7 @@ class OpenShard(NamedTuple):
     file: File
     table: int  # Where its records start.
     salt: int
+    compact: CompactLayout | None = None
 
 
 class RecordLocations(NamedTuple):
@@ -39,13 +42,14 @@ class RecordLocations(NamedTuple):
 
 
 class ShardTable(ABC):
-    """Shards of one layout, with their records numbered straight through, in the form that the kernel takes.
+    """Shards of one schema, with their records numbered straight through, in the form that the kernel takes.
 
     Safe to share between threads, and across a fork: it takes no lock, and opening a shard twice does no harm.
     """
 
-    def __init__(self, layout: Layout, records: Sequence[int] | Numbers) -> None:
+    def __init__(self, layout: Layout, records: Sequence[int] | Numbers, has_compact: bool) -> None:
         self.layout = layout
+        self.has_compact = has_compact
         count = len(records)
         self.bounds = np.concatenate([[0], np.cumsum(records, dtype=np.int64)])
         self._forget(count)
@@ -53,13 +57,26 @@ class ShardTable(ABC):
     def _forget(self, count: int) -> None:
         self.table_offsets = np.zeros(count, np.int64)
         self._salts = np.zeros(count, np.uint64)
-        self._record_sizes = np.full(count, self.layout.record_size, np.int64)
+        self.record_sizes = np.full(count, self.layout.record_size, np.int64)
+        self.file_sizes = np.zeros(count, np.int64)
+        self._forms: list[Any] = [self._plain_forms] * count if self.has_compact else []
         self.maps = [_NOT_MAPPED] * count  # The bytes of each shard that `locate` has opened, if `mapped`.
         self._ready = np.zeros(count, bool)
         self._all_ready = False
         self.mapped = True  # Whether every shard that `locate` has opened is mapped.
         self.probe_at = 0.0  # When `probe` is next due, by `perf_counter`.
         self._wary = False
+
+    @cached_property
+    def _plain_forms(self) -> Any:
+        return for_kernel(plain_forms(self.layout), self.layout.spans)
+
+    @property
+    def forms(self) -> list[Any]:
+        """How each shard that `locate` has opened stores its fields, as `kernel.gather_fields` takes it."""
+        if not self._forms:
+            self._forms = [self._plain_forms] * len(self.maps)
+        return self._forms
 
     @abstractmethod
     def open(self, shard: int) -> OpenShard:
@@ -79,7 +96,7 @@ class ShardTable(ABC):
         records = np.ascontiguousarray(records)
         if not self._all_ready:
             self._prepare(self.shards_of(records))
-        kernel.locate(records, self.bounds, self.table_offsets, self._salts, self._record_sizes, out)
+        kernel.locate(records, self.bounds, self.table_offsets, self._salts, self.record_sizes, out)
         if perf_counter() > self.probe_at:
             self.probe(out[0].tolist())
         return RecordLocations(out[0], out[1], out[2])
@@ -87,7 +104,11 @@ class ShardTable(ABC):
     def _prepare(self, shards: Numbers) -> None:
         new = set(shards[~self._ready[shards]].tolist())
         for shard in new:
-            file, self.table_offsets[shard], self._salts[shard] = self.open(shard)
+            file, self.table_offsets[shard], self._salts[shard], compact = self.open(shard)
+            self.file_sizes[shard] = file.size
+            if compact:
+                self.record_sizes[shard] = compact.record_size
+                self._forms[shard] = for_kernel(compact, self.layout.spans)
             if isinstance(file, MappedFile):
                 self.maps[shard] = file.buffer
             else:
@@ -142,7 +163,7 @@ class Shards(ShardTable):
     """The shards of one index."""
 
     def __init__(self, folder: Folder, index: Index, io: str) -> None:
-        super().__init__(index.layout, [entry.records for entry in index.shards])
+        super().__init__(index.layout, [entry.records for entry in index.shards], index.has_compact_shards)
         self.folder = folder
         self._index = index
         self._io = io
@@ -181,14 +202,15 @@ class Shards(ShardTable):
             footer = check_footer(file.read, file.size, self._index.shards[shard], self.layout)
         except Malformed as error:
             raise self.damage(shard, str(error)) from error
-        return self.opened.setdefault(shard, OpenShard(file, footer.table, footer.salt))
+        return self.opened.setdefault(shard, OpenShard(file, footer.table, footer.salt, footer.compact))
 
 
 class JoinedShards(ShardTable):
     """The shards of several indexes with one layout, one after another. It shares their open files."""
 
     def __init__(self, parts: Sequence[Shards]) -> None:
-        super().__init__(parts[0].layout, np.concatenate([np.diff(part.bounds) for part in parts]))
+        records = np.concatenate([np.diff(part.bounds) for part in parts])
+        super().__init__(parts[0].layout, records, any(part.has_compact for part in parts))
         self._origins = [(part, shard) for part in parts for shard in range(len(part.table_offsets))]
 
     def origin(self, shard: int) -> tuple[Shards, int]:

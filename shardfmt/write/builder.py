@@ -1,28 +1,31 @@
 """Turning encoded records into drafted shard files."""
 
 import bisect
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardfmt import kernel
 from shardfmt.format import heap
-from shardfmt.format.field import ELEMENT_SIZES
 from shardfmt.format.index import Entry
-from shardfmt.format.layout import RAW_LENGTH, WORD, Layout, Member
-from shardfmt.storage import buffers
+from shardfmt.format.layout import AXES, RAW_LENGTH, WORD, Layout, Member
 from shardfmt.storage.draft import Draft
+from shardfmt.write.compact_shard import MOST_RECORDS, PIECE_SIZE, CompactShard, may_be_compact
 from shardfmt.write.heap_column import HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
-from shardfmt.write.shard_file import ShardFile
+from shardfmt.write.piece import FixedValues, HeapValues, Piece
+from shardfmt.write.plain_shards import BUFFER_SIZE, PlainShards
 
-_BUFFER_SIZE = 2**21
+_TRIAL_SIZE = 2**20  # If a shard's first records would save too little, the others do not wait to be narrowed.
+_MOST_SINGLE_RECORDS = 2**12  # That wait to become a piece.
 
 
 class Builder:
-    """Cuts a stream of records into shards. Where it cuts depends on the records alone, not on how they arrive."""
+    """Cuts a stream of records into shards. Where it cuts depends on the records alone, not on how they arrive.
+
+    Sizes here are those of plain records and their heap values, also where a shard turns out compact.
+    """
 
     def __init__(
         self, draft: Draft, layout: Layout, members: Sequence[Member], shard_size: int, drafted: Callable[[Entry], None]
@@ -32,39 +35,37 @@ class Builder:
         self._layout = layout
         self._members = members
         self._shard_size = shard_size
-        self._shard: ShardFile | None = None
-        self._used = 0  # Bytes of records and heap values in the open shard.
-        self._rows = np.zeros((max(1, _BUFFER_SIZE // layout.record_size), layout.record_size), np.uint8)
-        self._filled = 0
-        self._views = [self._view(member) for member in members]
         self._in_heap = [place for place, member in enumerate(members) if member.placement == "heap"]
-        self._has_nulls = any(member.field.nullable for member in members)
+        self._may_be_compact = may_be_compact(layout)
+        self._plain = PlainShards(draft, layout)
+        self._compact: CompactShard | None = None  # It takes the open shard's records in place of `_plain`.
+        self._single_records: list[list[Any]] = []  # On their way to `_compact`.
+        self._single_records_size = 0
+        self._used = 0  # Bytes of the open shard.
+        self._next_stop = 0  # The size at which the trial or the shard ends.
 
-    def _view(self, member: Member) -> NDArray[Any]:
-        """One field of the buffered records."""
-        data = self._rows[:, member.offset : member.offset + member.size]
-        if member.placement == "heap":
-            return data.view("<u8")
-        shape: Any = (len(data), *member.field.shape)
-        dtype = member.field.numpy_dtype
-        return data.view(dtype).reshape(shape) if member.size else np.empty(shape, dtype)
-
-    def add(self, values: Sequence[Any]) -> None:
+    def add(self, encoded: Sequence[Any]) -> None:
         """Add one record, as `Encoder.one` gives its fields."""
-        if self._in_heap:
-            values = self._store_heap_values(list(values))
-        else:
-            self._make_room(self._layout.record_size)
-        row = self._filled
-        for member, view, value in zip(self._members, self._views, values, strict=True):
-            if value is not None:
-                view[row] = value
-            elif member.null_bit is not None:
-                self._rows[row, member.null_bit // 8] |= 1 << member.null_bit % 8
-        self._advance(1)
+        values = list(encoded)
+        size = self._layout.record_size
+        for place in self._in_heap:
+            if values[place] is not None:
+                values[place] = _stored(self._members[place], values[place])
+                size += len(values[place][0])
+        if self._used + size > self._next_stop:
+            self._make_room(size)
+        self._used += size
+        if self._compact is None:
+            self._plain.add_record(values)
+            return
+        self._single_records.append(list(map(_own_copy, values)))
+        self._single_records_size += size
+        if len(self._single_records) == _MOST_SINGLE_RECORDS or self._single_records_size > BUFFER_SIZE:
+            self._pass_on_single_records()
 
     def add_batch(self, columns: Sequence[Any], count: int) -> None:
         """Add records a column at a time, as `Encoder.many` gives their fields."""
+        self._pass_on_single_records()
         size = self._layout.record_size
         columns = list(columns)
         for place in self._in_heap:
@@ -77,92 +78,46 @@ class Builder:
             ends = np.concatenate([[0], np.cumsum(size + sum(columns[place].sizes for place in self._in_heap))])
         done = 0
         while done < count:
-            shard = self._make_room(int(ends[done + 1] - ends[done]))
-            room = min(self._shard_size - self._used, 3 * _BUFFER_SIZE // 2)
+            self._make_room(int(ends[done + 1] - ends[done]))
+            room = min(self._next_stop - self._used, PIECE_SIZE if self._compact else 3 * BUFFER_SIZE // 2)
             fitting = bisect.bisect_right(ends, int(ends[done]) + room) - 1 - done
-            step = min(max(1, fitting), len(self._rows) - self._filled)
-            part = slice(done, done + step)
-            rows = slice(self._filled, self._filled + step)
-            if self._in_heap:
-                self._add_heap(shard, [columns[place] for place in self._in_heap], part, rows)
-            for member, view, column in zip(self._members, self._views, columns, strict=True):
-                present = None
-                if isinstance(column, HeapColumn):
-                    present = None if column.present is None else column.present[part]
-                elif isinstance(column, np.ma.MaskedArray):
-                    present = ~np.ma.getmaskarray(column)[part]
-                    view[rows][present] = cast(column.data[part][present], view.dtype)
-                elif isinstance(column, np.ndarray):
-                    view[rows] = cast(column[part], view.dtype)
-                elif (present := np.array([value is not None for value in column[part]])).any():
-                    view[rows][present] = np.array([value for value in column[part] if value is not None], view.dtype)
-                if present is not None and member.null_bit is not None:
-                    self._rows[rows, member.null_bit // 8][~present] |= 1 << member.null_bit % 8
-            self._advance(step)
+            step = min(max(1, fitting), MOST_RECORDS if self._compact else self._plain.room)
+            rows = slice(done, done + step)
+            parts = [_part(member, column, rows) for member, column in zip(self._members, columns, strict=True)]
+            (self._compact or self._plain).add(Piece(parts, step))
+            self._used += int(ends[done + step] - ends[done])
             done += step
 
-    def _add_heap(self, shard: ShardFile, columns: Sequence[HeapColumn], part: slice, rows: slice) -> None:
-        """Write the heap values of some records, and put their slots in `rows`."""
-        count = part.stop - part.start
-        laid = []
-        size = 0
-        for column in columns:
-            offsets = column.offsets(part)
-            present = column.present
-            slots = np.zeros((count, RAW_LENGTH + column.details.shape[1]), np.int64)
-            alignment = ELEMENT_SIZES.get(column.field.dtype, 1)
-            laid.append((column.joined(part), offsets, None if present is None else present[part], alignment, slots))
-            size += int(offsets[-1])
-        if count > 1:
-            out = buffers.empty(size + count * len(columns) * WORD)  # With room to align each value.
-            shard.add_value(out[: kernel.build_heap(count, tuple(laid), shard.written, out)].data, 1)
-        else:  # A single record may be too large to copy.
-            for data, _, present, alignment, slots in laid:
-                if present is None or present[0]:
-                    slots.view(np.uint64)[0, :RAW_LENGTH] = shard.add_slot(memoryview(data), alignment)
-        self._used += size
-        for place, column, (*_, slots) in zip(self._in_heap, columns, laid, strict=True):
-            if count == 1 or column.field.codec or column.field.shape:  # The kernel has filled in the rest.
-                slots[:, RAW_LENGTH:] = column.details[part]
-            slot = f"V{slots.shape[1] * WORD}"  # NumPy copies one wide item much faster than a short row.
-            self._views[place][rows].view(slot)[:, 0] = slots.view(slot)[:, 0]
-
-    def _store_heap_values(self, values: list[Any]) -> list[Any]:
-        """Write a record's heap values, and put their slots in their place."""
-        stored = {p: _stored(self._members[p], values[p]) for p in self._in_heap if values[p] is not None}
-        size = sum(len(data) for data, *_ in stored.values())
-        shard = self._make_room(self._layout.record_size + size)
-        self._used += size
-        for place, (data, *lengths) in stored.items():
-            values[place] = (*shard.add_slot(data, ELEMENT_SIZES.get(self._members[place].field.dtype, 1)), *lengths)
-        return values
-
-    def _make_room(self, size: int) -> ShardFile:
-        if self._used + size > self._shard_size and self._used:
+    def _make_room(self, size: int) -> None:
+        """Before a record of this size."""
+        if self._used + size > self._shard_size:
             self.finish_shard()
-        if self._shard is None:
-            self._shard = ShardFile(self._draft, self._layout)
-        return self._shard
+        if not self._used:
+            self._compact = CompactShard(self._draft, self._layout, self._plain) if self._may_be_compact else None
+            self._next_stop = min(self._shard_size, _TRIAL_SIZE) if self._compact else self._shard_size
+        if self._compact and self._next_stop < self._shard_size and self._used + size > self._next_stop:
+            self._pass_on_single_records()
+            self._next_stop = self._shard_size
+            if not self._compact.is_promising():
+                self._compact.give_up()
+                self._compact = None
 
-    def _advance(self, count: int) -> None:
-        self._filled += count
-        self._used += count * self._layout.record_size
-        if self._filled == len(self._rows):
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._shard and self._filled:
-            self._shard.add_rows(self._rows[: self._filled])
-            if self._has_nulls:  # Every other byte is either overwritten by each record or never written.
-                self._rows[: self._filled] = 0
-            self._filled = 0
+    def _pass_on_single_records(self) -> None:
+        records = self._single_records
+        if records and self._compact:
+            by_field = zip(self._members, zip(*records, strict=True), strict=True)
+            columns = [_column_of_single_values(member, values) for member, values in by_field]
+            self._compact.add(Piece(columns, len(records)))
+            self._single_records = []
+            self._single_records_size = 0
 
     def finish_shard(self) -> None:
-        self._flush()
-        if self._shard:
-            self._drafted(self._shard.finish())
-        self._shard = None
+        if self._used:
+            self._pass_on_single_records()
+            self._drafted((self._compact or self._plain).finish())
+        self._compact = None
         self._used = 0
+        self._next_stop = 0
 
 
 def _stored(member: Member, value: bytes | HeapValue) -> tuple[Any, ...]:
@@ -172,3 +127,42 @@ def _stored(member: Member, value: bytes | HeapValue) -> tuple[Any, ...]:
         data = np.ascontiguousarray(cast(raw, member.field.numpy_dtype)).reshape(-1).view(np.uint8).data
         return data, len(data), *axes
     return heap.compress(raw) if member.field.codec else raw, len(raw), *axes
+
+
+def _own_copy(value: Any) -> Any:
+    """The caller may fill its arrays again for the next record."""
+    if type(value) is tuple:
+        return bytes(value[0]), *value[1:]
+    return copy.copy(value) if isinstance(value, np.ndarray) else value
+
+
+def _part(member: Member, column: Any, rows: slice) -> FixedValues | HeapValues:
+    if isinstance(column, HeapColumn):
+        present = None if column.present is None else column.present[rows]
+        return HeapValues(column.joined(rows), column.offsets(rows), column.details[rows], present)
+    dtype = member.field.numpy_dtype
+    part = column[rows]
+    if isinstance(part, np.ma.MaskedArray):
+        present = ~np.ma.getmaskarray(part)
+        there = cast(part.data[present], dtype)
+    elif isinstance(part, np.ndarray):
+        return FixedValues(cast(part, dtype), None)
+    else:
+        present = np.array([value is not None for value in part], bool)
+        there = np.array([value for value in part if value is not None], dtype)
+    shape: Any = (len(part), *member.field.shape)
+    values = np.zeros(shape, dtype)
+    if len(there):
+        values[present] = there
+    return FixedValues(values, present)
+
+
+def _column_of_single_values(member: Member, values: Sequence[Any]) -> FixedValues | HeapValues:
+    if member.placement != "heap":
+        return _part(member, values, slice(None))
+    missing = (b"", *[0] * (member.size // WORD - AXES + 1))
+    stored: list[Any] = [value or missing for value in values]
+    offsets = np.cumsum([0, *(len(value[0]) for value in stored)], dtype=np.int64)
+    details = np.array([value[1:] for value in stored], np.int64).reshape(-1, member.size // WORD - RAW_LENGTH)
+    present = np.array([value is not None for value in values], bool)
+    return HeapValues(b"".join(value[0] for value in stored), offsets, details, present)

@@ -63,9 +63,8 @@ class Journal:
             for name, classes in labels.items():
                 known = len(self.classes[name][0]) if name in self.classes else 0
                 added[name] = [list(itertools.islice(classes.numbers, known, None)), classes.unnamed]
-            self._last = _sealed(
-                {"entry": entry[:4], "classes": added, "after": _digest(self._last), "mark": self.mark}
-            )
+            noted = entry if entry.record_size else entry[:4]
+            self._last = _sealed({"entry": noted, "classes": added, "after": _digest(self._last), "mark": self.mark})
             draft.write_note(f"shard{len(self.entries)}", self._last)
             self._add_classes(added)
         self.entries.append(entry)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from shardfmt.format import canonical
 from shardfmt.format.checksum import row_hashes
+from shardfmt.format.compact import PLAIN, CompactLayout
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import WORD, Layout
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT, Footer
@@ -18,11 +20,16 @@ _PIECE = 2**20
 
 
 class ShardFile:
-    """One shard as it is written. If it has a heap, the table that follows waits in a temporary file."""
+    """One shard as it is written. If heap values come with the records, the table waits in a temporary file."""
 
-    def __init__(self, draft: Draft, layout: Layout) -> None:
+    def __init__(self, draft: Draft, layout: Layout, compact: CompactLayout | None = None) -> None:
         self._draft = draft
         self._layout = layout
+        self._compact = compact
+        self._table_waits = layout.has_heap
+        if compact:
+            forms = zip(layout.spans, compact.forms, strict=True)
+            self._table_waits = any(span.placement == "heap" and form.kind == PLAIN for span, form in forms)
         self._file = draft.create()
         self._blocks = BlockWriter(self._file)
         self._waiting = tempfile.SpooledTemporaryFile(8 * _PIECE)  # noqa: SIM115
@@ -51,18 +58,19 @@ class ShardFile:
 
     def add_rows(self, rows: NDArray[np.uint8]) -> None:
         """Fill in the checksums of whole records, and add them to the table."""
-        layout = self._layout
-        words = rows.view("<u8")
-        for span in layout.spans:
+        for span in self._layout.spans:
             if span.checksum is not None:
-                words[:, span.checksum // WORD] = row_hashes(rows, span.offset, span.size)
-        heads = row_hashes(rows, 0, layout.head_size)
+                rows.view("<u8")[:, span.checksum // WORD] = row_hashes(rows, span.offset, span.size)
+        head_size = (self._compact or self._layout).head_size
+        heads = row_hashes(rows, 0, head_size)
         if not self._records:
-            self._salt = int(heads[0])
+            # Codes say little without their description: many compact shards begin with the same head.
+            description = canonical.encode(self._compact.dump()) if self._compact else b""
+            self._salt = xxh3_64_intdigest(description + rows[0, :head_size].tobytes())
         positions = np.arange(self._records, self._records + len(rows), dtype=np.uint64)
-        words[:, layout.head_size // WORD] = heads + np.uint64(self._salt) + positions
+        rows[:, head_size : head_size + WORD].view("<u8")[:, 0] = heads + np.uint64(self._salt) + positions
         self._records += len(rows)
-        if layout.has_heap:
+        if self._table_waits:
             self._waiting.write(rows.reshape(-1).data)
         else:
             self._write_table(rows.reshape(-1).data)
@@ -75,8 +83,9 @@ class ShardFile:
         self._waiting.seek(0)
         while data := self._waiting.read(_PIECE):
             self._write_table(data)
-        tail, checksum = Footer(self._layout, self._records, self._table, self._salt, self._blocks.flush()).encode()
+        footer = Footer(self._layout, self._records, self._table, self._salt, self._blocks.flush(), self._compact)
+        tail, checksum = footer.encode()
         self._blocks.write(tail)
         name = f"{self._blocks.flush()}.shard"
         self._draft.keep(self._file, name)
-        return Entry(name, self._records, self.written, checksum)
+        return footer.entry(name, self.written, checksum)

@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 
+import shardfmt
 from shardfmt import Field
 from shardfmt.format.field import ELEMENT_SIZES
 from tests import forge
@@ -87,6 +88,80 @@ def valid_cases():
     ]
     yield "decoded-images", {"a": "image[*,*,3]", "b": "image[2,3,1]", "c": "image[2,2]"}, decoded, {}
     yield "shard-twice", {"x": "int64"}, columns(x=[1, 2, 1, 2]), {"shard_size": 32}
+    yield from compact_cases()
+
+
+def compact_cases():
+    """Each has just enough records to be worth a compact shard."""
+    rows = range(300)
+    pets = ["cat", "dog", "owl"]
+    example = columns(id=[1000 + i for i in rows], pet=[None if i % 4 == 3 else pets[i % 4] for i in rows])
+    yield "compact-example", {"id": "int64", "pet": "str?"}, example, {}
+
+    rows = range(100)
+    numbers = {
+        "bool": [i % 3 == 0 for i in rows],
+        "int8": [i % 7 - 3 for i in rows],
+        "int16": [-(2**15) if i % 2 else 2**15 - 1 - i for i in rows],
+        "int32?": [None if i % 5 == 0 else -i * 1000 for i in rows],
+        "int64": [-(2**63) + i for i in rows],
+        "int64?": [None] * len(rows),
+        "uint8": [7] * len(rows),
+        "uint32": [2**32 - 1 - i for i in rows],
+        "uint64": [2**64 - 1 - 2**62 * (i % 4) for i in rows],
+        "uint64?": [2**56 - 1 if i == 9 else i for i in rows],
+        "label": [i % 3 for i in rows],
+        "datetime64[ns]": [np.datetime64("2024-02-29T12:00", "ns") + np.timedelta64(i * i, "s") for i in rows],
+        "datetime64[D]": [np.datetime64("NaT" if i == 5 else "1969-12-01", "D") + i for i in rows],
+        "float64": [(i - 50) * 7 / 100 for i in rows],
+        "float64?": [None if i % 9 == 0 else np.nan if i % 4 == 0 else i / 8 for i in rows],
+        "float32": [np.float32(np.nan if i == 3 else i / 10) for i in rows],
+        "float32?": [np.float32(-0.0 if i == 3 else i) for i in rows],
+        "float16": [np.float16(i) for i in rows],
+    }
+    yield "compact-numbers", {kind: kind for kind in numbers}, columns(**numbers), {"classes": {"label": pets}}
+
+    rows = range(60)
+    texts = {
+        "str": ["", "né 猫 🐈\0"] * 29 + ["ab" * 200] * 2,
+        "str?": [None if i % 6 == 0 else "x" * (i % 4) + str(i) for i in rows],
+        "bytes": [bytes([i, 0, 255 - i]) for i in rows],
+        "bytes?": [b""] * len(rows),
+        "json": [{"a": [i % 2]} for i in rows],
+        "json?": [None] * len(rows),
+        "str[*]": [["a"] * (i % 3) for i in rows],
+        "int16[*]?": [None if i % 7 == 0 else pattern("int16", (i % 3,), i) for i in rows],
+        "uint8[3]": [pattern("uint8", (3,), i) for i in rows],
+    }
+    yield "compact-texts", {kind: kind for kind in texts}, columns(**texts), {}
+    yield "compact-zstd", {kind: kind for kind in texts}, columns(**texts), {"compress": True}
+
+    # Two compact shards with different records, and a last one that is too small to be compact.
+    mixed = columns(x=[i if i < 200 else -i * i for i in range(403)], s=[pets[i // 150] for i in range(403)])
+    yield "compact-and-plain", {"x": "int64", "s": "str"}, mixed, {"shard_size": 200 * 51}
+
+
+def form(name, **changes):
+    return lambda folder: forge.edit_form(folder, name, **changes)
+
+
+def code(place, value):
+    return lambda old: [*old[:place], value, *old[place + 1 :]]
+
+
+def edit_texts(edit):
+    """Change the table of "compact-example", which has three texts of three bytes, and seal nothing again."""
+
+    def damage(folder):
+        path = shard_paths(folder)[0]
+        before, cat, rest = path.read_bytes().partition(b"cat")
+        path.write_bytes(before + edit(cat + rest[:30]) + rest[30:])
+
+    return damage
+
+
+def flip_first_record(folder):
+    flip(shard_paths(folder)[0], shardfmt.open(folder)._source.shards.open(0).table)
 
 
 def add_unknown_keys(folder):
@@ -150,6 +225,24 @@ INVALID = {
     "slot-items": ("blobs", lambda f: forge.edit_slot(f, "bs", 4, 2**61), "corrupt", "items"),
     "slot-raw-length": ("example", lambda f: forge.edit_slot(f, "name", 3, 9), "corrupt", "expand"),
     "not-utf8": ("example", lambda f: forge.edit_slot(f, "name", data=b"\xff\xfe"), "corrupt", "not a valid str"),
+    "compact-undeclared": ("compact-example", index(read_features=[]), "corrupt", "compact_shards"),
+    "compact-record-size": ("compact-example", entry(record_size=9), "corrupt", "size of its records"),
+    "compact-record-flipped": ("compact-example", flip_first_record, "corrupt", "record 0: checksum"),
+    "compact-text-flipped": ("compact-example", edit_texts(lambda t: b"b" + t[1:]), "corrupt", '"pet": checksum'),
+    "compact-texts-swapped": (
+        "compact-example",
+        edit_texts(lambda table: table[11:22] + table[:11] + table[22:]),
+        "corrupt",
+        '"pet": checksum',
+    ),
+    "compact-text-outside": ("compact-example", form("pet", value=code(2, 2**40)), "corrupt", "inside the heap"),
+    "compact-text-too-long": ("compact-example", form("pet", length=code(2, 2**64 - 1)), "corrupt", "inside the heap"),
+    "compact-inline-too-long": ("compact-texts", form("bytes", length=code(2, 4)), "corrupt", "inside the heap"),
+    "compact-inline-outside": ("compact-texts", form("bytes", offset=60, size=60), "corrupt", "inside the head"),
+    "compact-code-outside": ("compact-example", form("id", value=code(0, 64)), "corrupt", "inside the head"),
+    "compact-unknown-form": ("compact-example", form("id", form="rle"), "corrupt", 'the form "rle"'),
+    "compact-wrong-form": ("compact-example", form("pet", form="integer"), "corrupt", 'the form "integer"'),
+    "compact-null-bit": ("compact-example", form("id", null_bit=0), "corrupt", "not nullable"),
 }
 
 

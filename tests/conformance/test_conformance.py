@@ -107,3 +107,10 @@ def test_an_append_refuses_an_unknown_write_feature_and_keeps_unknown_keys(out):
     body = forge.read_index(write(out, None, [{"id": 1}], mode="append"))
     assert (body["later"], body["schema"]["fields"][0]["later"], body["shards"][0]["later"]) == ([1], "x", {})
     assert shardfmt.open(out).column("id").tolist() == [7, 258, 1]
+
+
+def test_the_compact_example_in_the_spec_is_that_of_its_shard():
+    shard = shardfmt.open(CASES / "valid" / "compact-example")._source.shards.open(0)
+    (shown,) = re.findall(r"```json\n(.*?)```", (ROOT / "spec" / "format.md").read_text("utf-8"), re.DOTALL)
+    assert json.loads(shown) == json.loads(json.dumps(shard.compact.dump()))
+    assert shard.file.read(shard.table + 5 * 10, 2) == b"\x05\x02"

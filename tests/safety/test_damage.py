@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from shardfmt.storage.factory import folder_at
 from tests import forge
 from tests.damage import DAMAGE, IDS, write_target
 from tests.support import MIXED, bits, cli, flip, mixed_record, shard_paths, write, write_mixed
+from tests.tables import forms_of, write_table
 
 SCALARS = [dtype for dtype in ELEMENT_SIZES if dtype not in ("int64", "bfloat16") and "[" not in dtype]
 EVERY_TYPE = MIXED | {"photo": "image", "tags": "label[*]", "blobs": "bytes[*]"} | {t: t for t in SCALARS}
@@ -153,3 +155,73 @@ def test_a_deep_verify_finds_what_a_faulty_writer_made(request, out, case):
 def test_a_deep_verify_finds_a_label_without_a_class(out):
     forge.edit_index(write_mixed(out), lambda body: body["classes"]["kind"].pop())
     assert 'record 2, field "kind": label 2 is not one of the classes' in cli("verify", out, "--deep").stderr
+
+
+def write_small_table(path):
+    """The text that all records share makes a compact shard of few records."""
+    rows = [{"n": i, "pet": (None, "cat", "owl")[i % 3], "key": f"{i:x}", "note": "x" * 600} for i in range(12)]
+    write(path, {"n": "int64", "pet": "str?", "key": "str", "note": "str"}, rows * 2)
+    assert [form.kind for form in forms_of(path).values()] == ["integer", "shared", "inline", "shared"]
+    return path
+
+
+def test_a_flipped_byte_of_a_compact_shard_is_reported_and_never_read(out):
+    (path,) = write_small_table(out).glob("*.shard")
+    right = snapshot(out)
+    shard = shardfmt.open(out, io="pread")._source.shards.open(0)
+    first_records = range(shard.table - 80, shard.table + 3 * shard.compact.record_size)
+    for at, data in enumerate(flips(path.read_bytes())):
+        if at in first_records or at % 23 == 0:
+            path.unlink()
+            path.write_bytes(data)
+            check(out, path.name, right, ("mmap", "pread")[at % 2])
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_a_damaged_table_of_texts_gives_an_error_and_never_another_text(out, io):
+    (path,) = shard_paths(write(out, {"pet": "str"}, [{"pet": pet} for pet in ["cat", "cau", "cats"] * 99]))
+    data = path.read_bytes()
+    start = data.index(b"cat")
+    table = data[start : start + 34]
+    for damaged in [*flips(table), bytes(34), table[11:22] + table[:11] + table[22:]]:
+        path.write_bytes(data[:start] + damaged + data[start + 34 :])
+        right = [(bits({"pet": pet}), bits({"pet": [pet]})) for pet in ["cat", "cau", "cats"]]
+        hit = {number for number, (a, b) in enumerate([(0, 11), (11, 22), (22, 34)]) if damaged[a:b] != table[a:b]}
+        assert unreadable(out, right, io) == hit
+        assert {number % 3 for fault in reported(out) for number in fault.records} == hit
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_absurd_forms_give_an_error_or_values_but_never_a_crash(tmp_path, io):
+    original = write_table(tmp_path / "original")
+    forms = forms_of(original)
+    rng = Random(0)
+    refused = 0
+    for attempt in range(60):
+        path = shutil.copytree(original, tmp_path / str(attempt))
+        name = rng.choice(list(forms))
+        key, old = rng.choice(list(forms[name].dump().items()))
+        new = rng.choice([0, 1, 7, 56, 57, 300, 2**31, 2**63, 2**64 - 1, -1, None, "shared", "inline", "plain"])
+        if isinstance(old, tuple):
+            place = rng.randrange(4)
+            new = [*old[:place], new, *old[place + 1 :]]
+        forge.edit_form(path, name, **{key: new})
+        ds = shardfmt.open(path, io=io)
+        outcomes = []
+        for read in (list, lambda ds: ds.take(range(len(ds)))):
+            try:
+                outcomes.append(bool(read(ds)))
+            except shardfmt.CorruptError:
+                outcomes.append(False)
+        assert outcomes[0] == outcomes[1], (name, key, new)
+        refused += not outcomes[0]
+    assert 20 < refused < 60
+
+
+def test_verify_checks_a_compact_field_of_unknown_type(out):
+    write_small_table(out)
+    forge.edit_schema(out, lambda schema: [field.update(meaning="later") for field in schema["fields"]])
+    assert reported(out) == []
+    path = shard_paths(out)[0]
+    flip(path, path.read_bytes().index(b"xxx"))
+    assert [(fault.records, fault.field) for fault in reported(out)] == [(range(24), "note")]

@@ -16,6 +16,7 @@ import pytest
 import shardfmt
 from tests.storage.remote.data import PER_SHARD, cached, ids, size, write
 from tests.support import write_mixed
+from tests.tables import compact_shards, write_table
 
 EPOCH = """
 import sys, shardfmt
@@ -50,6 +51,22 @@ def test_every_kind_of_field_reads_as_it_does_locally(s3, url, tmp_path, cache_s
     np.testing.assert_equal(remote[11], local[11])
     np.testing.assert_equal(remote.take([19, 0, 7, 0, 1]), local.take([19, 0, 7, 0, 1]))
     assert bool(cached()) == (cache_size != 1)
+
+
+@pytest.mark.parametrize("cache_size", ["1GiB", 1])
+def test_compact_shards_read_as_they_do_locally(url, tmp_path, cache_size):
+    local = shardfmt.open(write_table(tmp_path / "table", range(405), shard_size=30_000))
+    assert compact_shards(write_table(url, range(405), shard_size=30_000)) == [True, True, False]
+    remote = shardfmt.open(url, cache_size=cache_size)
+    np.testing.assert_equal(remote[11], local[11])
+    np.testing.assert_equal(remote.take([404, 0, 208, 3, 1]), local.take([404, 0, 208, 3, 1]))
+
+
+def test_one_record_of_a_compact_shard_comes_without_its_tables_of_texts(url, proxy):
+    shardfmt.pack({"name": [f"{i % 5000:080}" for i in range(50_000)]}, url)
+    proxy.reset()
+    assert shardfmt.open(url)[7777] == {"name": f"{2777:080}"}
+    assert proxy.downloaded() < 2000
 
 
 def test_going_through_the_records_downloads_shards(sets, proxy):

@@ -1,0 +1,178 @@
+"""Writing a shard that may be compact.
+
+Its record can only be chosen when all its values are known. Until then they wait in a temporary file, and only the
+distinct texts stay in memory.
+"""
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt.format.compact import PLAIN, SHARED, CompactLayout, is_text_slot
+from shardfmt.format.index import Entry
+from shardfmt.format.layout import WORD, Layout, round_up
+from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT
+from shardfmt.storage.draft import Draft
+from shardfmt.write.narrowing import Choice, Codes, Stored, Texts, can_narrow, narrowing_for, placed
+from shardfmt.write.piece import Piece, joined, put_bytes, write_heap
+from shardfmt.write.plain_shards import PlainShards
+from shardfmt.write.shard_file import ShardFile
+
+PIECE_SIZE = 2**24  # Of plain records. A piece costs some time for each field, however few its records.
+MOST_RECORDS = 2**15  # Of a piece, so that a column stays in the CPU's cache.
+
+_LEAST_SAVING = 4096  # Less would not free a block of the disk.
+_FEW_RECORDS = 2**11  # Smaller pieces are joined.
+_IN_MEMORY = 2**23
+
+
+def may_be_compact(layout: Layout) -> bool:
+    """Whether any values could save a quarter."""
+    narrowed = [span for span in layout.spans if can_narrow(span)]
+    if layout.head_size + WORD < layout.record_size or not narrowed:
+        return False
+    kept = WORD + sum(span.size for span in layout.spans) - sum(span.size for span in narrowed)
+    return any(map(is_text_slot, narrowed)) or 4 * kept <= 3 * layout.record_size
+
+
+class CompactShard:
+    """`plain` takes the records if a compact shard would save too little."""
+
+    def __init__(self, draft: Draft, layout: Layout, plain: PlainShards) -> None:
+        self._draft = draft
+        self._layout = layout
+        self._plain = plain
+        self._narrowings = [narrowing_for(span) for span in layout.spans]
+        self._small_pieces: list[Piece] = []
+        self._small_records = 0
+        self._small_size = 0
+        self._waiting = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._waiting.close)
+        self._waiting_pieces = 0
+        self._records = 0
+        self._plain_size = 0
+
+    def add(self, piece: Piece) -> None:
+        """The caller may change the piece's arrays afterwards."""
+        size = piece.records * self._layout.record_size + piece.heap_size
+        self._records += piece.records
+        self._plain_size += size
+        self._small_records += piece.records
+        self._small_size += size
+        if self._small_records < _FEW_RECORDS and self._small_size < PIECE_SIZE // 2:
+            self._small_pieces.append(joined([piece]))
+        else:
+            self._small_pieces.append(piece)
+            self._observe()
+
+    def _observe(self) -> None:
+        pieces = self._small_pieces
+        if pieces:
+            piece = pieces[0] if len(pieces) == 1 else joined(pieces)
+            columns = [each.observe(column) for each, column in zip(self._narrowings, piece.columns, strict=True)]
+            pickle.dump(Piece(columns, piece.records), self._waiting, protocol=5)
+            self._waiting_pieces += 1
+        self._small_pieces = []
+        self._small_records = 0
+        self._small_size = 0
+
+    def _waiting_again(self) -> Iterator[Piece]:
+        self._observe()
+        self._waiting.seek(0)
+        for _ in range(self._waiting_pieces):
+            yield pickle.load(self._waiting)
+        self._waiting.close()
+
+    def is_promising(self) -> bool:
+        """Whether the records so far would save a quarter, were it not for their description."""
+        if not self._records:
+            return False
+        self._observe()
+        choices = [narrowing.choose() for narrowing in self._narrowings]
+        return 4 * self._size(choices, self._layout_at(choices, 0)) <= 3 * self._plain_size
+
+    def give_up(self) -> None:
+        """Hand the records to `plain`, whose shard is then still open."""
+        for columns, records in self._waiting_again():
+            restored = [each.restored(column) for each, column in zip(self._narrowings, columns, strict=True)]
+            self._plain.add(Piece(restored, records))
+
+    def finish(self) -> Entry:
+        if self._plain_size > _LEAST_SAVING:
+            self._observe()
+            choices = [narrowing.choose() for narrowing in self._narrowings]
+            # The tables of texts follow the spare description, which holds their offsets.
+            start = 0
+            compact = self._layout_at(choices, start)
+            while (needed := round_up(len(HEADER) + len(compact.spare_copy()), TABLE_ALIGNMENT)) > start:
+                start = needed
+                compact = self._layout_at(choices, start)
+            saving = self._plain_size - self._size(choices, compact) - 2 * start
+            if saving >= _LEAST_SAVING and 4 * saving >= self._plain_size:
+                return self._write(compact, start)
+        self.give_up()
+        return self._plain.finish()
+
+    def _layout_at(self, choices: list[Choice], start: int) -> CompactLayout:
+        forms, bits = placed(choices, self._narrowings, start)
+        head_size = max(1, round_up(bits, 8) // 8)
+        return CompactLayout(head_size + (head_size == self._layout.head_size), tuple(forms))
+
+    def _size(self, choices: Sequence[Choice], compact: CompactLayout) -> int:
+        return self._records * compact.record_size + sum(choice.heap_size for choice in choices)
+
+    def _write(self, compact: CompactLayout, start: int) -> Entry:
+        shard = ShardFile(self._draft, self._layout, compact)
+        shard.add_value(compact.spare_copy().ljust(start - len(HEADER), b"\0"), 1)
+        for narrowing, form in zip(self._narrowings, compact.forms, strict=True):
+            if isinstance(narrowing, Texts) and form.kind == SHARED:
+                shard.add_value(narrowing.table(form).data, 1)
+        for piece in self._waiting_again():
+            shard.add_rows(self._rows(shard, compact, piece))
+        return shard.finish()
+
+    def _rows(self, shard: ShardFile, compact: CompactLayout, piece: Piece) -> NDArray[np.uint8]:
+        """The piece's records, but for their checksums. This writes the heap values that keep their slots."""
+        # A row for each word of the head, so that every step below runs over contiguous memory.
+        words = np.zeros((compact.record_size // WORD + 1, piece.records), "<u8")
+        whole_bytes: list[tuple[int, NDArray[Any], Any]] = []
+        in_heap = []
+        for narrowing, form, waiting in zip(self._narrowings, compact.forms, piece.columns, strict=True):
+            if form.kind != PLAIN:
+                stored = narrowing.stored(waiting, form)
+            elif narrowing.span.placement == "heap":
+                stored = Stored()
+                in_heap.append((narrowing.span, narrowing.restored(waiting), form.offset))
+            else:
+                stored = Stored(narrowing.restored(waiting).values)
+            for code, codes in ((form.value, stored.value), (form.length, stored.length)):
+                if codes is not None and code.bits:
+                    if waiting.present is not None:
+                        codes *= waiting.present
+                    _put_codes(words, code.bit, code.bits, codes)
+            if stored.data is not None:
+                whole_bytes.append((form.offset, stored.data, waiting.present))
+            if form.null_bit is not None and waiting.present is not None:
+                _put_codes(words, form.null_bit, 1, (~waiting.present).astype(np.uint64))
+        rows = np.empty((piece.records, compact.record_size), np.uint8)
+        rows[:] = np.ascontiguousarray(words.T).view(np.uint8)[:, : compact.record_size]
+        for offset, data, present in whole_bytes:
+            put_bytes(rows, offset, data)
+            if present is not None:
+                rows[~present, offset : offset + data.nbytes // piece.records] = 0
+        all_slots = write_heap(shard, [span for span, _, _ in in_heap], [column for _, column, _ in in_heap])
+        for (_, _, offset), slots in zip(in_heap, all_slots, strict=True):
+            put_bytes(rows, offset, slots)
+        return rows
+
+
+def _put_codes(words: Codes, bit: int, bits: int, codes: Codes) -> None:
+    word, shift = divmod(bit, 64)
+    words[word] |= codes << np.uint64(shift)
+    if shift + bits > 64:
+        words[word + 1] |= codes >> np.uint64(64 - shift)

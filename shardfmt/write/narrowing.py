@@ -1,0 +1,351 @@
+"""Choosing each field's form in a compact shard, from the values that pass by on their way there.
+
+`spec/format.md` has the rules under "What shardfmt's writer chooses". What is chosen depends on the values alone, not
+on the pieces in which they come.
+"""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from shardfmt import kernel
+from shardfmt.format.checksum import hashes
+from shardfmt.format.compact import (
+    DECIMAL,
+    INLINE,
+    INTEGER,
+    MAX_BITS,
+    MAX_DIGITS,
+    PLAIN,
+    SHARED,
+    Code,
+    Form,
+    narrow_kind,
+)
+from shardfmt.format.layout import WORD, Member, Span
+from shardfmt.write.piece import FixedValues, HeapValues, Present
+from shardfmt.write.text_table import TextTable
+
+# Below these, rounding errors add up to less than a half, so a decimal stays exact when it is given more digits.
+_DECIMAL_LIMITS = {4: 2**22, 8: 2**50}
+_SAMPLE = 32
+_LONGEST_INLINE = 64
+
+Codes = NDArray[np.uint64]
+
+
+class Choice(NamedTuple):
+    """A form whose places in the head are still to be chosen, and the bytes that it takes in the heap."""
+
+    form: Form
+    heap_size: int = 0
+
+
+class Stored(NamedTuple):
+    """What some records hold of one field. Where a value is missing, these may hold anything."""
+
+    data: NDArray[Any] | None = None  # For the form's `offset`.
+    value: Codes | None = None
+    length: Codes | None = None
+
+
+class Narrowing:
+    """This one leaves a field as the schema has it."""
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.has_missing = False
+        self._heap_size = 0
+
+    def observe(self, column: Any) -> Any:
+        """Take note of the values. Returns them in the form in which they wait, which also has `present`."""
+        if column.present is not None and not column.present.all():
+            self.has_missing = True
+        else:
+            column = column._replace(present=None)
+        if isinstance(column, HeapValues):
+            self._heap_size += column.size
+        return self._observe(column)
+
+    def _observe(self, column: Any) -> Any:
+        return column
+
+    def restored(self, waiting: Any) -> Any:
+        """The column that `observe` was given."""
+        return waiting
+
+    def choose(self) -> Choice:
+        return Choice(Form(PLAIN), self._heap_size)
+
+    def stored(self, waiting: Any, form: Form) -> Stored:
+        """Only for a form that is not plain."""
+        raise NotImplementedError
+
+
+class _Range:
+    """The least and the greatest of some integers, and the greatest step that reaches them all."""
+
+    def __init__(self) -> None:
+        self.low = 0
+        self.high = -1
+        self._step = 0
+
+    def add(self, values: NDArray[Any]) -> None:
+        if not len(values):
+            return
+        low = int(values.min())
+        high = int(values.max())
+        if self.low <= self.high:
+            self._step = math.gcd(self._step, low - self.low)
+            self.high = max(self.high, high)
+            self.low = min(self.low, low)
+        else:
+            self.low = low
+            self.high = high
+        self._step = math.gcd(self._step, *(value - low for value in values[:_SAMPLE].tolist()), high - low)
+        if self._step > 1:
+            above = _codes(values, Code(base=low))
+            step = np.uint64(self._step)
+            if (above // step * step != above).any():  # NumPy divides by one number much faster than it takes a gcd.
+                self._step = math.gcd(self._step, int(np.gcd.reduce(above)))
+
+    def scale(self, factor: int) -> None:
+        if self.low <= self.high:
+            self.low *= factor
+            self.high *= factor
+            self._step *= factor
+
+    def code(self, spare: bool = False) -> Code:
+        """With `spare`, the code that has all its bits set stands for none of the integers."""
+        step = self._step or 1
+        return Code(0, (max(0, self.high - self.low) // step + spare).bit_length(), self.low, step)
+
+
+def _code_for(values: NDArray[Any]) -> Code:
+    found = _Range()
+    found.add(values)
+    return found.code()
+
+
+def _codes(values: NDArray[Any], code: Code) -> Codes:
+    codes: Codes = values.astype(np.uint64)
+    if code.base:
+        codes -= np.uint64(code.base % 2**64)
+    if code.step > 1:
+        codes //= np.uint64(code.step)
+    return codes
+
+
+def _present_values(column: FixedValues) -> NDArray[Any]:
+    return column.values if column.present is None else column.values[column.present]
+
+
+class _Integers(Narrowing):
+    """Also booleans, labels and times."""
+
+    def __init__(self, span: Member) -> None:
+        super().__init__(span)
+        self._dtype = span.field.numpy_dtype
+        self._as_integers = np.dtype({"b": "u1", "M": "<i8"}.get(self._dtype.kind, self._dtype))
+        self._range = _Range()
+
+    def _observe(self, column: FixedValues) -> FixedValues:
+        column = column._replace(values=column.values.view(self._as_integers))
+        self._range.add(_present_values(column))
+        reach = self._range.high if self._range.low >= 0 else min(self._range.low, -self._range.high - 1)
+        narrow = np.min_scalar_type(reach)
+        return column._replace(values=column.values.astype(narrow)) if narrow.itemsize < self.span.size else column
+
+    def restored(self, waiting: FixedValues) -> FixedValues:
+        return waiting._replace(values=waiting.values.astype(self._as_integers, copy=False).view(self._dtype))
+
+    def choose(self) -> Choice:
+        code = self._range.code()
+        is_narrower = code.bits <= MAX_BITS and code.bits < 8 * self.span.size
+        return Choice(Form(INTEGER, value=code) if is_narrower else Form(PLAIN))
+
+    def stored(self, waiting: FixedValues, form: Form) -> Stored:
+        return Stored(value=_codes(waiting.values, form.value))
+
+
+class _Decimals(Narrowing):
+    """Floats that are a whole number divided by a power of ten, as most that people write down are."""
+
+    def __init__(self, span: Member) -> None:
+        super().__init__(span)
+        self._digits = 0
+        self._range = _Range()
+        self._has_nan = False
+        self._is_possible = True
+        self._bits = np.dtype(f"<u{span.size}")
+        self._nan = np.array(np.nan, span.field.numpy_dtype).view(self._bits)
+
+    def _observe(self, column: FixedValues) -> FixedValues:
+        if self._is_possible:
+            values = _present_values(column)
+            is_nan = values.view(self._bits) == self._nan
+            if is_nan.any():
+                self._has_nan = True
+                values = values[~is_nan]
+            self._add_digits_for(values[:_SAMPLE])  # It usually shows how many are needed, or that none will do.
+            self._add_digits_for(values)
+        return column
+
+    def _add_digits_for(self, values: NDArray[Any]) -> None:
+        limit = _DECIMAL_LIMITS[self.span.size]
+        while self._is_possible and len(values):
+            with np.errstate(all="ignore"):
+                scaled = self._scaled(values)
+                if not (scaled.min() > -limit and scaled.max() < limit):
+                    self._is_possible = False
+                    return
+                whole = scaled.astype(np.int64)
+                again = (whole / 10.0**self._digits).astype(values.dtype, copy=False)
+            if (again.view(self._bits) == values.view(self._bits)).all():
+                self._range.add(whole)
+                return
+            self._digits += 1
+            self._range.scale(10)
+            self._is_possible = self._digits <= MAX_DIGITS and -limit < self._range.low and self._range.high < limit
+
+    def _scaled(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        scaled: NDArray[np.float64] = np.multiply(values, 10.0**self._digits, dtype=np.float64)
+        np.rint(scaled, out=scaled)
+        return scaled
+
+    def choose(self) -> Choice:
+        if not self._is_possible:
+            return Choice(Form(PLAIN))
+        code = self._range.code(spare=self._has_nan)
+        return Choice(Form(DECIMAL, value=code, digits=self._digits, nan=2**code.bits - 1 if self._has_nan else None))
+
+    def stored(self, waiting: FixedValues, form: Form) -> Stored:
+        with np.errstate(invalid="ignore"):
+            codes = _codes(self._scaled(waiting.values).astype(np.int64), form.value)
+        if form.nan is not None:
+            codes[np.isnan(waiting.values)] = form.nan
+        return Stored(value=codes)
+
+
+class _TextNumbers(NamedTuple):
+    numbers: NDArray[np.integer[Any]]  # In the table of texts, or -1.
+    raw_lengths: NDArray[np.int64] | None  # Only if a value is compressed.
+    present: Present
+
+
+class Texts(Narrowing):
+    """Single values of `str`, `bytes` and `json`. Each distinct one waits in memory, once."""
+
+    def __init__(self, span: Member) -> None:
+        super().__init__(span)
+        self._table = TextTable()
+        self._may_be_compressed = span.field.codec is not None
+        self._is_compressed = False
+        self._records = 0
+
+    def _observe(self, column: HeapValues) -> _TextNumbers:
+        numbers = self._table.add(column.data, column.offsets, column.present)
+        self._records += len(numbers)
+        is_compressed = self._may_be_compressed and bool((column.details[:, 0] != np.diff(column.offsets)).any())
+        self._is_compressed |= is_compressed
+        narrow = numbers.astype(np.min_scalar_type(-1 - len(self._table)))
+        return _TextNumbers(narrow, column.details if is_compressed else None, column.present)
+
+    def restored(self, waiting: _TextNumbers) -> HeapValues:
+        data, offsets = self._table.take(waiting.numbers)
+        details = np.diff(offsets)[:, None] if waiting.raw_lengths is None else waiting.raw_lengths
+        return HeapValues(data, offsets, details, waiting.present)
+
+    def _places(self) -> NDArray[np.int64]:
+        """Where each text would start in a table, in which its checksum follows it."""
+        return self._table.offsets[:-1] + WORD * np.arange(len(self._table))
+
+    def choose(self) -> Choice:
+        if self._is_compressed:
+            return super().choose()
+        lengths = np.diff(self._table.offsets)
+        length = _code_for(lengths)
+        longest = int(lengths.max(initial=0))
+        value = _code_for(self._places())
+        table_size = len(self._table.data) + WORD * len(lengths)
+        if longest <= _LONGEST_INLINE and 8 * longest * self._records <= 8 * table_size + value.bits * self._records:
+            return Choice(Form(INLINE, size=longest, length=length))
+        return Choice(
+            Form(SHARED, value=value, length=length, salt=xxh3_64_intdigest(self._table.data.data)), table_size
+        )
+
+    def table(self, form: Form) -> NDArray[np.uint8]:
+        """The table of texts, which is to lie at the base of the form's `value`."""
+        table = self._table
+        count = len(table)
+        places = self._places()
+        lengths = np.diff(table.offsets)
+        out = np.empty(len(table.data) + WORD * count, np.uint8)
+        checksums = hashes(table.data, table.offsets[:-1], lengths) + places.view(np.uint64)
+        checksums += np.uint64((form.salt + form.value.base) % 2**64)
+        zeros = np.zeros(count, np.int64)
+        for source, starts, sizes, targets in (
+            (table.data, table.offsets[:-1], lengths, places),
+            (checksums.astype("<u8").view(np.uint8), WORD * np.arange(count), zeros + WORD, places + lengths),
+        ):
+            slots = np.stack([starts, sizes, zeros], axis=1)
+            kernel.gather_values([source.data], zeros, False, ((slots, np.append(targets, 0), out),))
+        return out
+
+    @cached_property
+    def _by_number(self) -> Stored:
+        """What a record holds for each distinct text, once there are no more."""
+        form = self.choose().form
+        lengths = _codes(np.diff(self._table.offsets), form.length) if form.length.bits else None
+        if form.kind == SHARED:
+            return Stored(value=_codes(self._places(), form.value) if form.value.bits else None, length=lengths)
+        if not form.size:
+            return Stored()
+        padded = np.empty(len(self._table) * form.size, np.uint8)
+        kernel.pad(self._table.data, self._table.offsets, b"\0", padded)
+        return Stored(data=padded.view(f"V{form.size}"), length=lengths)
+
+    def stored(self, waiting: _TextNumbers, form: Form) -> Stored:
+        numbers = waiting.numbers.astype(np.intp)
+        data, value, length = (None if each is None else each.take(numbers) for each in self._by_number)
+        return Stored(data, value, length)
+
+
+def can_narrow(span: Span) -> bool:
+    """Media files are stored as they are."""
+    return narrow_kind(span) is not None and not (isinstance(span, Member) and span.field.is_file)
+
+
+def narrowing_for(span: Span) -> Narrowing:
+    if not isinstance(span, Member) or not can_narrow(span):
+        return Narrowing(span)
+    kinds: dict[str | None, Any] = {INTEGER: _Integers, DECIMAL: _Decimals, SHARED: Texts}
+    narrowing: Narrowing = kinds[narrow_kind(span)](span)
+    return narrowing
+
+
+def placed(choices: list[Choice], narrowings: list[Narrowing], start: int) -> tuple[list[Form], int]:
+    """The forms with their places, if the tables of texts begin at `start`, and the bits that the head needs."""
+    offset = 0
+    forms = []
+    for (form, heap_size), narrowing in zip(choices, narrowings, strict=True):
+        if form.kind in (PLAIN, INLINE):
+            forms.append(form._replace(offset=offset))
+            offset += narrowing.span.size if form.kind == PLAIN else form.size
+        elif form.kind == SHARED:
+            forms.append(form._replace(value=form.value._replace(base=start)))
+            start += heap_size
+        else:
+            forms.append(form)
+    bit = 8 * offset
+    for place, (form, narrowing) in enumerate(zip(forms, narrowings, strict=True)):
+        value = form.value._replace(bit=bit)
+        length = form.length._replace(bit=bit + value.bits)
+        bit += value.bits + length.bits
+        forms[place] = form._replace(value=value, length=length, null_bit=bit if narrowing.has_missing else None)
+        bit += narrowing.has_missing
+    return forms, bit

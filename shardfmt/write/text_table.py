@@ -1,0 +1,85 @@
+"""The distinct texts of a column, numbered in the order of their first use, with no Python object for any."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfmt import kernel
+from shardfmt.arrays import Numbers
+from shardfmt.storage import buffers
+
+_STEP = 2**16  # Texts numbered at a time. There must be room for each of them to be new.
+
+
+class TextTable:
+    def __init__(self) -> None:
+        self._buckets = np.zeros(1, np.uint64)
+        self._joined = np.empty(0, np.uint8)
+        self._offsets = np.zeros(1, np.int64)
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def offsets(self) -> Numbers:
+        """Where each text starts in `data`, and where the last ends."""
+        return self._offsets[: self._count + 1]
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        return self._joined[: self._offsets[self._count]]
+
+    def add(self, data: Any, offsets: Numbers, present: NDArray[np.bool_] | None = None) -> Numbers:
+        """The number of each text, or -1 where it is missing."""
+        numbers = np.empty(len(offsets) - 1, np.int64)
+        for start in range(0, len(numbers), _STEP):
+            rows = slice(start, start + _STEP)
+            bounds = offsets[start : start + _STEP + 1]
+            self._make_room(len(bounds) - 1, int(bounds[-1] - bounds[0]))
+            self._count = self._number(data, bounds, None if present is None else present[rows], True, numbers[rows])
+        return numbers
+
+    def find(self, data: Any, offsets: Numbers, present: NDArray[np.bool_] | None = None) -> Numbers:
+        """The number of each text, or -1 where it is missing or is not in the table."""
+        numbers = np.empty(len(offsets) - 1, np.int64)
+        self._number(data, offsets, present, False, numbers)
+        return numbers
+
+    def take(self, numbers: NDArray[np.integer[Any]]) -> tuple[NDArray[np.uint8], Numbers]:
+        """These texts end to end, and their offsets. For -1 it is an empty text."""
+        slots = np.zeros((len(numbers), 3), np.int64)
+        slots[:, 0] = self.offsets[numbers]
+        slots[:, 1] = np.append(np.diff(self.offsets), 0)[numbers]
+        offsets = np.concatenate([[0], slots[:, 1].cumsum()])
+        data = buffers.empty(int(offsets[-1]))
+        kernel.gather_values([self.data.data], np.zeros(len(numbers), np.int64), False, ((slots, offsets, data),))
+        return data, offsets
+
+    def _number(self, data: Any, offsets: Numbers, present: Any, may_add: bool, out: Numbers) -> int:
+        flags = None if present is None else np.ascontiguousarray(present)
+        bounds = np.ascontiguousarray(offsets)
+        return kernel.number_texts(
+            data, bounds, flags, self._buckets, self._joined, self._offsets, self._count, may_add, out
+        )
+
+    def _make_room(self, texts: int, size: int) -> None:
+        count = self._count
+        self._joined = _with_room(self._joined, len(self.data), size)
+        self._offsets = _with_room(self._offsets, count + 1, texts)
+        if 2 * (count + texts) > len(self._buckets):
+            self._buckets = np.zeros(1 << (3 * (count + texts)).bit_length(), np.uint64)
+            # Each text is added again, and so is copied to the place where it already lies.
+            data = self.data.copy()
+            offsets = self.offsets.copy()
+            self._count = 0
+            self._count = self._number(data, offsets, None, True, np.empty(count, np.int64))
+
+
+def _with_room(array: NDArray[Any], used: int, more: int) -> NDArray[Any]:
+    if used + more <= len(array):
+        return array
+    larger = np.empty(2 * (used + more), array.dtype)
+    larger[:used] = array[:used]
+    return larger
