@@ -11,7 +11,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 DAMAGE_TESTS := tests/safety/test_damage.py tests/safety/test_damage_in_loaders.py tests/safety/test_absurd.py
 FORMAT_TESTS := tests/conformance tests/released tests/test_round_trips.py
-IMAGE_TESTS := tests/load/test_vision.py tests/media/test_image.py
+IMAGE_TESTS := tests/load/test_vision.py tests/load/test_augment.py tests/load/test_vision_targets.py tests/media/test_image.py
 
 .PHONY: demo test test-vision sanitize lint bench clean
 
@@ -45,7 +45,7 @@ sanitize: $(VENV)/ready
 	cd build/sanitize && PYTHONPATH="$$PWD" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		"$(abspath $(BIN))/pytest" --capture=sys tests/kernel/test_loops.py tests/kernel/test_hashes.py \
-		tests/kernel/test_resize.py $(DAMAGE_TESTS)
+		tests/kernel/test_render.py tests/kernel/test_jpeg.py $(DAMAGE_TESTS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

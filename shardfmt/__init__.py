@@ -43,6 +43,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Writer",
+    "augment",
     "commit",
     "concat",
     "export",
@@ -55,6 +56,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from shardfmt import augment
     from shardfmt.convert.export.run import export
     from shardfmt.convert.pack.run import pack
     from shardfmt.format.field import Field
@@ -83,6 +85,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "augment":
+            return importlib.import_module(f"{__name__}.augment")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -13,7 +13,7 @@ LAYERS = [
     "media",
     "storage",
     "read",
-    "write load",
+    "write load augment",
     "convert",
     "__init__",
     "adapters",

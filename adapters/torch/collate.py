@@ -8,7 +8,7 @@ code read a list's items without asking it.
 """
 
 from collections import OrderedDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from shardfmt.load.stages.stage import Batch
 from shardfmt.read.ragged import listed
 
 from . import internals
-from .tensors import Pieces, to_tensors
+from .tensors import HasChannelsLast, Pieces, to_tensors
 
 RAGGED = "_shardfmt_ragged"  # Set on a tensor whose shape differs from record to record.
 PADDING = "_shardfmt_padding"  # Set on a tensor that `pad` names: the value to pad it with.
@@ -84,9 +84,9 @@ def for_the_trainer(values: Any) -> Any:
     return as_column(values) if isinstance(values, list) else values
 
 
-def records_of(batch: Batch, images: Collection[str], mark_ragged: bool = True) -> list[dict[str, Any]]:
+def records_of(batch: Batch, has_channels_last: HasChannelsLast, mark_ragged: bool = True) -> list[dict[str, Any]]:
     """A batch of arrays as records of tensors. Each has a storage of its own size, to leave a worker or be saved."""
-    tensors = to_tensors({name: listed(values) for name, values in batch.items()}, images)
+    tensors = to_tensors({name: listed(values) for name, values in batch.items()}, has_channels_last)
     count = len(next(iter(tensors.values()), ()))
 
     def value_in(values: Any, row: int) -> Any:

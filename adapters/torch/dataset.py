@@ -10,8 +10,9 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 from shardfmt.arguments import method_takes
 from shardfmt.load.options import RecordOptions
 from shardfmt.load.pipeline import STAGES, Pipeline
+from shardfmt.load.stages.erase import EraseLast
 from shardfmt.load.stages.normalize import Normalize
-from shardfmt.load.stages.stage import Batch, BatchContext, Stage, no_key
+from shardfmt.load.stages.stage import Batch, BatchContext, Stage
 from shardfmt.load.stages.transform import Transform
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.packed import are_packed_rows
@@ -20,18 +21,22 @@ from shardfmt.read.ragged import listed
 from . import internals
 from .collate import CAN_COLLATE, PADDING, Collated, Sample, collate, for_the_trainer, records_of
 from .packed import PackedSample, guard_collator, with_boundaries
-from .tensors import to_tensor, to_tensors
-from .transform import RECORDS, TensorNormalize, TensorTransform, random_key
+from .tensors import has_no_channels, to_tensor, to_tensors
+from .transform import RECORDS, TensorErase, TensorNormalize, TensorTransform, random_keys
 
-_ON_TENSORS: dict[type[Stage], type[Stage]] = {Transform: TensorTransform, Normalize: TensorNormalize}
+_ON_TENSORS: dict[type[Stage], type[Stage]] = {
+    Transform: TensorTransform,
+    Normalize: TensorNormalize,
+    EraseLast: TensorErase,
+}
 _STAGES = [_ON_TENSORS.get(stage, stage) for stage in STAGES]
 
 
 class ShardDataset(Dataset[Any]):
     """A data set for a stock `DataLoader`, which gets whole batches from it. It knows nothing of ranks.
 
-    `transform` is `f(record)` or `{"image": f}`, and is given tensors, with images as CHW. Random crops and flips draw
-    from torch's generator. Samples and batches hold fresh, writable tensors; a field whose values vary in size is
+    `transform` is `f(record)` or `{"image": f}`, and is given tensors, with images as CHW. Crops, flips and `augment`
+    draw from torch's generator. Samples and batches hold fresh, writable tensors; a field whose values vary in size is
     batched as a list, unless `pad` names it. `dataset` is the `shardfmt.Dataset` beneath, with the class names.
     """
 
@@ -71,15 +76,15 @@ class ShardDataset(Dataset[Any]):
 
     def _make(self, indices: Sequence[Any]) -> Batch:
         pipeline = self._pipeline
-        record_key = no_key if pipeline.is_vectorized else functools.cache(lambda _: random_key())
-        return pipeline.make_batch(BatchContext(pipeline.reader.numbers(indices), record_key))
+        numbers = pipeline.reader.numbers(indices)
+        return pipeline.make_batch(BatchContext(numbers, functools.partial(random_keys, len(numbers))))
 
     def _whole_batch(self, indices: Sequence[int]) -> Any:
         pipeline = self._pipeline
         batch = self._make(indices)
         if get_worker_info() is None:  # Each tensor of a list then has a storage of its own size, as saving it needs.
             batch = {name: listed(values) for name, values in batch.items()}
-        tensors = to_tensors(batch, pipeline.images)
+        tensors = to_tensors(batch, pipeline.has_channels_last)
         if self._are_packed_rows:
             tensors = with_boundaries(tensors)
         arranged = pipeline.split_target({name: for_the_trainer(values) for name, values in tensors.items()})
@@ -91,10 +96,10 @@ class ShardDataset(Dataset[Any]):
         pipeline = self._pipeline
         batch = self._make(indices)
         if self._tensor_transform is None:
-            records = records_of(batch, pipeline.images)
+            records = records_of(batch, pipeline.has_channels_last)
         else:
             records = batch.pop(RECORDS)
-            for record, sized in zip(records, records_of(batch, (), mark_ragged=False), strict=False):
+            for record, sized in zip(records, records_of(batch, has_no_channels, mark_ragged=False), strict=False):
                 record.update(sized)
             if are_collated_here:
                 self._tensor_transform.mark_ragged(records[0])

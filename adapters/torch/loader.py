@@ -26,6 +26,7 @@ from .device import copied_ahead, pinned
 from .packed import with_boundaries
 from .ranks import RankOptions, Ranks, ranks_sharing_cores
 from .tensors import map_tensors, to_tensors, with_lists
+from .torchvision_calls import refuse_torchvision_on_arrays, torchvision_is_in_use
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,8 @@ class ShardLoader(Loader):
     ) -> None:
         self._ranks = Ranks(options, group)
         super().__init__(path, batch_size=batch_size, **self._ranks.options)
+        if self._options.transform and self._pipeline.has_images and torchvision_is_in_use():
+            refuse_torchvision_on_arrays(self._pipeline)
         self._are_packed_rows = are_packed_rows(self._pipeline.reader)
         self._accelerator: Any = None  # The one that has prepared this loader.
         self._schedule_length = ScheduleLength(bool(self._options.shuffle))
@@ -110,7 +113,7 @@ class ShardLoader(Loader):
         return ranks_sharing_cores()
 
     def _prepare(self, batch: Batch) -> Batch:
-        batch = to_tensors(batch, self._pipeline.images)
+        batch = to_tensors(batch, self._pipeline.has_channels_last)
         if self._are_packed_rows:
             batch = with_boundaries(batch)
         if self._target.type == "cpu":

@@ -1,6 +1,6 @@
 """From the core's arrays to tensors, without a copy."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from shardfmt.load.stages.stage import Batch
 from shardfmt.read.ragged import Ragged
+
+HasChannelsLast = Callable[[str, Sequence[int]], bool]  # For an entry's name, and the shape of one record's value.
 
 
 class Pieces(NamedTuple):
@@ -35,27 +37,35 @@ def to_tensor(array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(array.view(np.int64) if kind == "M" else array)
 
 
-def to_tensors(batch: Batch, images: Collection[str]) -> Batch:
-    """Each array as a tensor, and each `Ragged` as a list or `Pieces`. `images` get their channels first."""
+def has_no_channels(name: str, shape: Sequence[int]) -> bool:
+    return False
+
+
+def to_tensors(batch: Batch, has_channels_last: HasChannelsLast) -> Batch:
+    """Each array as a tensor, and each `Ragged` as a list or `Pieces`. Images get their channels first."""
+
+    def converted(name: str, value: Any, batch_axes: int) -> Any:
+        if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+            return [converted(name, item, 0) for item in value]
+        if not isinstance(value, np.ndarray):
+            return value
+        tensor = to_tensor(value)
+        return (
+            tensor.movedim(-1, -3) if value.ndim > 2 and has_channels_last(name, value.shape[batch_axes:]) else tensor
+        )
+
     tensors: Batch = {}
     for name, values in batch.items():
         if isinstance(values, np.ndarray):
-            tensors[name] = _channels_first(values, 4) if name in images else to_tensor(values)
+            tensors[name] = converted(name, values, 1)
         elif isinstance(values, Ragged) and values.field.is_array:
             shapes = values.shapes.tolist() if len(values.field.shape) > 1 else None
             tensors[name] = Pieces(to_tensor(values.elements), np.diff(values.bounds).tolist(), shapes)
         elif isinstance(values, Ragged):
             tensors[name] = values.tolist()
         else:
-            axes = 3 if name in images else None
-            tensors[name] = [_channels_first(v, axes) if isinstance(v, np.ndarray) else v for v in values]
+            tensors[name] = [converted(name, value, 0) for value in values]
     return tensors
-
-
-def _channels_first(array: NDArray[Any], image_axes: int | None) -> torch.Tensor:
-    # A transform may have put the channels first already.
-    tensor = to_tensor(array)
-    return tensor.movedim(-1, -3) if array.ndim == image_axes and array.shape[-1] in (1, 3) else tensor
 
 
 def with_lists(batch: Batch) -> Batch:

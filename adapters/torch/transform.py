@@ -4,22 +4,29 @@ import dataclasses
 import functools
 import importlib
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError
 from shardfmt.format.foreign import to_numpy
+from shardfmt.load.stages.channels import ChannelsLast
+from shardfmt.load.stages.erase import EraseLast
 from shardfmt.load.stages.normalize import Normalize
 from shardfmt.load.stages.read import INDEX
 from shardfmt.load.stages.stage import Axes, Batch, BatchContext, Setup, is_numeric
 from shardfmt.load.stages.transform import Transform, sample_of
+from shardfmt.sampling.key_arrays import Keys
 
 from .collate import RAGGED, records_of
-from .tensors import to_tensor
+from .tensors import has_no_channels, to_tensors
+from .torchvision_calls import refuse_if_left_behind, torchvision_is_in_use, watching_torchvision
+
+T = TypeVar("T")
 
 RECORDS = "__records__"
 
@@ -42,27 +49,50 @@ class TensorTransform(Transform):
             raise UsageError(
                 f'transform is a function f(record), or a dict such as {{"image": f}}; found {self._function!r}.'
             )
-        self._images = setup.images
-        self._meanings = {name: setup.reader.schema[name].meaning for name in setup.pictures_and_boxes}
+        self._has_channels_last = ChannelsLast(setup)
+        self._meanings = {
+            name: "image" if name in setup.images else setup.reader.schema[name].meaning for name in setup.following
+        }
         types = dict(setup.types)
-        for name in self._images:
-            height, width, channels = types[name].shape
-            types[name] = dataclasses.replace(types[name], shape=(channels, height, width))
+        for name in [*setup.images, *setup.bands]:
+            *others, height, width, channels = types[name].shape
+            types[name] = dataclasses.replace(types[name], shape=(*others, channels, height, width))
         self._axes = setup.transformed_axes = Axes(types, self._examples)
+        targets = [name for name in setup.following if name not in setup.images]
+        if targets and setup.images and torchvision_is_in_use():
+            self._refuse_leaving_behind(targets)
+
+    def _refuse_leaving_behind(self, targets: list[str]) -> None:
+        with watching_torchvision() as calls:
+            untouched = self._tried(sample_of(self._reader)[:1], self._untouched_entries)
+        for name in untouched[0] if untouched else ():
+            if name in targets:
+                refuse_if_left_behind(name, self._meanings[name] == "points", calls)
+
+    def _untouched_entries(self, batch: Batch, context: BatchContext) -> list[list[str]]:
+        (record,) = records_of(batch, self._has_channels_last)
+        before = {name: record[name].clone() for name in self._meanings if isinstance(record[name], torch.Tensor)}
+        result = self._apply(dict(record))
+        return [
+            [name for name in before if result.get(name) is record[name] and torch.equal(record[name], before[name])]
+        ]
 
     def _examples(self) -> Iterator[Mapping[str, Any]]:
-        """The global generators are left as they were."""
+        return iter(self._tried(sample_of(self._reader), self._transformed))
+
+    def _tried(self, sample: Numbers, function: Callable[[Batch, BatchContext], list[T]]) -> list[T]:
+        """What `function` makes of each record. The global generators are left as they were."""
         python_state = random.getstate()
         numpy_state = np.random.get_state()
         examples = []
         with torch.random.fork_rng(devices=[]):
-            for numbers in sample_of(self._reader)[:, None]:
+            for numbers in sample[:, None]:
                 with suppress(Exception):  # A record that fails is reported when it is asked for.
-                    context = BatchContext(numbers, lambda _: random_key())
-                    examples += self._transformed(self._stages_before(context), context)
+                    context = BatchContext(numbers, functools.partial(random_keys, 1))
+                    examples += function(self._stages_before(context), context)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        return iter(examples)
+        return examples
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
         records = self._transformed(batch, context)
@@ -75,7 +105,7 @@ class TensorTransform(Transform):
 
     def _transformed(self, batch: Batch, context: BatchContext) -> list[dict[str, Any]]:
         results = []
-        for number, record in zip(context.numbers.tolist(), records_of(batch, self._images), strict=True):
+        for number, record in zip(context.numbers.tolist(), records_of(batch, self._has_channels_last), strict=True):
             index = {INDEX: record[INDEX]} if self._keeps_index else {}
             result = dict(self._call(number, self._apply, record))
             results.append(result | {name: value for name, value in index.items() if name not in result})
@@ -105,13 +135,15 @@ class TensorTransform(Transform):
         if tv_tensors is None:
             return {}
         marked = {}
-        canvas_size = None  # Boxes follow the first image, or without one the first mask.
+        canvas_size = None  # Boxes follow the first image, or without one the first mask or map.
         for name, meaning in self._meanings.items():
             value = record[name]
-            if meaning != "boxes":
+            if isinstance(value, list):  # Images of several sizes.
+                marked[name] = list(map(tv_tensors.Image, value))
+            elif meaning in ("image", "mask", "map"):  # As a mask, a map is moved, but neither blended nor coloured.
                 marked[name] = tv_tensors.Image(value) if meaning == "image" else tv_tensors.Mask(value)
                 canvas_size = canvas_size or tuple(value.shape[-2:])
-            elif canvas_size:
+            elif meaning == "boxes" and canvas_size:
                 marked[name] = tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=canvas_size)
         return marked
 
@@ -126,17 +158,40 @@ class TensorTransform(Transform):
 class TensorNormalize(Normalize):
     """For the records that a `TensorTransform` gave."""
 
+    CHANNEL_AXES = (-3, -1)
+
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
         records = batch[RECORDS]
         self._check_names(records[0])
         for name in self._dtypes:
-            images = [to_numpy(each[name]) if isinstance(each[name], torch.Tensor) else each[name] for each in records]
-            images = [self._normalized(name, image, channel_axes=(-3, -1)) for image in images]
-            for record, image in zip(records, images, strict=True):
-                record[name] = to_tensor(image)
-            if name in batch:  # It is still to be cut or padded.
-                batch[name] = images
+            _replace_images(batch, name, self._normalized(name, [_as_arrays(record[name]) for record in records]))
         return batch
+
+
+class TensorErase(EraseLast):
+    """For the records that a `TensorTransform` gave."""
+
+    CHANNEL_AXES = (-3, -1)
+
+    def __call__(self, batch: Batch, context: BatchContext) -> Batch:
+        for name in self._recipes:
+            images = [_as_arrays(record.get(name)) for record in batch[RECORDS]]
+            self._erase(name, images, context)
+            _replace_images(batch, name, images)
+        return batch
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_arrays, value))
+    return to_numpy(value) if isinstance(value, torch.Tensor) else value
+
+
+def _replace_images(batch: Batch, name: str, images: list[Any]) -> None:
+    for record, tensor in zip(batch[RECORDS], to_tensors({name: images}, has_no_channels)[name], strict=True):
+        record[name] = tensor
+    if name in batch:  # It is still to be cut or padded.
+        batch[name] = images
 
 
 @functools.cache
@@ -148,5 +203,7 @@ def _tv_tensors() -> Any:
         return None
 
 
-def random_key() -> int:
-    return int(torch.randint(2**62, ()))
+def random_keys(count: int) -> Keys:
+    """From torch's generator, which a DataLoader seeds for each worker and epoch."""
+    keys: Keys = torch.randint(2**62, (count,), device="cpu").numpy().view(np.uint64)
+    return keys

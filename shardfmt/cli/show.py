@@ -40,7 +40,7 @@ def show(
     size: int,
     seed: int | None,
 ) -> None:
-    """Draw a contact sheet of images, with their labels, masks and boxes.
+    """Draw a contact sheet of images, with their labels, masks, maps, boxes and points.
 
     \b
     Examples:

@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,24 @@ BLOB_DTYPES = ("str", "bytes", "json")
 MAX_AXES = 16
 MAX_AXIS = 2**48
 
-# The dtype that each meaning is stored as. An image with a shape is stored decoded, as uint8.
-_MEANINGS = {"label": "int64", "image": "bytes", "mask": "bytes", "audio": "bytes", "boxes": "float32"}
-_BOXES = (None, 4)
+
+class _Meaning(NamedTuple):
+    dtype: str  # What a value is stored as.
+    array_dtype: str | None = None  # For a file that can also be stored decoded, with two or three axes.
+    shape: tuple[int | None, ...] = ()  # What the shorthand has if it gives none.
+
+
+_MEANINGS = {
+    "label": _Meaning("int64"),
+    "image": _Meaning("bytes", "uint8"),
+    "mask": _Meaning("bytes", "uint8"),
+    "map": _Meaning("bytes", "float32"),
+    "boxes": _Meaning("float32", shape=(None, 4)),
+    "points": _Meaning("float32", shape=(None, None, 3)),
+    "audio": _Meaning("bytes"),
+}
+_WHOLE_DTYPES = ("bool", *(name for name in ELEMENT_SIZES if "int" in name))
+_REAL_DTYPES = (*_WHOLE_DTYPES, "float16", "float32", "float64")
 _SHORTHAND = re.compile(r"(datetime64\[\w+\]|\w+)(?:\[((?:\*|\d+)(?:,(?:\*|\d+))*)\])?(\?)?", re.ASCII)
 
 
@@ -33,8 +48,8 @@ _SHORTHAND = re.compile(r"(datetime64\[\w+\]|\w+)(?:\[((?:\*|\d+)(?:,(?:\*|\d+))
 class Field:
     """The type of one field. `str(field)` is its shorthand, and `Field.parse` reads one.
 
-    `shape` has `None` for an axis that varies. `meaning` is `"label"`, `"image"`, `"mask"`, `"boxes"`, `"audio"` or
-    `None`; `codec` is `"zstd"` or `None`.
+    `shape` has `None` for an axis that varies. `meaning` is `None`, or the name of a type such as `"label"` or
+    `"image"`; `codec` is `"zstd"` or `None`.
     """
 
     dtype: str
@@ -52,7 +67,7 @@ class Field:
         if self.dtype not in ELEMENT_SIZES and self.dtype not in BLOB_DTYPES:
             return (
                 "use bool, int8 to int64, uint8 to uint64, float16 to float64, bfloat16, datetime64[unit], str, "
-                "bytes, json, label, image, mask, boxes or audio"
+                f"bytes, json, {', '.join(_MEANINGS)}"
             )
         if len(self.shape) > MAX_AXES:
             return f"it has more than {MAX_AXES} axes"
@@ -63,14 +78,25 @@ class Field:
         kind = self.meaning or self.dtype
         if self.meaning is not None and kind not in _MEANINGS:
             return f"the meanings are {', '.join(_MEANINGS)}"
-        if self.meaning is not None and self.dtype != (stored := _stored_as(kind, self.shape)):
-            return f"{kind}{format_shape(self.shape)} is stored as {stored}"
-        if kind in ("json", "mask", "audio") and self.shape:
+        if self.meaning is not None and self.dtype not in _dtypes_of(kind, self.shape):
+            return f"{kind}{format_shape(self.shape)} is stored as {_stored_as(kind, self.shape)}"
+        if kind in ("json", "audio") and self.shape:
             return f"{kind} takes no shape"
-        if kind == "image" and (len(self.shape) == 1 or self.shape[2:] not in ((), (1,), (3,))):
+        is_plain_or_list = self.shape in ((), (None,))
+        if (
+            kind == "image"
+            and not is_plain_or_list
+            and (len(self.shape) == 1 or self.shape[2:] not in ((), (1,), (3,)))
+        ):
             return "a decoded image has a height, a width, and 1 or 3 channels, as in image[*,*,3] or image[32,32,1]"
-        if kind == "boxes" and self.shape != _BOXES:
+        if kind == "mask" and not is_plain_or_list and len(self.shape) not in (2, 3):
+            return "write mask, or mask[*] for one mask for each instance"
+        if kind == "map" and len(self.shape) not in (0, 2, 3):
+            return "write map for files, or map[*,*] or map[*,*,4] for arrays"
+        if kind == "boxes" and self.shape != (None, 4):
             return "boxes are stored as float32[*,4], and take no other shape"
+        if kind == "points" and (self.shape[:1], self.shape[2:]) != ((None,), (3,)):
+            return "points are x, y and visibility for each point of each instance, as in points[*,17,3]"
         if kind in ("str", "bytes", "label") and self.shape not in ((), (None,)):
             return f"write {kind} or {kind}[*]"
         if self.codec is not None and not (self.codec == "zstd" and self.compressible):
@@ -89,10 +115,10 @@ class Field:
         shape = tuple(None if axis == "*" else int(axis) for axis in axes.split(",")) if axes else ()
         if name not in _MEANINGS:
             return cls(name, shape, bool(optional))
-        return cls(_stored_as(name, shape), shape or (_BOXES if name == "boxes" else ()), bool(optional), name)
+        return cls(_stored_as(name, shape), shape or _MEANINGS[name].shape, bool(optional), name)
 
     def __str__(self) -> str:
-        shape = () if (self.meaning, self.shape) == ("boxes", _BOXES) else self.shape
+        shape = () if self.meaning in _MEANINGS and self.shape == _MEANINGS[self.meaning].shape else self.shape
         return f"{self.meaning or self.dtype}{format_shape(shape)}{'?' if self.nullable else ''}"
 
     @cached_property
@@ -107,8 +133,13 @@ class Field:
 
     @property
     def is_file(self) -> bool:
-        """Whether each value is the bytes of an image file or an audio file."""
+        """Whether each value is the bytes of a media file, or a list of them."""
         return self.meaning is not None and self.dtype == "bytes"
+
+    @property
+    def is_list(self) -> bool:
+        """Whether each value is a list of texts, bytes or files."""
+        return bool(self.shape) and not self.is_array
 
     @property
     def compressible(self) -> bool:
@@ -128,24 +159,42 @@ class Field:
 
 
 def _stored_as(meaning: str, shape: tuple[int | None, ...]) -> str:
-    return "uint8" if meaning == "image" and shape else _MEANINGS[meaning]
+    stored = _MEANINGS[meaning]
+    return stored.array_dtype if stored.array_dtype and len(shape) > 1 else stored.dtype
+
+
+def _dtypes_of(meaning: str, shape: tuple[int | None, ...]) -> tuple[str, ...]:
+    """Arrays that were packed without a meaning can be read as masks or maps, whatever their numbers are."""
+    others = {"mask": _WHOLE_DTYPES, "map": _REAL_DTYPES}.get(meaning, ()) if len(shape) > 1 else ()
+    return _stored_as(meaning, shape), *others
 
 
 def with_meaning(stored: Field, shorthand: "str | Field") -> Field:
-    """`stored`, read as an image, mask, boxes or audio. Raises `SchemaError` if its values cannot be that.
+    """`stored`, read as an image, a mask or the like. Raises `SchemaError` if its values cannot be that.
 
     The stored shape and nullability stay, so `"image"` is enough for a field of decoded pixels.
     """
     wanted = Field.parse(shorthand)
-    if wanted.meaning in (None, "label"):
-        raise SchemaError(f"A stored field can be read as image, mask, boxes or audio, but not as {wanted}.")
-    needs = {"image": "bytes, or uint8 pixels of [height,width,1 or 3]", "boxes": "float32[*,4]"}
-    problem = f"{stored} cannot be read as {wanted}, which is stored as {needs.get(str(wanted.meaning), 'bytes')}."
+    if wanted.meaning is None or wanted.meaning == "label":
+        meanings = ", ".join(name for name in _MEANINGS if name != "label")
+        raise SchemaError(f"A stored field can be read as {meanings}, but not as {wanted}.")
+    needs = {
+        "image": "bytes, or uint8 pixels of [height,width,1 or 3]",
+        "mask": "bytes, or whole numbers of [height,width]; for mask[*], a list or stack of those",
+        "map": "bytes, or numbers of [height,width] or [height,width,bands]",
+        "boxes": "float32[*,4]",
+        "points": "float32[*,points,3]",
+    }
+    problem = f"{stored} cannot be read as {wanted}, which is stored as {needs.get(wanted.meaning, 'bytes')}."
     try:
         field = dataclasses.replace(stored, meaning=wanted.meaning, codec=None)
     except SchemaError:
         raise SchemaError(f"{problem} Pack the data again with that type.") from None
-    if wanted.shape not in ((), field.shape):
+    # Three axes of a mask are instances, height and width. That must be asked for, or colours would be taken for it.
+    if wanted.meaning == "mask" and len(field.shape) == 3:
+        if wanted.shape not in ((None,), field.shape):
+            raise SchemaError(f'{problem} If its first axis counts instances, write "mask[*]".')
+    elif wanted.shape not in (_MEANINGS[wanted.meaning].shape, field.shape):
         raise SchemaError(f"{stored} cannot be read as {wanted}, which has another shape. Write {quote(field)}.")
     return field
 

@@ -1,4 +1,4 @@
-"""The inner loops: compiled C if the install built it, and otherwise the same functions in NumPy, from `twin`.
+"""The inner loops: compiled C if the install built it, and otherwise the same functions from the two twins.
 
 `SHARDFMT_KERNEL=numpy` forces the twin, and `SHARDFMT_KERNEL=c` makes it an error for the C to be missing.
 """
@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from shardfmt.errors import DependencyError, UsageError, quote
-from shardfmt.kernel import twin
+from shardfmt.kernel import image_twin, twin
 
 
 def _compiled() -> ModuleType | None:
@@ -36,8 +36,10 @@ DESCRIPTION = (
 
 if TYPE_CHECKING:
     _chosen = twin
+    _for_images = image_twin
 else:
     _chosen = _native or twin
+    _for_images = _native or image_twin
 
 locate = _chosen.locate
 gather_heads = _chosen.gather_heads
@@ -51,7 +53,11 @@ hash_ranges = _chosen.hash_ranges
 build_heap = _chosen.build_heap
 feistel = _chosen.feistel
 count_up = _chosen.count_up
-resize = _chosen.resize
 advise = _chosen.advise
 advise_file = _chosen.advise_file
 read_ranges = _chosen.read_ranges
+use_jpeg_library = _for_images.use_jpeg_library
+jpeg_sizes = _for_images.jpeg_sizes
+twister = _for_images.twister
+render = _for_images.render
+warp_values = _for_images.warp_values

@@ -118,20 +118,6 @@ bool hash_ranges(size_t count, Bytes source, const uint64_t *offsets, const uint
 bool build_heap(size_t count, size_t column_count, const Column *columns, uint64_t start, Bytes out, size_t *used);
 bool pad(size_t count, Bytes data, const uint64_t *offsets, Bytes filler, size_t row_size, uint8_t *out);
 
-/* resize.c. It returns false only if there is no memory for its tables. */
-typedef struct {
-    uint8_t *data;
-    size_t height, width;
-} Image;
-typedef struct {
-    Image source, out;
-    size_t channels;
-    double box[4];
-    int flip;
-    const float *levels; /* Or NULL. */
-} Resize;
-bool resize(const Resize *job);
-
 /* pages.c */
 void advise(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *sizes);
 void advise_file(size_t count, int descriptor, const uint64_t *offsets, const uint64_t *sizes);

@@ -303,7 +303,7 @@ FUNCTION(hash_ranges) {
     const uint64_t *offsets = take_any_words(&call, offsets_in, READ, &count);
     const uint64_t *sizes = take_words(&call, sizes_in, READ, count);
     uint64_t *out = take_words(&call, out_in, WRITE, count);
-    RUN(call, true, hash_ranges(count, source, offsets, sizes, out))
+    RUN(call, source.size > MANY_ROWS, hash_ranges(count, source, offsets, sizes, out))
     return give_none(&call);
 }
 
@@ -331,48 +331,7 @@ FUNCTION(build_heap) {
     return finish(&call) ? PyLong_FromSize_t(used) : NULL;
 }
 
-static Image take_image(Call *call, PyObject *object, int access, const Py_ssize_t *size, size_t pixel_size) {
-    Bytes bytes = take_bytes(call, object, access);
-    bool fits = size[0] > 0 && size[1] > 0 && size[0] < 1 << 28 && size[1] < 1 << 28;
-    need(call, fits && (size_t)size[0] * (size_t)size[1] * pixel_size == bytes.size, "an array has the wrong length");
-    return (Image){bytes.data, (size_t)size[0], (size_t)size[1]};
-}
-
-FUNCTION(resize) {
-    Call call = {0};
-    size_t count;
-    Resize *jobs = take_items(&call, args, sizeof(Resize), &count);
-    for (size_t i = 0; i < count && !call.failed; i++) {
-        PyObject *source, *levels_in, *out;
-        Py_ssize_t from[2], to[2], channels;
-        Resize *job = jobs + i;
-        double *box = job->box;
-        if (!unpack(&call, args, i, "O(nnn)(dddd)pOO(nn)", &source, from, from + 1, &channels, box, box + 1, box + 2,
-                    box + 3, &job->flip, &levels_in, &out, to, to + 1)) {
-            break;
-        }
-        need(&call, channels == 1 || channels == 3, "an image has 1 or 3 channels");
-        job->source = take_image(&call, source, READ, from, job->channels = (size_t)channels);
-        Bytes levels = levels_in == Py_None ? (Bytes){0} : take_bytes(&call, levels_in, READ);
-        job->out = take_image(&call, out, WRITE, to, job->channels * (levels.data ? sizeof(float) : 1));
-        if ((job->levels = (const void *)levels.data)) {
-            need(&call, levels.size == 2 * job->channels * sizeof(float), "an array has the wrong length");
-            uintptr_t addresses = (uintptr_t)levels.data | (uintptr_t)job->out.data;
-            need(&call, addresses % sizeof(float) == 0, "expected aligned floats");
-        }
-        bool is_inside = 0 <= box[0] && box[0] < box[2] && box[2] <= (double)from[1];
-        is_inside &= 0 <= box[1] && box[1] < box[3] && box[3] <= (double)from[0];
-        need(&call, is_inside, "a range lies outside its buffer");
-    }
-    if (!call.failed) {
-        PyThreadState *state = PyEval_SaveThread();
-        size_t done = 0;
-        while (done < count && resize(jobs + done)) done++;
-        PyEval_RestoreThread(state);
-        allocated(&call, done == count ? &call : NULL);
-    }
-    return give_none(&call);
-}
+#include "image_bindings.h"
 
 FUNCTION(advise) {
     PyObject *list, *homes, *offsets_in, *sizes_in;
@@ -421,11 +380,28 @@ FUNCTION(use_instructions) {
 #define ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
 
 static PyMethodDef functions[] = {
-    ENTRY(gather_fields), ENTRY(number_texts),
-    ENTRY(locate),     ENTRY(gather_heads), ENTRY(measure),     ENTRY(gather_values),
-    ENTRY(split),      ENTRY(pad),          ENTRY(hash_ranges), ENTRY(build_heap),
-    ENTRY(advise),     ENTRY(advise_file),  ENTRY(read_ranges), ENTRY(use_instructions),
-    ENTRY(resize),     ENTRY(feistel),      ENTRY(count_up),    {NULL, NULL, 0, NULL},
+    ENTRY(gather_fields),
+    ENTRY(number_texts),
+    ENTRY(locate),
+    ENTRY(gather_heads),
+    ENTRY(measure),
+    ENTRY(gather_values),
+    ENTRY(split),
+    ENTRY(pad),
+    ENTRY(hash_ranges),
+    ENTRY(build_heap),
+    ENTRY(advise),
+    ENTRY(advise_file),
+    ENTRY(read_ranges),
+    ENTRY(use_instructions),
+    ENTRY(feistel),
+    ENTRY(count_up),
+    ENTRY(use_jpeg_library),
+    ENTRY(jpeg_sizes),
+    ENTRY(twister),
+    ENTRY(render),
+    ENTRY(warp_values),
+    {NULL, NULL, 0, NULL},
 };
 
 /* A call shares nothing with another but the choice of instructions, which only tests change after the import. */

@@ -1,13 +1,9 @@
-/* Resizing with a triangle filter, and flipping and normalizing in the same pass.
+/* Resizing with Pillow's triangle or cubic filter, and flipping in the same pass.
  *
  * Each output row is filtered down the columns first, over whole rows, which the compiler vectorizes. Then it is
  * filtered across, with one pixel in each vector.
  */
-#include <stdlib.h>
-
-#include "loops.h"
-
-typedef float Pixel __attribute__((vector_size(4 * sizeof(float))));
+#include "pixels.h"
 
 /* For each output position along one axis, the first source position and the weights of `taps` in a row. */
 typedef struct {
@@ -17,34 +13,53 @@ typedef struct {
 } Filter;
 
 typedef struct {
-    Image source, out;
-    size_t channels;
+    Source source;
+    Image out;
+    size_t stride;
+    bool is_cubic;
     Filter down, across;
-    float *tall, *wide;       /* One row after each of the two filters, with room for a whole Pixel at its end. */
-    float *factors, *offsets; /* For each element of an output row, or NULL. */
+    float *tall, *wide; /* One row after each of the two filters, with room for a whole Pixel at its end. */
 } Task;
 
-static bool make_filter(Filter *filter, size_t length, double from, double to, size_t count, bool reverse) {
-    double step = (to - from) / (double)count, reach = step > 1 ? step : 1;
-    size_t taps = (size_t)(2 * reach) + (2 * reach > (double)(size_t)(2 * reach));
-    taps = taps < length ? taps : length;
-    *filter = (Filter){taps, length, 0, calloc(count, sizeof(uint32_t)), calloc(count * taps, sizeof(float))};
-    if (!filter->first || !filter->weights) return false;
+/* The width of the filter's unit, in source pixels. It grows when shrinking, which prevents aliasing. */
+static double unit_of(double from, double to, size_t count) {
+    double step = (to - from) / (double)count;
+    return step > 1 ? step : 1;
+}
+
+size_t resize_margin(double from, double to, size_t count, int filter) {
+    double span = unit_of(from, to, count) * (filter == BICUBIC ? 4 : 2);
+    return (size_t)span + (span > (double)(size_t)span);
+}
+
+static size_t taps_of(size_t length, double from, double to, size_t count, int filter) {
+    size_t taps = resize_margin(from, to, count, filter);
+    return taps < length ? taps : length;
+}
+
+INLINE float weight_at(float distance, bool is_cubic) {
+    if (!is_cubic) return distance < 1 ? 1 - distance : 0;
+    if (distance < 1) return (1.5f * distance - 2.5f) * distance * distance + 1;
+    return distance < 2 ? ((2.5f - 0.5f * distance) * distance - 4) * distance + 2 : 0;
+}
+
+static void make_filter(Filter *filter, size_t length, double from, double to, size_t count, bool is_cubic, bool reverse) {
+    size_t taps = filter->taps;
+    double step = (to - from) / (double)count, unit = unit_of(from, to, count), reach = is_cubic ? 2 * unit : unit;
+    float per_unit = (float)(1 / unit);
     for (size_t i = 0; i < count; i++) {
-        double centre = from + ((double)i + 0.5) * step, lowest = centre - reach + 0.5, total = 0;
+        double centre = from + ((double)i + 0.5) * step, lowest = centre - reach + 0.5;
         size_t first = lowest > 0 ? (size_t)lowest : 0, place = reverse ? count - 1 - i : i;
         first = first < length - taps ? first : length - taps;
-        float *weights = filter->weights + place * taps;
+        float *weights = filter->weights + place * taps, total = 0, start = (float)((double)first + 0.5 - centre);
         for (size_t tap = 0; tap < taps; tap++) {
-            double weight = reach - __builtin_fabs((double)(first + tap) + 0.5 - centre);
-            total += weights[tap] = weight > 0 ? (float)weight : 0;
+            total += weights[tap] = weight_at(__builtin_fabsf(start + (float)(int32_t)tap) * per_unit, is_cubic);
         }
-        for (size_t tap = 0; tap < taps; tap++) weights[tap] *= 1 / (float)total;
+        for (size_t tap = 0; tap < taps; tap++) weights[tap] *= 1 / total;
         filter->first[place] = (uint32_t)first;
         if (!i) filter->begin = first;
         filter->end = first + taps;
     }
-    return true;
 }
 
 /* In 16 bits, which doubles the lanes. Each tap loses up to 1/256 of a level, so this suits only a few taps. */
@@ -68,7 +83,7 @@ INLINE void filter_down(float *restrict row, size_t size, const uint8_t *restric
         float of_a = weights[tap], of_b = tap + 1 < taps ? weights[tap + 1] : 0;
         if (!tap) {
             for (size_t x = 0; x < size; x++) row[x] = of_a * a[x] + of_b * b[x];
-        } else if (of_a > 0 || of_b > 0) {
+        } else if (of_a != 0 || of_b != 0) {
             for (size_t x = 0; x < size; x++) row[x] += of_a * a[x] + of_b * b[x];
         }
     }
@@ -91,23 +106,23 @@ INLINE void filter_across(float *restrict out, size_t count, const float *restri
     }
 }
 
-INLINE void store_levels(uint8_t *restrict out, const float *restrict row, size_t size) {
-    for (size_t x = 0; x < size; x++) out[x] = (uint8_t)(int32_t)(row[x] + 0.5f);
+/* Only the cubic filter overshoots. */
+INLINE void store_levels(uint8_t *restrict out, const float *restrict row, size_t size, bool is_cubic) {
+    if (is_cubic) {
+        for (size_t x = 0; x < size; x++) out[x] = as_level((int32_t)(row[x] + 0.5f));
+    } else {
+        for (size_t x = 0; x < size; x++) out[x] = (uint8_t)(int32_t)(row[x] + 0.5f);
+    }
 }
 
-INLINE void store_floats(float *restrict out, const float *restrict row, size_t size, const float *restrict factors,
-                         const float *restrict offsets) {
-    for (size_t x = 0; x < size; x++) out[x] = (float)(int32_t)(row[x] + 0.5f) * factors[x] + offsets[x];
-}
-
-INLINE void resize_rows(const Task task) {
+INLINE void resize_rows_loops(const Task task) {
     const Filter down = task.down, across = task.across;
-    size_t channels = task.channels, stride = task.source.width * channels, size = task.out.width * channels;
+    const Source source = task.source;
+    size_t channels = source.channels, stride = source.stride, used = (across.end - across.begin) * channels;
     for (size_t y = 0; y < task.out.height; y++) {
-        const uint8_t *in = task.source.data + down.first[y] * stride + across.begin * channels;
+        const uint8_t *in = source.data + (down.first[y] - source.top) * stride + (across.begin - source.left) * channels;
         const float *weights = down.weights + y * down.taps;
-        size_t used = (across.end - across.begin) * channels;
-        switch (down.taps) { /* With constants, the loops over the taps unroll. */
+        switch (task.is_cubic ? 0 : down.taps) { /* With constants, the loops over the taps unroll. */
         case 2: filter_down_few(task.tall, used, in, stride, 2, weights); break;
         case 3: filter_down_few(task.tall, used, in, stride, 3, weights); break;
         case 4: filter_down_few(task.tall, used, in, stride, 4, weights); break;
@@ -120,51 +135,54 @@ INLINE void resize_rows(const Task task) {
         case 3: ACROSS(3, 3); break;
         case 4: ACROSS(3, 4); break;
         case 5: ACROSS(3, 5); break;
+        case 6: ACROSS(3, 6); break;
         default: ACROSS(channels, across.taps);
         }
-        if (task.factors) {
-            store_floats((float *)(void *)task.out.data + y * size, task.wide, size, task.factors, task.offsets);
-        } else {
-            store_levels(task.out.data + y * size, task.wide, size);
-        }
+        store_levels(task.out.data + y * task.stride, task.wide, task.out.width * channels, task.is_cubic);
     }
 }
 
-#ifdef __x86_64__
-__attribute__((target("avx2"))) static void resize_rows_avx2(const Task task) { resize_rows(task); }
-#endif
+static void resize_rows(const Task task);
+VECTORIZED(resize_rows, (const Task task), (task))
 
-static void run(const Task task) {
-#ifdef __x86_64__
-    if (uses_avx2) {
-        resize_rows_avx2(task);
-        return;
+INLINE void mirror_row(uint8_t *restrict out, const uint8_t *restrict in, size_t width, size_t channels) {
+    for (size_t x = 0; x < width; x++) memcpy(out + x * channels, in + (width - 1 - x) * channels, channels);
+}
+
+/* For a window of whole pixels that has the size of the result. */
+static void copy_window(const Source *source, size_t top, size_t left, bool flip, Image out, size_t stride) {
+    const uint8_t *in = source->data + (top - source->top) * source->stride + (left - source->left) * out.channels;
+    for (size_t y = 0; y < out.height; y++) {
+        uint8_t *row = out.data + y * stride;
+        if (!flip) memcpy(row, in + y * source->stride, out.width * out.channels);
+        else if (out.channels == 3) mirror_row(row, in + y * source->stride, out.width, 3);
+        else mirror_row(row, in + y * source->stride, out.width, 1);
     }
-#endif
+}
+
+bool resize(const Source *source, const double *window, bool flip, int filter, Image out, size_t stride, Bytes *scratch) {
+    size_t left = (size_t)window[0], top = (size_t)window[1];
+    bool starts_whole = window[0] == (double)left && window[1] == (double)top;
+    if (starts_whole && window[2] == (double)(left + out.width) && window[3] == (double)(top + out.height)) {
+        copy_window(source, top, left, flip, out, stride);
+        return true;
+    }
+    Task task = {.source = *source, .out = out, .stride = stride, .is_cubic = filter == BICUBIC};
+    task.down.taps = taps_of(source->height, window[1], window[3], out.height, filter);
+    task.across.taps = taps_of(source->width, window[0], window[2], out.width, filter);
+    size_t tall = source->width * out.channels + 4, wide = out.width * out.channels + 4;
+    size_t down = out.height * task.down.taps, across = out.width * task.across.taps;
+    task.tall = (void *)room_in(scratch, (tall + wide + down + across + out.height + out.width) * sizeof(float));
+    if (!task.tall) return false;
+    task.wide = task.tall + tall;
+    task.down.weights = task.wide + wide;
+    task.across.weights = task.down.weights + down;
+    task.down.first = (void *)(task.across.weights + across);
+    task.across.first = task.down.first + out.height;
+    make_filter(&task.down, source->height, window[1], window[3], out.height, task.is_cubic, false);
+    make_filter(&task.across, source->width, window[0], window[2], out.width, task.is_cubic, flip);
+    /* The spare lanes are read. Bits that happen to be a subnormal number would be slow. */
+    memset(task.tall + (task.across.end - task.across.begin) * out.channels, 0, sizeof(Pixel));
     resize_rows(task);
-}
-
-bool resize(const Resize *job) {
-    const Image source = job->source, out = job->out;
-    const double *box = job->box;
-    const float *levels = job->levels;
-    size_t channels = job->channels, size = out.width * channels, tall = source.width * channels + 4;
-    Task task = {.source = source, .out = out, .channels = channels, .tall = calloc(tall + 3 * size + 4, sizeof(float))};
-    bool ready = task.tall && make_filter(&task.down, source.height, box[1], box[3], out.height, false) &&
-                 make_filter(&task.across, source.width, box[0], box[2], out.width, job->flip);
-    if (ready) {
-        task.wide = task.tall + tall;
-        if (levels) {
-            task.factors = task.wide + size + 4;
-            task.offsets = task.factors + size;
-            for (size_t x = 0; x < size; x++) {
-                task.factors[x] = levels[x % channels];
-                task.offsets[x] = levels[channels + x % channels];
-            }
-        }
-        run(task);
-    }
-    void *blocks[] = {task.tall, task.down.first, task.down.weights, task.across.first, task.across.weights};
-    for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++) free(blocks[i]);
-    return ready;
+    return true;
 }

@@ -413,35 +413,6 @@ def build_heap(
     return end - start
 
 
-def resize(*images: tuple[Any, ...]) -> None:
-    """Each image is a tuple of the arguments of `_resize`. The compiled kernel releases the GIL once for them all."""
-    for image in images:
-        _resize(*image)
-
-
-def _resize(
-    source: Bytes,
-    shape: tuple[int, int, int],
-    box: tuple[float, float, float, float],
-    flip: bool,
-    levels: NDArray[np.float32] | None,
-    out: NDArray[Any],
-    size: tuple[int, int],
-) -> None:
-    """Resize the `box` (left, top, right, bottom) of an image of `shape` into `out`, whose height and width are `size`.
-
-    The filter is Pillow's `BILINEAR`, and the compiled kernel is within one level of it. With `levels`, which has a row
-    of factors and a row of offsets with one for each channel, `out` is float32: each level times factor, plus offset.
-    """
-    from PIL import Image  # Slow to import.
-
-    _need(0 <= box[0] < box[2] <= shape[1] and 0 <= box[1] < box[3] <= shape[0])
-    image = Image.fromarray(source.reshape(shape if shape[2] > 1 else shape[:2]))
-    pixels = np.atleast_3d(np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR, box)))
-    pixels = pixels[:, ::-1] if flip else pixels
-    out.reshape(pixels.shape)[:] = pixels if levels is None else pixels * levels[0] + levels[1]
-
-
 def advise(sources: list[Any], homes: Words, offsets: Words, sizes: Words) -> None:
     """Have the system fetch these ranges of mapped files in the background. Those outside their buffers are skipped."""
     advice = getattr(mmap, "MADV_WILLNEED", None)

@@ -1,9 +1,11 @@
 """The options of every loader, defined once, and their checks."""
 
+import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 
@@ -11,14 +13,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.arguments import Options, choices_of, described
-from shardfmt.errors import UsageError, whole
-from shardfmt.media.geometry import MAX_PIXELS
+from shardfmt.errors import UsageError, listing, quote, whole
+from shardfmt.media.geometry import MAX_PIXELS, Framing
+from shardfmt.media.operations import Operation
+from shardfmt.media.recipe import Recipe
 from shardfmt.sampling.order_options import OrderOptions
 
 Names = str | Sequence[str] | None
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # The mean and standard deviation of each channel.
 _CROP_SCALE = (0.08, 1)
+_CROP_OPTIONS = (
+    "count",
+    "image_size",
+    "resize",
+    "crop_fraction",
+    "crop_scale",
+    "flip",
+    "interpolation",
+    "augment",
+    "normalize",
+)
+_MOST_CROPS = 1024
 _MOST_SIDE = 2**15
 _MOST_SAMPLE_RATE = 10**6
 _MOST_THREADS = 1024
@@ -32,7 +48,7 @@ class RecordOptions(Options):
     target: Names = described(None, "Deliver (features, target), with these as the target. A transform may make them.")
     cast: Mapping[str, Any] | None = described(None, 'New dtypes, such as {"tokens": "int64"}.')
     fill: Any = described(None, "The value that replaces missing values, or a dict of them by field.")
-    decode: bool = described(True, "Decode images, masks, boxes and audio. False gives what is stored.")
+    decode: bool = described(True, "Decode images with their targets, and audio. False gives what is stored.")
     image_size: int | Sequence[int | None] | None = described(
         None, "Resize images to a side, or to (height, width). One of the two may be None, to keep the aspect."
     )
@@ -42,6 +58,16 @@ class RecordOptions(Options):
     crop_fraction: float = described(1, 'With resize="crop": 0.875 resizes to 256 and takes the central 224.')
     crop_scale: Sequence[float] = described(_CROP_SCALE, 'With resize="random_crop": the range of the area.')
     flip: bool = described(False, "Mirror half of the records, left to right.")
+    flip_pairs: Sequence[Sequence[int]] | None = described(
+        None, "The pairs of points that change places in a flip. None takes those in the metadata."
+    )
+    interpolation: Literal["bilinear", "bicubic"] = described("bilinear", 'For resizing: "bilinear" or "bicubic".')
+    augment: Sequence[Operation | Callable[[Any], Any]] | None = described(
+        None, "Operations from shardfmt.augment, or functions on Pillow images, in order."
+    )
+    crops: Mapping[str, Mapping[str, Any]] | None = described(
+        None, 'Several crops of each image, by name: {"local": dict(count=6, image_size=96)}.'
+    )
     normalize: bool | Literal["imagenet"] | Sequence[Any] | None = described(
         None, 'Give float32 images: True for 0 to 1, "imagenet", or (mean, std) on that scale.'
     )
@@ -68,10 +94,12 @@ class RecordOptions(Options):
         self._need("channels", self.channels in (1, 3), "1 or 3")
         self._check_geometry()
         self._check_normalize()
+        self._check_augment()
+        self._check_crops()
         self._need_whole("mask_fill", -(2**31), 2**31 - 1)
         if self.sample_rate is not None:
             self._need_whole("sample_rate", 1, _MOST_SAMPLE_RATE)
-        for name in ("image_size", "flip", "normalize", "sample_rate"):
+        for name in ("image_size", "flip", "augment", "crops", "normalize", "sample_rate"):
             self._need(name, self.decode or not getattr(self, name), "left out with decode=False")
 
     @property
@@ -90,7 +118,24 @@ class RecordOptions(Options):
 
     @property
     def normalizes_after_transform(self) -> bool:
-        return bool(self.normalize and self.transform)
+        return bool(self.transform) and any(recipe.levels is not None for recipe in self.recipes)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """What is made of each image, unless there are `crops`."""
+        least_area, most_area = self.crop_scale
+        framing = Framing(self.height_and_width, self.resize, self.crop_fraction, (least_area, most_area), self.flip)
+        return Recipe(
+            framing, self.interpolation, self.augment or (), self.levels, is_finished_later=bool(self.transform)
+        )
+
+    @cached_property
+    def crop_recipes(self) -> dict[str, Recipe]:
+        return {name: self._crop_recipe(name, dict(given)) for name, given in (self.crops or {}).items()}
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return list(self.crop_recipes.values()) or [self.recipe]
 
     @property
     def levels(self) -> NDArray[np.float32] | None:
@@ -106,7 +151,7 @@ class RecordOptions(Options):
         self._need("resize", self.resize in resizes, " or ".join(map(repr, resizes)))
         size = self.height_and_width
         self._need("image_size", math.prod(filter(None, size or ())) <= MAX_PIXELS, f"at most {MAX_PIXELS:,} pixels")
-        is_fixed = size is not None and all(size)
+        is_fixed = bool(self.crops) or (size is not None and all(size))  # Each entry of `crops` is checked alone.
         self._need("image_size", self.resize == "crop" or is_fixed, f"given in full for resize={self.resize!r}")
         self._need("crop_fraction", _are_shares([self.crop_fraction]), "above 0 and at most 1")
         scale = self.crop_scale
@@ -116,6 +161,43 @@ class RecordOptions(Options):
         self._need("crop_fraction", fraction_applies, 'given only with resize="crop" and both sides of image_size')
         scale_applies = tuple(scale) == _CROP_SCALE or self.resize == "random_crop"
         self._need("crop_scale", scale_applies, 'given only with resize="random_crop"')
+        filters = choices_of(RecordOptions, "interpolation")
+        self._need("interpolation", self.interpolation in filters, " or ".join(map(repr, filters)))
+
+    def _check_augment(self) -> None:
+        given: Any = self.augment
+        if given is None:
+            return
+        given = [given] if isinstance(given, Operation) or callable(given) else given
+        is_valid = isinstance(given, Sequence) and all(
+            isinstance(each, Operation) or (callable(each) and not isinstance(each, type)) for each in given
+        )
+        self._need("augment", is_valid, "a list such as [shardfmt.augment.RandAugment()]")
+        self._set("augment", tuple(given))
+
+    def _check_crops(self) -> None:
+        crops = self.crops or {}
+        is_valid = isinstance(crops, Mapping) and all(
+            isinstance(name, str) and isinstance(given, Mapping) for name, given in crops.items()
+        )
+        self._need("crops", is_valid, 'a dict such as {"global": dict(count=2, image_size=224, resize="random_crop")}')
+        for name, recipe in self.crop_recipes.items():
+            if recipe.count > 1 and not recipe.is_random:
+                raise UsageError(f'crops: those of {quote(name)} would all be the same. Add resize="random_crop".')
+
+    def _crop_recipe(self, name: str, given: dict[str, Any]) -> Recipe:
+        try:
+            for unknown in given.keys() - _CROP_OPTIONS:
+                raise UsageError(f"There is no option {unknown} here. The options are {listing(_CROP_OPTIONS, 20)}.")
+            count = whole("count", given.pop("count", 1), 1, _MOST_CROPS)
+            if given.get("resize", self.resize) != self.resize:  # These belong to the other way of resizing.
+                given = {"crop_fraction": 1, "crop_scale": _CROP_SCALE} | given
+            own = dataclasses.replace(self, crops=None, **given)
+            if not all(own.height_and_width or [None]):
+                raise UsageError(f"image_size must be given in full, found {own.image_size!r}.")
+        except UsageError as error:
+            raise UsageError(f"crops, {quote(name)}: {error}") from None
+        return dataclasses.replace(own.recipe, crop_name=name, count=count)
 
     def _check_normalize(self) -> None:
         if isinstance(self.normalize, int | np.bool_ | None) and self.normalize in (None, False, True):
@@ -155,7 +237,7 @@ class LoaderOptions(RecordOptions, OrderOptions):
         if type(self.transform).__module__.startswith("torchvision.") or not _takes_two(self.transform):
             raise UsageError(
                 f"transform must be a function f(record, rng) on NumPy arrays, found {self.transform!r:.80}. For "
-                'torchvision\'s transforms, use adapters.torch.ShardDataset(path, transform={"image": f}).'
+                "torchvision's transforms, use augment=, or adapters.torch.ShardDataset(path, transform=f)."
             )
         self._need("batch_transform", _takes_two(self.batch_transform), "a function f(batch, rng)")
         self._need("preload", self.preload in (False, True, "auto"), 'True, False or "auto"')

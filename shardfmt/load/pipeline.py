@@ -14,6 +14,8 @@ from shardfmt.load.options import LoaderOptions, RecordOptions, as_list
 from shardfmt.load.readahead import ReadAhead
 from shardfmt.load.stages.audio import DecodeAudio
 from shardfmt.load.stages.cast import Cast
+from shardfmt.load.stages.channels import ChannelsLast
+from shardfmt.load.stages.erase import EraseLast
 from shardfmt.load.stages.fill import Fill, with_step_flags
 from shardfmt.load.stages.normalize import Normalize
 from shardfmt.load.stages.pad import Pad
@@ -39,6 +41,7 @@ STAGES: Sequence[type[Stage]] = (
     AddIndex,
     Transform,
     Normalize,
+    EraseLast,
     Truncate,
     Pad,
     BatchTransform,
@@ -78,7 +81,8 @@ class Pipeline:
 
         self.stages = setup.stages
         self.read_types = setup.read_types
-        self.images = setup.images
+        self.has_images = bool(setup.images)
+        self.has_channels_last = ChannelsLast(setup)
         self.pad_values = setup.pad_values
         self.split_target = FeaturesAndTarget(setup)
         self.is_vectorized = not any(stage.goes_record_by_record for stage in self.stages)
@@ -185,7 +189,10 @@ def report_without_waiting(pipeline: StepPipeline, history: PassHistory) -> dict
 
 
 def _context_of(job: Job, map_rows: MapRows) -> BatchContext:
-    return BatchContext(job.draws.records, job.record_key, job.batch_key, map_rows, job.upcoming)
+    def record_keys() -> Any:
+        return np.fromiter(map(job.record_key, range(len(job.draws.records))), np.uint64)
+
+    return BatchContext(job.draws.records, record_keys, job.batch_key, map_rows, job.upcoming)
 
 
 def _open_selected(source: PathOrDataset, options: RecordOptions) -> Dataset:

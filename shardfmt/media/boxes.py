@@ -1,19 +1,16 @@
-"""Bounding boxes: rows of x1, y1, x2, y2 in pixels, which move with their image."""
+"""What makes boxes and points valid. Boxes are rows of x1, y1, x2, y2, and points of x, y, visibility, in pixels."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from shardfmt.media.geometry import Geometry
 
 
 def box_problem(boxes: NDArray[Any]) -> str | None:
     """What is wrong with the first box that is not valid, if there is one."""
     finite = np.isfinite(boxes).all(axis=1)
     for row in np.flatnonzero(~finite | (boxes[:, 2:] < boxes[:, :2]).any(axis=1)):
-        box = f"the box [{', '.join(f'{float(n):g}' for n in boxes[row])}]"
+        box = f"the box {_shown(boxes[row])}"
         if not finite[row]:
             return f"{box} has a number that is not finite"
         return (
@@ -23,20 +20,16 @@ def box_problem(boxes: NDArray[Any]) -> str | None:
     return None
 
 
-def move_boxes(
-    boxes: NDArray[Any], counts: Sequence[int], geometries: Sequence[Geometry]
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The boxes of several records, `counts` of each, moved and clipped; and the share of each box that is left.
+def point_problem(points: NDArray[Any]) -> str | None:
+    """What is wrong with the first point that is not valid, if there is one."""
+    points = points.reshape(-1, 3)
+    for row in np.flatnonzero(~np.isfinite(points).all(axis=1) | (points[:, 2] < 0)):
+        return (
+            f"the point {_shown(points[row])} is not a finite x and y with a visibility from 0 up. "
+            "Write 0, 0, 0 for a point that is not labelled"
+        )
+    return None
 
-    A box with no area counts as wholly visible if it lies in the window.
-    """
-    facts = np.array([(*g.window, *g.inner[::-1], *g.corner[::-1], g.flip) for g in geometries]).repeat(counts, axis=0)
-    start, end, size, corner = (facts[:, None, at : at + 2] for at in range(0, 8, 2))
-    points = boxes.reshape(-1, 2, 2).astype(np.float64)
-    kept = points.clip(start, end)
-    before, after = (each[:, 1] - each[:, 0] for each in (points, kept))
-    shares = np.divide(after, before, out=(kept == points).all(axis=1).astype(np.float64), where=before > 0)
-    moved = (kept - start) / (end - start) * size
-    flipped = facts[:, 8] > 0
-    moved[flipped, :, 0] = size[flipped, :, 0] - moved[flipped, ::-1, 0]
-    return (moved + corner).reshape(-1, 4).astype(np.float32), shares.prod(axis=1).astype(np.float32)
+
+def _shown(numbers: NDArray[Any]) -> str:
+    return f"[{', '.join(f'{float(n):g}' for n in numbers)}]"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.errors import CorruptError
-from shardfmt.media.geometry import Geometry, Size
+from shardfmt.media.geometry import Size
 from shardfmt.media.open_image import image_errors, open_image, orientation, save_image, upright
 
 # Their offsets in the file.
@@ -64,25 +64,8 @@ def encode_mask(ids: NDArray[Any]) -> bytes:
     return save_image(ids.astype(np.uint8 if ids.max() < 256 else np.uint16), "PNG")
 
 
-def place_mask(ids: NDArray[Any], geometry: Geometry, fill: int, out: Any = None) -> NDArray[np.int64]:
-    """The mask under a geometry, written to `out` if that is given. Each pixel takes the id nearest to its centre."""
-    placed: NDArray[np.int64] = np.empty(geometry.size, np.int64) if out is None else out
-    if geometry.inner != geometry.size:
-        placed[:] = fill
-    (left, top, right, bottom) = geometry.window
-    (height, width) = geometry.inner
-    rows = _nearest(top, bottom, height)
-    columns = _nearest(left, right, width)
-    placed[geometry.region] = ids.take(rows, 0).take(columns[::-1] if geometry.flip else columns, 1)
-    return placed
-
-
-def _nearest(start: float, end: float, count: int) -> NDArray[np.intp]:
-    return (start + (np.arange(count) + 0.5) * (end - start) / count).astype(np.intp)
-
-
-def size_mismatch(mask: Size, image: Size, image_name: str) -> CorruptError:
-    problem = f"the mask is {mask[1]:,} by {mask[0]:,}, but {image_name} is {image[1]:,} by {image[0]:,}"
+def size_mismatch(mask: Size, image: Size, image_name: str, kind: str = "mask") -> CorruptError:
+    problem = f"the {kind} is {mask[1]:,} by {mask[0]:,}, but {image_name} is {image[1]:,} by {image[0]:,}"
     if mask == image[::-1]:
         problem += ". If only one of them has an EXIF rotation, load them with exif=False"
     return CorruptError(problem)

@@ -1,4 +1,4 @@
-"""A contact sheet of records: each one's image, with its mask in colour, its boxes, and its label."""
+"""A contact sheet of records: each one's image, with its masks in colour, its boxes and points, and its label."""
 
 import colorsys
 import math
@@ -7,19 +7,23 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 from shardfmt.arguments import option
 from shardfmt.errors import CorruptError, UsageError, listing, printable, quote
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
-from shardfmt.media.boxes import box_problem
-from shardfmt.media.geometry import Framing
+from shardfmt.media.boxes import box_problem, point_problem
 from shardfmt.media.image import decode_image
-from shardfmt.media.mask import decode_mask, place_mask, size_mismatch
+from shardfmt.media.maps import decode_map
+from shardfmt.media.mask import decode_mask, size_mismatch
+from shardfmt.media.targets import stretched
 
 _MARGIN = 6
 _LINE = 16
+_PICTURES = ("image", "map", "mask")
+_CELL = 256  # The side of each of several images in one tile, before that is made to fit.
+_MOST_CELLS = 9
 # Pillow's own font has only Latin letters.
 _FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "wqy-microhei.ttc", "DejaVuSans.ttf", "arial.ttf")
 # By id. Steps of the golden ratio keep the hues of neighbouring ids apart.
@@ -32,10 +36,13 @@ class _Drawn(NamedTuple):
     """The names of the fields that a sheet shows."""
 
     image: str
-    label: str | None
-    mask: str | None
-    boxes: str | None
-    box_labels: str | None
+    label: str | None = None
+    mask: str | None = None
+    instances: str | None = None
+    boxes: str | None = None
+    box_labels: str | None = None
+    points: str | None = None
+    beside: str | None = None  # A map, which is drawn beside the image.
 
 
 def sheet_fields(schema: Mapping[str, Field], image: str | None = None, label: str | None = None) -> list[str]:
@@ -67,7 +74,7 @@ def draw_sheet(
     for place, (number, record) in enumerate(records):
         tile = Image.new("RGB", (size, size + 2 * _LINE), "white")
         if record[drawn.image] is not None:
-            small = _annotated(number, record, drawn, classes, size, font)
+            small = _annotated(number, record, schema, drawn, classes, size, font)
             tile.paste(small, ((size - small.width) // 2, (size - small.height) // 2))
         pen = ImageDraw.Draw(tile)
         if drawn.label is not None:
@@ -78,20 +85,19 @@ def draw_sheet(
 
 
 def thumbnail(value: Any, field: Field, size: int) -> Image.Image | None:
-    """One image, mask or array of bytes that is shaped like an image, made to fit a square. `None` for other values."""
-    if field.meaning not in ("image", "mask") and not (field.dtype == "uint8" and _looks_like_image(field)):
+    """A picture of one value, made to fit a square. `None` if it is not shaped like an image."""
+    if field.meaning not in _PICTURES and not (field.dtype == "uint8" and _looks_like_image(field)):
         return None
-    drawn = _Drawn("", None, "" if field.meaning == "mask" else None, None, None)
-    small: Image.Image = _annotated(0, {"": value}, drawn, {}, size, None)
+    small: Image.Image = _annotated(0, {"": value}, {"": field}, _choose({"": field}, None, None), {}, size, None)
     return small
 
 
 def _choose(schema: Mapping[str, Field], image: str | None, label: str | None) -> _Drawn:
-    images, masks, boxes, labels = (
+    images, maps, masks, boxes, points, labels = (
         [name for name, field in schema.items() if field.meaning == meaning]
-        for meaning in ("image", "mask", "boxes", "label")
+        for meaning in (*_PICTURES, "boxes", "points", "label")
     )
-    drawable = images + masks + [name for name, field in schema.items() if _looks_like_image(field)]
+    drawable = images + maps + masks + [name for name, field in schema.items() if _looks_like_image(field)]
     image = image or next(iter(drawable), None)
     if image is None or image not in drawable:
         raise UsageError(f"{option('image')} takes an image, or an array shaped like one. Here: {listing(drawable)}.")
@@ -100,8 +106,17 @@ def _choose(schema: Mapping[str, Field], image: str | None, label: str | None) -
     integers = [name for name, field in schema.items() if "int" in field.dtype and not field.shape]
     label = label or next(iter(labels + [name for name in integers if name in ("label", "y", "cls")] + integers), None)
     lists = [name for name in (label, *labels) if name is not None and schema[name].shape == (None,)]
-    mask = image if image in masks else next(iter(masks), None)
-    return _Drawn(image, label, mask, next(iter(boxes), None), lists[0] if boxes and lists else None)
+    masks = [image] if image in masks else masks
+    return _Drawn(
+        image,
+        label,
+        mask=next((name for name in masks if len(schema[name].shape) % 2 == 0), None),
+        instances=next((name for name in masks if len(schema[name].shape) % 2), None),
+        boxes=next(iter(boxes), None),
+        box_labels=lists[0] if boxes and lists else None,
+        points=next(iter(points), None),
+        beside=maps[0] if maps and image in images else None,
+    )
 
 
 def _looks_like_image(field: Field) -> bool:
@@ -110,30 +125,96 @@ def _looks_like_image(field: Field) -> bool:
     return is_shaped and not field.meaning and not field.dtype.startswith("datetime")
 
 
-def _annotated(number: int, record: Mapping[str, Any], drawn: _Drawn, classes: ClassNames, size: int, font: Any) -> Any:
-    """The image, made to fit a tile, with its mask and its boxes."""
+def _annotated(
+    number: int,
+    record: Mapping[str, Any],
+    schema: Mapping[str, Field],
+    drawn: _Drawn,
+    classes: ClassNames,
+    size: int,
+    font: Any,
+) -> Any:
+    """The image, made to fit a tile, with its targets."""
     name = drawn.image
+
+    def has(target: str | None) -> bool:
+        nonlocal name  # For an error.
+        name = drawn.image if target is None else target
+        return target is not None and record[target] is not None
+
     try:
-        is_mask = drawn.mask == drawn.image
-        whole = _rgb(np.zeros(decode_mask(record[name]).shape, np.uint8) if is_mask else record[name])
-        method = Image.Resampling.NEAREST if max(whole.size) < size else Image.Resampling.BICUBIC
-        small = ImageOps.contain(whole, (size, size), method) if min(whole.size) * size > max(whole.size) else whole
-        if drawn.mask is not None and record[name := drawn.mask] is not None:
-            ids = decode_mask(record[name])
-            if ids.shape != whole.size[::-1]:
-                raise size_mismatch(ids.shape, (whole.height, whole.width), f"field {quote(drawn.image)}")
-            ids = place_mask(ids, Framing((small.height, small.width), "stretch").choose(ids.shape), 0)
-            opacity = ((ids != 0) * (255 if is_mask else 128)).astype(np.uint8)  # Id 0 is usually the background.
-            small = Image.composite(Image.fromarray(_COLOURS[ids % 255]), small, Image.fromarray(opacity))
-        if drawn.boxes is not None and record[name := drawn.boxes] is not None:
+        whole = _picture(record[name], schema[name])
+        beside = _picture(record[name], schema[name]) if has(drawn.beside) else None
+        is_wide = whole.width > whole.height
+        small = _fitted(whole, (size, size) if beside is None else (size, size // 2) if is_wide else (size // 2, size))
+        opacity = 255 if schema[drawn.image].meaning == "mask" else 128
+        if has(drawn.mask):
+            small = _with_ids(small, whole, _ids(record[name]), opacity, drawn.image)
+        for instance, mask in enumerate(record[name] if has(drawn.instances) else (), 1):
+            small = _with_ids(small, whole, (_ids(mask) != 0) * instance, opacity, drawn.image)
+        scale = np.divide(small.size, whole.size)
+        if has(drawn.boxes):
             if problem := box_problem(record[name]):
                 raise CorruptError(problem)
-            boxes = (record[name] * np.tile(np.divide(small.size, whole.size), 2)).clip(0, np.tile(small.size, 2) - 1)
+            boxes = (record[name] * np.tile(scale, 2)).clip(0, np.tile(small.size, 2) - 1)
             labels = None if drawn.box_labels is None else record[drawn.box_labels]
             _draw_boxes(ImageDraw.Draw(small), boxes.tolist(), labels, classes.get(drawn.box_labels or "", ()), font)
+        if has(drawn.points):
+            if problem := point_problem(record[name]):
+                raise CorruptError(problem)
+            _draw_points(ImageDraw.Draw(small), record[name] * [*scale, 1], size)
     except CorruptError as error:
         raise CorruptError(f"record {number:,}, field {quote(name)}: {error}") from None
-    return small
+    return small if beside is None else _grid([small, beside.resize(small.size)], 1 if is_wide else 2)
+
+
+def _picture(value: Any, field: Field) -> Image.Image:
+    """A mask is black, to be coloured later. Several images lie in a grid."""
+    if field.meaning == "mask":
+        ids = next(map(_ids, value), np.zeros((1, 1))) if len(field.shape) % 2 else _ids(value)
+        return _rgb(np.zeros(ids.shape, np.uint8))
+    if field.meaning == "map":
+        values = np.atleast_3d(value if field.is_array else decode_map(value))
+        return _rgb(values[..., : 3 if values.shape[2] >= 3 else 1].astype(np.float64))
+    if field.is_list and value:
+        images = [_fitted(_rgb(item), (_CELL, _CELL)) for item in value[:_MOST_CELLS]]
+        return _grid(images, math.ceil(math.sqrt(len(images))))
+    return _rgb(np.zeros((0, 0), np.uint8) if field.is_list else value)
+
+
+def _fitted(image: Image.Image, room: tuple[int, int]) -> Image.Image:
+    scale = min(room[0] / image.width, room[1] / image.height)
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return image.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BICUBIC)
+
+
+def _grid(images: Sequence[Image.Image], across: int) -> Image.Image:
+    width = max(image.width for image in images)
+    height = max(image.height for image in images)
+    grid = Image.new("RGB", (across * width, math.ceil(len(images) / across) * height), "white")
+    for place, image in enumerate(images):
+        grid.paste(image, (place % across * width, place // across * height))
+    return grid
+
+
+def _ids(mask: Any) -> Any:
+    return mask.astype(np.int64) if isinstance(mask, np.ndarray) else decode_mask(mask)
+
+
+def _with_ids(small: Image.Image, whole: Image.Image, ids: Any, opacity: int, image_name: str) -> Image.Image:
+    if ids.shape != whole.size[::-1]:
+        raise size_mismatch(ids.shape, (whole.height, whole.width), f"field {quote(image_name)}")
+    ids = stretched(ids, (small.height, small.width)).astype(np.int64)
+    shown = ((ids != 0) * opacity).astype(np.uint8)  # Id 0 is usually the background.
+    return Image.composite(Image.fromarray(_COLOURS[ids % 255]), small, Image.fromarray(shown))
+
+
+def _draw_points(pen: Any, instances: Any, size: int) -> None:
+    """Each point has the colour of its number, so that left and right can be told apart."""
+    for points in instances.tolist():
+        for number, (x, y, visibility) in enumerate(points):
+            if visibility and max(abs(x), abs(y)) <= size:
+                pen.ellipse([x - 2, y - 2, x + 2, y + 2], tuple(_COLOURS[number % 255].tolist()), "black")
 
 
 def _draw_boxes(pen: Any, boxes: list[list[float]], labels: Any, names: Sequence[str], font: Any) -> None:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfmt.media.geometry import Framing, Size
-from shardfmt.media.image import decode_image
-from shardfmt.media.mask import decode_mask, encode_mask, place_mask, size_mismatch
+from shardfmt.kernel.image_twin import WINDOW
+from shardfmt.media.geometry import Framing, Size, reductions
+from shardfmt.media.image import ImageFile, decode_image
+from shardfmt.media.mask import decode_mask, encode_mask, size_mismatch
 from shardfmt.media.open_image import save_image
+from shardfmt.media.targets import stretched
 
 _JPEG_QUALITY = 90
 
@@ -54,6 +56,17 @@ def shrink_image(data: bytes, side: int | None, decoded: bool = False) -> Shrunk
     return shrunk._replace(image=save_image(shrunk.image, "PNG", compress_level=3))
 
 
+def central_pixels(data: bytes, size: Size) -> NDArray[np.uint8]:
+    """The largest central crop of an image file, resized to `size`. Raises `CorruptError`."""
+    from PIL import Image
+
+    file = ImageFile(data, exif=True)
+    frame = Framing(size).frame(file.size)
+    pixels, scale, (down, across) = file.decode(3, int(reductions(frame[None])[0]))
+    left, top, right, bottom = ((frame[WINDOW] + [across, down, across, down]) / scale).tolist()
+    return np.array(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR, (left, top, right, bottom)))
+
+
 def shrink_mask(data: bytes, image: Shrunk, image_name: str = "its image") -> bytes:
     """The mask's file at the new size of `image`. Raises `CorruptError` if it is broken or had another size."""
     ids = decode_mask(data)
@@ -61,7 +74,7 @@ def shrink_mask(data: bytes, image: Shrunk, image_name: str = "its image") -> by
         raise size_mismatch(ids.shape, image.before, image_name)
     if image.after == image.before:
         return data
-    return encode_mask(place_mask(ids, Framing(image.after, "stretch").choose(image.before), 0))
+    return encode_mask(stretched(ids, image.after))
 
 
 def shrink_boxes(boxes: Sequence[Sequence[float]] | NDArray[Any], image: Shrunk) -> NDArray[np.float32]:

@@ -10,6 +10,7 @@ from shardfmt.errors import printable, quote
 from shardfmt.format.field import Field, format_shape
 from shardfmt.storage.size import format_size
 
+_KINDS_OF_FILE = {"audio": "an audio", "map": "a map"}
 _MOST_ITEMS = 8
 _MOST_CHARACTERS = 200
 
@@ -31,7 +32,7 @@ def _item(value: Any, field: Field, classes: Sequence[str]) -> str:
     if classes:
         return f"{value} {quote(classes[value])}"
     if field.is_file:
-        return f"{'an audio' if field.meaning == 'audio' else 'an image'} file of {format_size(len(value))}"
+        return f"{_KINDS_OF_FILE.get(field.meaning or '', 'an image')} file of {format_size(len(value))}"
     if field.dtype == "bytes":
         return repr(bytes(value[:32])) + f"... ({format_size(len(value))})" * (len(value) > 32)
     return quote(_cut(value)) if field.dtype == "str" else str(value)

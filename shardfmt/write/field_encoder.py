@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfmt.errors import listing, quote
+from shardfmt.errors import CorruptError, listing, quote
 from shardfmt.format import heap
 from shardfmt.format.field import Field, format_shape
-from shardfmt.media.boxes import box_problem
+from shardfmt.media.boxes import box_problem, point_problem
+from shardfmt.media.maps import check_shape, encode_map
 from shardfmt.media.mask import encode_mask
 from shardfmt.write.heap_column import HeapColumn, HeapValue, in_bulk
 from shardfmt.write.infer import BYTES
@@ -21,6 +22,7 @@ from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
 
 MAX_JSON_DEPTH = 256  # Python's parser stops near 1,000, less the depth of the code that reads the value.
 
+_COORDINATES = ("boxes", "points")
 _PIECE = 2**18  # Elements of arrays that are joined to be checked at once.
 
 
@@ -152,7 +154,7 @@ class Encoder:
         if len(dtypes) > 1 or (shapes[:, ~varying] != [n for n in field.shape if n is not None]).any():
             return None
         column = HeapColumn.of_arrays(field, values, shapes[:, varying])
-        if dtypes != {field.numpy_dtype} or field.meaning in ("label", "boxes"):
+        if dtypes != {field.numpy_dtype} or field.meaning in ("label", "boxes", "points"):
             if dtypes.pop().kind == "O":
                 return None
             step = max(1, _PIECE // max(1, shapes.prod(axis=1).max()))
@@ -166,7 +168,7 @@ class Encoder:
             many = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
             value = [self.classes.number(label) for label in value] if many else self.classes.number(value)
         array = as_array(value, self.field.numpy_dtype)
-        is_empty_list = array.shape == (0,) and (isinstance(value, list | tuple) or self.field.meaning == "boxes")
+        is_empty_list = array.shape == (0,) and (isinstance(value, list | tuple) or self.field.meaning in _COORDINATES)
         if is_empty_list and shape and not shape[0]:
             array = array.reshape([n or 0 for n in shape])
         if array.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True)):
@@ -177,8 +179,10 @@ class Encoder:
         check_cast(array, self.field.numpy_dtype, self._may_round)
         if self.classes:
             self.classes.check(array)
-        if self.field.meaning == "boxes" and (problem := box_problem(array.reshape(-1, 4))):
-            raise Misfit(problem)
+        if self.field.meaning in _COORDINATES:
+            problem = box_problem(array.reshape(-1, 4)) if self.field.meaning == "boxes" else point_problem(array)
+            if problem:
+                raise Misfit(problem)
         return array
 
     def _blob(self, value: Any) -> bytes | HeapValue:
@@ -188,6 +192,8 @@ class Encoder:
             value = value.tolist()
         if not self.field.shape:
             return self._item(value)
+        if self.field.meaning == "mask" and getattr(value, "ndim", 0) == 3:  # A stack of instances.
+            value = list(as_array(value))
         if not isinstance(value, list | tuple):
             raise Misfit(f"found {describe(value)}, not a list")
         return HeapValue(heap.join([self._item(item) for item in value]), [len(value)])
@@ -199,6 +205,8 @@ class Encoder:
             return bytes(value)
         if self.field.meaning == "mask" and not isinstance(value, str):
             return _mask(as_array(value))
+        if self.field.meaning == "map" and not isinstance(value, str):
+            return _map(as_array(value))
         kind = "an audio" if self.field.meaning == "audio" else "an image"
         raise Misfit(f"found {describe(value)}" + (f", not {kind} file's bytes" if self.field.meaning else ""))
 
@@ -208,6 +216,16 @@ def _mask(ids: NDArray[Any]) -> bytes:
         raise Misfit(f"its shape is {format_shape(ids.shape) or 'that of a scalar'}, not a height and a width")
     check_cast(ids, np.dtype(np.uint16))
     return encode_mask(ids.astype(np.uint16))
+
+
+def _map(values: NDArray[Any]) -> bytes:
+    if values.dtype.kind not in "biuf":
+        raise Misfit(f"a map has real numbers, not {values.dtype.name}")
+    try:
+        check_shape(values.shape)
+    except CorruptError as error:
+        raise Misfit(str(error)) from None
+    return encode_map(values)
 
 
 def _utf8(text: str) -> bytes:

@@ -19,7 +19,7 @@ def test_a_field_says_how_it_is_stored():
 
 @pytest.mark.parametrize(
     "shorthand",
-    ["", "int", "complex64", "uint8[]", "uint8[-1]", "str[3]", "json[*]", "image[*]", "label[2]", "datetime64", 5],
+    ["", "int", "complex64", "uint8[]", "uint8[-1]", "str[3]", "json[*]", "image[3]", "label[2]", "datetime64", 5],
 )
 def test_a_malformed_type_is_refused(shorthand):
     with pytest.raises(SchemaError, match="is not a type"):

@@ -20,7 +20,7 @@ def test_a_meaning_says_how_it_is_stored(shorthand, dtype, shape):
 
 
 @pytest.mark.parametrize(
-    "shorthand", ["mask[*,*]", "audio[*]", "boxes[*,5]", "image[*]", "image[3,8,8]", "image[*,*,*]"]
+    "shorthand", ["mask[3]", "audio[*]", "boxes[*,5]", "map[*]", "points[*,17,2]", "image[3,8,8]", "image[*,*,*]"]
 )
 def test_a_shape_that_a_meaning_cannot_have_is_refused(shorthand):
     with pytest.raises(SchemaError, match="is not a type"):

@@ -208,13 +208,3 @@ def advise_file(rng, descriptor):
 def read_ranges(rng, descriptor):
     offsets, sizes = _ranges(rng)
     return descriptor, offsets, sizes, _noise(rng, int(sizes.sum()))
-
-
-def resize(rng, _):
-    return tuple(_image(rng) for _ in range(rng.randint(1, 3)))
-
-
-def _image(rng):
-    shape, size = (rng.randint(1, 40), rng.randint(1, 40), rng.choice([1, 3])), (rng.randint(1, 40), rng.randint(1, 40))
-    pixels, out = _noise(rng, int(np.prod(shape))), _noise(rng, size[0] * size[1] * shape[2])
-    return pixels, shape, (0, 0, shape[1], shape[0]), rng.random() < 0.5, None, out, size

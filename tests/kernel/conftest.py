@@ -15,12 +15,20 @@ def native():
     module.use_instructions()
 
 
-@pytest.fixture(params=[*INSTRUCTIONS, "numpy"])
-def kernel(request):
-    """The compiled kernel with each instruction set, and the twin."""
-    if request.param == "numpy":
-        return twin
+def _with_instructions(request):
     module = request.getfixturevalue("native")
     if module.use_instructions(request.param) != request.param:
         pytest.skip(f"needs a processor with {request.param}")
     return module
+
+
+@pytest.fixture(params=INSTRUCTIONS)
+def compiled(request):
+    """The compiled kernel with each instruction set."""
+    return _with_instructions(request)
+
+
+@pytest.fixture(params=[*INSTRUCTIONS, "numpy"])
+def kernel(request):
+    """Those, and the twin."""
+    return twin if request.param == "numpy" else _with_instructions(request)

@@ -15,7 +15,6 @@ NAMES = [
     for name, function in inspect.getmembers(twin, inspect.isfunction)
     if function.__module__ == twin.__name__ and not name.startswith("_")
 ]
-EXACT = [name for name in NAMES if name != "resize"]  # That is within one level: see test_resize.py.
 ABSURD = [0, 1, 3, 255, calls.FILE_SIZE, 2**31, 2**32, 2**48, 2**62, 2**63 - 8, 2**63 - 1, -(2**63), -8, -1]
 
 # The arguments whose entries come from a file, or are computed from one, by their position.
@@ -93,7 +92,7 @@ def malformed(rng, value):
     return rng.choice(choices)
 
 
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_kernel_and_its_twin_give_the_same_bytes_and_report_the_same_damage(native, descriptor, name):
     for seed in range(200):
         ours, theirs = (
@@ -102,7 +101,7 @@ def test_the_kernel_and_its_twin_give_the_same_bytes_and_report_the_same_damage(
         assert ours == theirs != "refused", seed
 
 
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_kernel_and_its_twin_refuse_the_same_absurd_offsets_and_lengths(native, descriptor, name):
     def attempt(kernel, seed):
         arguments = getattr(calls, name)(rng := Random(seed), descriptor)

@@ -5,6 +5,9 @@ import io
 import numpy as np
 from PIL import Image
 
+from shardfmt.media.geometry import Framing
+from shardfmt.media.pictures import Canvas, Pictures
+from shardfmt.media.recipe import Recipe
 from tests.support import write
 
 COLOURS = np.array([[0, 0, 0], [250, 0, 0], [0, 250, 0], [0, 0, 250]], np.uint8)  # By id.
@@ -45,6 +48,15 @@ def scene_record(i, scale=1, kind="PNG", **settings):
 
 def write_scenes(path, count=12, **settings):
     return write(path, SCHEMA, (scene_record(i, **settings) for i in range(count)))
+
+
+def rendered(value, framing=Framing(), key=0, channels=3, **options):  # noqa: B008
+    """One file or array of pixels, as a loader makes it."""
+    pictures, recipe, keys = Pictures.of_values([value]), Recipe(framing, **options), np.array([key], np.uint64)
+    draws = recipe.draw(pictures.sizes, keys)
+    out = np.empty((*draws.frames[0, 6:8].astype(int), channels), np.uint8)
+    pictures.render([Canvas(recipe, draws, out.reshape(-1))], keys, channels, lambda f, count: map(f, range(count)))
+    return out
 
 
 def tone(seconds, rate=16_000, kind="WAV", channels=1, **settings):

@@ -1,5 +1,4 @@
 import io
-import random
 import struct
 import zlib
 
@@ -9,7 +8,9 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
 from shardfmt import CorruptError
+from shardfmt.media.geometry import Framing
 from shardfmt.media.image import check_image, decode_image
+from tests.media.scenes import rendered
 
 PHOTO = Image.fromarray(load_sample_image("flower.jpg"))
 SMALL = PHOTO.resize((60, 40))
@@ -40,7 +41,7 @@ def test_every_kind_gives_its_pixels(kind, mode, channels):
     pixels = decode_image(data, channels=channels)
     assert distance(pixels, image.convert("RGB").convert("RGB" if channels == 3 else "L")) < 5
     assert pixels.flags.writeable
-    assert decode_image(data, channels=channels, size=(9, 7)).shape == (9, 7, channels)
+    assert rendered(data, Framing((9, 7)), channels=channels).shape == (9, 7, channels)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
@@ -63,7 +64,7 @@ def test_exif_orientation_is_applied_once(kind, turn):
     data = saved(SMALL, kind, exif=exif)
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(saved(SMALL, "PNG", exif=exif))))
     assert distance(decode_image(data), upright) < 9
-    assert distance(decode_image(data, size=(10, 20)), ImageOps.fit(upright, (20, 10), Image.BILINEAR)) < 9
+    assert distance(rendered(data, Framing((10, 20))), ImageOps.fit(upright, (20, 10), Image.BILINEAR)) < 9
     if kind != "TIFF":
         assert distance(decode_image(data, exif=False), SMALL) < 9
 
@@ -78,26 +79,26 @@ def test_resizing_agrees_with_pillow(size, kind):
         "stretch": PHOTO.resize(wide_first, Image.BILINEAR),
     }
     for resize, image in expected.items():
-        assert distance(decode_image(data, size=size, resize=resize), image) < 4, resize
+        assert distance(rendered(data, Framing(size, resize)), image) < 4, resize
 
 
 @pytest.mark.parametrize("size", [190, 130, 70])
 def test_shrinking_does_not_alias(size):
     stripes = Image.fromarray(np.tile(np.array([0, 255], np.uint8), (256, 128)))
     pillows = np.asarray(stripes.resize((size, size), Image.BILINEAR)).std()
-    assert decode_image(saved(stripes, "PNG"), size=(size, size)).std() < pillows + 20
+    assert rendered(saved(stripes, "PNG"), Framing((size, size))).std() < pillows + 20
 
 
 def test_a_random_crop_depends_only_on_what_is_drawn():
     def crop(seed):
-        return decode_image(saved(PHOTO, "JPEG"), size=(8, 8), resize="random_crop", random=random.Random(seed).random)
+        return rendered(saved(PHOTO, "JPEG"), Framing((8, 8), "random_crop"), seed)
 
     assert crop(1).tobytes() == crop(1).tobytes()
     assert len({crop(seed).tobytes() for seed in range(20)}) == 20
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF"])
-@pytest.mark.parametrize("read", [decode_image, check_image])
+@pytest.mark.parametrize("read", [decode_image, check_image, lambda data: rendered(data, Framing((10, 600)))])
 def test_a_file_cut_short_is_refused(kind, read):
     data = saved(PHOTO, kind)
     for broken in (data[: len(data) // 2], data[:20], b""):
@@ -112,23 +113,6 @@ def test_too_many_pixels_are_refused_before_decoding(side):
     struct.pack_into(">I", png, 29, zlib.crc32(png[12:29]))
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, side, side)
     for data in (png, jpeg):
-        with pytest.raises(CorruptError, match="limit of 80,000,000 pixels"):
-            decode_image(bytes(data))
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}, {"restart_marker_rows": 1}, {"optimize": True}],
-    ids=str,
-)
-@pytest.mark.parametrize("side", [7, 40, 90, 300])
-def test_leaving_out_the_rows_below_a_crop_changes_no_pixel(settings, side):
-    data = saved(PHOTO, "JPEG", quality=90, **settings)
-    for seed in range(15):
-        short, whole = (  # Bytes after a file's end make it take the plain way.
-            decode_image(file, size=(side, side), resize="random_crop", random=random.Random(seed).random)
-            for file in (data, data + b"more")
-        )
-        assert np.array_equal(short, whole)
-    with pytest.raises(CorruptError):
-        decode_image(data[:-500], size=(10, 600))
+        for read in (decode_image, rendered):
+            with pytest.raises(CorruptError, match="limit of 80,000,000 pixels"):
+                read(bytes(data))

@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests import pages
 from tests.media.scenes import palette, tone
+from tests.support import write
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,11 @@ def test_the_recipes_for_vision():
     shutil.copytree("photos/cat", "images")
     Path("masks").mkdir()
     Path("masks/0.png").write_bytes(palette(np.full((300, 400), 7)))
+    write(
+        Path("data/cifar"),
+        {"image": "image[32,32,3]", "label": "label"},
+        [{"image": np.zeros((32, 32, 3), "u1"), "label": 0}],
+    )
     names = "train", "val", "mixed", "detection", "segmentation", "ocr"
     train, val, mixed, detection, (_, masks), ocr = first_batches("docs/vision.md", *names)
     assert train[0].shape == val[0].shape == mixed[0].shape == (2, 3, 224, 224)

@@ -19,9 +19,9 @@ from shardfmt.format.field import Field
 from shardfmt.media.audio import check_audio
 from shardfmt.media.boxes import box_problem
 from shardfmt.media.geometry import Size
-from shardfmt.media.image import check_image, decode_image, with_channels
+from shardfmt.media.image import as_grey, check_image
 from shardfmt.media.mask import decode_mask, looks_like_mask, size_mismatch
-from shardfmt.media.shrink import Shrunk, shrink_boxes, shrink_image, shrink_mask, shrink_pixels
+from shardfmt.media.shrink import Shrunk, central_pixels, shrink_boxes, shrink_image, shrink_mask, shrink_pixels
 from shardfmt.storage.location import Location
 from shardfmt.write.field_encoder import Encoder
 from shardfmt.write.numbers import Misfit
@@ -124,14 +124,14 @@ class MediaLoader:
                 return data
             shrunk = shrink_pixels(np.asarray(data, np.uint8), options.resize)
         elif field.is_file and options.pixels:
-            return self._examined(name, data, decode_image(data, size=options.pixels))
+            return self._examined(name, data, central_pixels(data, options.pixels))
         elif field.is_file and not (options.resize or options.decoded):
             self._measured(check_image(data, exif=self._has_targets), origin, learned)
             return self._examined(name, data, data)
         else:
             shrunk = shrink_image(data, options.resize, options.decoded or not field.is_file)
             if field.shape and field.shape[2:] != (3,):
-                grey = with_channels(shrunk.image, 1)
+                grey = as_grey(shrunk.image)
                 shrunk = shrunk._replace(image=grey if field.shape[2:] else grey[..., 0])
             self._examined(name, data, None)
         self._measured(shrunk.before, origin, learned)

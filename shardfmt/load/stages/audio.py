@@ -6,7 +6,7 @@ from typing import Any
 
 from shardfmt.errors import CorruptError, UsageError, quote
 from shardfmt.format.field import Field
-from shardfmt.load.stages.decode import Decode
+from shardfmt.load.stages.decode import Decode, value_getter
 from shardfmt.load.stages.stage import Batch, BatchContext, Setup
 from shardfmt.media.audio import decode_audio, read_audio
 from shardfmt.read.sounds import sampled_rates
@@ -34,8 +34,9 @@ class DecodeAudio(Decode):
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
         for name in self._stored:
-            decode = partial(self._decode, name, self._value_getter(name, batch, context), context)
-            batch[name] = self._for_each(decode, len(context.numbers), context.map_rows)
+            decode = partial(self._decode, name, value_getter(name, batch, context), context)
+            with self._timed(context):
+                batch[name] = list(context.map_rows(decode, len(context.numbers)))
         return batch
 
     def _decode(self, name: str, get_file: Callable[[int], Any], context: BatchContext, row: int) -> Any:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
@@ -23,17 +22,21 @@ class Normalize(Stage):
 
     needs_one_step = True
 
+    CHANNEL_AXES = (-1, -3)  # The channels lie on the first of these that has their number.
+
     def __init__(self, setup: Setup) -> None:
         options = setup.options
-        levels = options.levels
         self.is_needed = options.normalizes_after_transform
-        if levels is None or not self.is_needed:
+        if not self.is_needed:
             return
-        self._factors, self._offsets = levels
+        self._channels = options.channels
+        self._levels = {name: recipe.levels for name, recipe in setup.images.items()}
         self._given_names = set(setup.types)
-        dtypes = options.cast or {}
+        casts = options.cast or {}
         self._dtypes = {
-            name: cast_type(name, Field("float32"), dtypes.get(name, "float32")).numpy_dtype for name in setup.images
+            name: cast_type(name, Field("float32"), casts.get(name, "float32")).numpy_dtype
+            for name, levels in self._levels.items()
+            if levels is not None or name in casts
         }
 
     def types_after(self, types: Schema) -> Schema:
@@ -44,17 +47,13 @@ class Normalize(Stage):
         }
         self._check_names(example)
         for name in self._dtypes:
-            self._normalized(name, example[name], channel_axes=(-1, -3))
+            self._normalized(name, example[name])
         return types | {name: Field(dtype.name, types[name].shape) for name, dtype in self._dtypes.items()}
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
         self._check_names({name: values[0] for name, values in batch.items()})
         for name in self._dtypes:
-            values = batch[name]
-            if isinstance(values, list):
-                batch[name] = [self._normalized(name, image, channel_axes=(-1, -3)) for image in values]
-            else:
-                batch[name] = self._normalized(name, values, channel_axes=(-1, -3))
+            batch[name] = self._normalized(name, batch[name])
         return batch
 
     def _check_names(self, record: Mapping[str, Any]) -> None:
@@ -63,26 +62,31 @@ class Normalize(Stage):
                 raise UsageError(f"normalize runs after the transform, which gave no {quote(name)}. {_ADVICE}")
         for name in record.keys() - self._given_names:
             shape: Any = getattr(record[name], "shape", ())
-            has_channels = len(shape) >= 3 and len(self._factors) in (shape[-1], shape[-3])
+            has_channels = len(shape) >= 3 and self._channels in (shape[-1], shape[-3])
             if has_channels and str(record[name].dtype).endswith("uint8"):
                 raise UsageError(
                     f"normalize runs after the transform, which gave another image as {quote(name)}. {_ADVICE}"
                 )
 
-    def _normalized(self, name: str, pixels: Any, channel_axes: tuple[int, int]) -> NDArray[Any]:
-        """The channels lie on the first of `channel_axes` that has their number."""
+    def _normalized(self, name: str, pixels: Any) -> Any:
+        """An array, or a list of them."""
+        levels = self._levels[name]
+        if isinstance(pixels, list):
+            return [self._normalized(name, image) for image in pixels]
+        if levels is None:
+            return cast_exactly(name, pixels, self._dtypes[name])
         if not isinstance(pixels, np.ndarray) or pixels.dtype != np.uint8:
             found = getattr(pixels, "dtype", type(pixels).__name__)
             raise UsageError(f"normalize runs after the transform, which gave {quote(name)} as {found}. {_ADVICE}")
-        channels = len(self._factors)
-        axes = [axis for axis in channel_axes if pixels.ndim >= 3 and pixels.shape[axis] == channels]
+        channels = self._channels
+        axes = [axis for axis in self.CHANNEL_AXES if pixels.ndim >= 3 and pixels.shape[axis] == channels]
         if not axes:
             raise UsageError(
                 f"normalize runs after the transform, which gave {quote(name)} without its {channels} channels. "
                 + _ADVICE
             )
         shape = (channels, 1, 1) if axes[0] == -3 else (channels,)
-        normalized = pixels * self._factors.reshape(shape)
-        normalized += self._offsets.reshape(shape)
-        result: NDArray[Any] = cast_exactly(name, normalized, self._dtypes[name])
-        return result
+        factors, offsets = levels
+        normalized = pixels * factors.reshape(shape)
+        normalized += offsets.reshape(shape)
+        return cast_exactly(name, normalized, self._dtypes[name])

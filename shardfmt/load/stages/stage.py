@@ -15,7 +15,10 @@ from shardfmt.format.foreign import to_numpy
 from shardfmt.load.options import RecordOptions
 from shardfmt.load.readahead import ReadAhead
 from shardfmt.load.stats import Stats
+from shardfmt.media.pictures import MapRows as MapRows
+from shardfmt.media.recipe import Recipe
 from shardfmt.read.reader import Reader
+from shardfmt.sampling.key_arrays import Keys
 from shardfmt.storage import buffers
 from shardfmt.storage.size import format_size
 
@@ -23,14 +26,13 @@ MAX_STACK = 2**34  # Bytes of one resized or padded field in a batch.
 
 Batch = dict[str, Any]  # Each *entry* is a stacked array, a `Ragged` or a list.
 Schema = dict[str, Field]  # For each entry, the type of one record's share.
-MapRows = Callable[[Callable[[int], Any], int], Iterable[Any]]  # Calls a function for each row, perhaps on threads.
 
 
 def map_in_turn(function: Callable[[int], Any], count: int) -> Iterable[Any]:
     return map(function, range(count))
 
 
-def no_key(*_: int) -> int:
+def no_key() -> int:
     """For a batch that needs no randomness."""
     return 0
 
@@ -40,11 +42,20 @@ class BatchContext:
     """What goes along with a batch while it is made."""
 
     numbers: Numbers  # The record in each row.
-    record_key: Callable[[int], int] = no_key  # For a row, the key of its record's randomness.
+    make_record_keys: Callable[[], Keys] | None = None  # `None` for a batch that needs no randomness.
     batch_key: Callable[[], int] = no_key
     map_rows: MapRows = map_in_turn
     upcoming: Numbers | None = None  # Records of later batches that the disk may start on.
     present: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # For each nullable field.
+    _record_keys: Keys | None = None
+
+    @property
+    def record_keys(self) -> Keys:
+        """For each row, the key of its record's randomness."""
+        if self._record_keys is None:
+            make = self.make_record_keys
+            self._record_keys = make() if make else np.zeros(len(self.numbers), np.uint64)
+        return self._record_keys
 
 
 class Stage:
@@ -96,8 +107,9 @@ class Setup:
     read_types: Schema  # After the stages so far that several steps can share.
     stages: list[Stage] = field(default_factory=list)
     owners: dict[str, str] = field(default_factory=dict)  # For each companion, such as `x__present`, its field.
-    images: list[str] = field(default_factory=list)  # Entries of decoded images, with their channels last.
-    pictures_and_boxes: list[str] = field(default_factory=list)  # Decoded images, then masks, then boxes.
+    images: dict[str, Recipe] = field(default_factory=dict)  # Entries of decoded images, with their channels last.
+    bands: dict[str, int | None] = field(default_factory=dict)  # Entries of maps that have bands last, and how many.
+    following: list[str] = field(default_factory=list)  # Entries under the geometry: images, masks and maps, the rest.
     shows_missing: set[str] = field(default_factory=set)  # Entries whose missing values show without a companion.
     pad_values: dict[str, Any] = field(default_factory=dict)  # Entries that are one array, though they have a * axis.
     transformed_axes: "Axes | None" = None

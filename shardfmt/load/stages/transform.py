@@ -75,13 +75,12 @@ class Transform(Stage):
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
         batch = {name: listed(values) for name, values in batch.items()}
         numbers = context.numbers.tolist()
+        keys = context.record_keys.tolist()
 
         def transform(row: int) -> _Transformed:
             start = perf_counter()
             given = {name: values[row] for name, values in batch.items()}
-            record = self._call(
-                numbers[row], self._function, dict(given), np.random.default_rng(context.record_key(row))
-            )
+            record = self._call(numbers[row], self._function, dict(given), np.random.default_rng(keys[row]))
             self._stats.mine()["transforming"] += perf_counter() - start
             untouched = {name for name in given if record.get(name) is given[name] and isinstance(batch[name], list)}
             return _Transformed(record, untouched)

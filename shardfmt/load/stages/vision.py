@@ -1,184 +1,189 @@
-"""Decoding a record's images, masks and boxes under one geometry."""
+"""Decoding a record's images under one geometry and one draw of `augment`, which its targets then follow."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from random import Random
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfmt import kernel
-from shardfmt.arrays import bounds_of
-from shardfmt.errors import CorruptError, SchemaError, quote
+from shardfmt.arrays import Numbers, bounds_of
+from shardfmt.errors import UsageError, listing, quote
 from shardfmt.format.field import Field
+from shardfmt.kernel.image_twin import PLACE, SIZE
 from shardfmt.load.stages.decode import Decode
-from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, map_in_turn, new_stack, with_companions
-from shardfmt.media.boxes import box_problem, move_boxes
-from shardfmt.media.geometry import Framing, Geometry, Size
-from shardfmt.media.image import Choose, load_image
-from shardfmt.media.mask import decode_mask, place_mask, size_mismatch
-from shardfmt.read.columns import companion
+from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, new_stack, with_companions
+from shardfmt.load.stages.undeclared import UndeclaredTargets, refuse_deep_images
+from shardfmt.load.stages.vision_targets import VISIBLE as VISIBLE
+from shardfmt.load.stages.vision_targets import DecodedImages, Targets
+from shardfmt.media.pictures import BadPicture, Canvas, Pictures
+from shardfmt.media.recipe import Recipe
 from shardfmt.read.ragged import Ragged, listed
-from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.key_arrays import Keys
 
-VISIBLE = "__visible"
-
-_BOXES = Field("float32", (None, 4))
-_VISIBLE_SHARES = Field("float32", (None,))
-_RESIZES_PER_CALL = 16
-
-# The geometries that a record has so far, by the size that they start from, each with the field that chose it.
-_Geometries = dict[Size, tuple[str, Geometry]]
+_SMALL_IMAGE = 64 * 64  # Pixels. Up to here an image is about as much work as reading a record.
 
 
 class DecodeVision(Decode):
-    """Every image of a record draws the same random numbers, so those of one size get one geometry.
+    """Every image of a record draws the same random numbers, so those of one size get one geometry."""
 
-    A mask follows the image of its size. Boxes follow the first image, or without one the first mask.
-    """
-
-    MEANINGS = ("image", "mask", "boxes")
+    MEANINGS = ("image", "mask", "map", "boxes", "points")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         options = setup.options
         self._images = self._fields_of("image")
-        self._masks = self._fields_of("mask")
-        self._boxes = self._fields_of("boxes")
-        self._refuse_unused("image_size", "image", self._images + self._masks)
-        self._refuse_unused("flip", "image", self._images + self._masks)
-        self._refuse_unused("normalize", "image", self._images)
+        with_pixels = self._fields_of("image", "mask", "map")
+        for option in ("image_size", "flip", "augment"):
+            self._refuse_unused(option, "image", with_pixels)
+        for option in ("normalize", "crops"):
+            self._refuse_unused(option, "image", self._images)
         if not self.is_needed:
             return
-        self._levels = None if options.normalizes_after_transform else options.levels
-        least_area, most_area = options.crop_scale
-        self._framing = Framing(
-            options.height_and_width, options.resize, options.crop_fraction, (least_area, most_area)
-        )
-        self._decoded_types = {name: self._decoded_type(field) for name, field in self._stored.items()}
-        setup.images += self._images
-        setup.pictures_and_boxes += self._images + self._masks + self._boxes
-        setup.owners |= {companion(name, VISIBLE, setup.reader.schema): name for name in self._boxes}
+        if options.crops:
+            self._check_crops(setup)
+        # For each image field, the entries that are made of it.
+        self._recipes = {name: options.crop_recipes or {name: options.recipe} for name in self._images}
+        self._is_random = any(recipe.is_random for recipe in options.recipes)
+        for name, recipes in self._recipes.items():
+            setup.images |= recipes
+            self._decoded_types |= {entry: self._decoded_type(name, recipe) for entry, recipe in recipes.items()}
+        self._targets = Targets(setup, {name: self._stored[name] for name in self._stored if name not in self._images})
+        self._undeclared = UndeclaredTargets(setup)
+        self._decoded_types |= self._targets.types
+        setup.following += [*setup.images, *self._targets.types]
 
-        are_pixels_ready = all(
-            (field.dtype, field.shape) == (self._decoded_types[name].dtype, self._decoded_types[name].shape)
+        self._are_pixels_ready = not (options.image_size or options.flip or options.augment or options.crops) and all(
+            field.meaning == "image" and field.is_array and self._decoded_types[name] == _without_meaning(field)
             for name, field in self._stored.items()
         )
-        self.goes_record_by_record = bool(options.image_size or options.flip or self._boxes or not are_pixels_ready)
-        # Resizing stored pixels is so quick that threads would mostly wait for the GIL. So it is put off, and done for
-        # many images in one call. With "pad", a later step needs the result.
-        has_files = any(not self._stored[name].is_array for name in self._images + self._masks)
-        self._puts_off_resizing = not has_files and options.resize != "pad"
+        self.goes_record_by_record = not (self._are_pixels_ready or self._are_small_arrays(setup))
 
-    def _fields_of(self, meaning: str) -> list[str]:
-        return [name for name, field in self._stored.items() if field.meaning == meaning]
+    def _fields_of(self, *meanings: str) -> list[str]:
+        return [name for name, field in self._stored.items() if field.meaning in meanings]
 
-    def _decoded_type(self, field: Field) -> Field:
-        if field.meaning == "boxes":
-            return Field("float32", field.shape, field.nullable)
-        size = self._framing.size or field.shape[:2] or (None, None)
-        if field.meaning == "mask":
-            return Field("int64", size, field.nullable)
-        return Field("uint8" if self._levels is None else "float32", (*size, self._options.channels), field.nullable)
+    def _check_crops(self, setup: Setup) -> None:
+        if len(self._stored) > 1 or self._stored[self._images[0]].is_list:
+            raise UsageError(
+                f"crops are made of one image for each record, and no target follows them, but "
+                f"{listing(self._stored)} are selected. Choose the image with fields=."
+            )
+        for name in (setup.options.crops or {}).keys() & setup.types.keys() - self._stored.keys():
+            raise UsageError(f"crops: {quote(name)} is the name of a field. Give the crops another.")
+
+    def _are_small_arrays(self, setup: Setup) -> bool:
+        sizes = [self._decoded_types[entry].shape[-3:-1] for entry in setup.images]
+        sizes += [self._stored[name].shape[:2] for name in self._images]
+        are_small = all(len(size) == 2 and size[0] and size[1] and size[0] * size[1] <= _SMALL_IMAGE for size in sizes)
+        has_function = any(recipe.has_function for recipe in setup.images.values())
+        return are_small and not self._targets.types and not has_function
+
+    def _decoded_type(self, name: str, recipe: Recipe) -> Field:
+        field = self._stored[name]
+        size = recipe.framing.size or (field.shape[:2] if field.is_array else (None, None))
+        shape = (*size, self._options.channels)
+        dtype = "uint8" if recipe.levels is None or recipe.is_finished_later else "float32"
+        if recipe.crop_name is not None:
+            return Field(dtype, (recipe.count, *shape))
+        return Field(dtype, (None, *shape) if field.is_list else shape, field.nullable)
 
     def types_after(self, types: Schema) -> Schema:
-        visible = {name: {name + VISIBLE: _VISIBLE_SHARES} for name in self._boxes}
-        return with_companions(super().types_after(types), visible)
+        decoded: Schema = {}
+        for name, field in types.items():
+            decoded |= {entry: self._decoded_types.get(entry, field) for entry in self._recipes.get(name, [name])}
+        visible = {name: {name + VISIBLE: Field("float32", (None,))} for name in self._fields_of("boxes")}
+        return with_companions(decoded, visible)
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
-        if not self.goes_record_by_record:  # The stored pixels are what was asked for.
+        if self._are_pixels_ready:
             return batch | {name: listed(batch[name]) for name in self._images}
-        geometries = self._decode_pictures(batch, context)
-        for name in self._boxes:
-            batch[name], batch[name + VISIBLE] = self._moved_boxes(name, batch[name], geometries, context)
+        keys = context.record_keys if self._is_random else np.zeros(len(context.numbers), np.uint64)
+        with self._timed(context):
+            images = [self._decode(name, batch, context, keys) for name in self._images]
+            if self._targets.types:
+                images = self._targets.move(batch, context, images, keys)
+        self._undeclared.check(batch, images)
         return batch
 
-    def _decode_pictures(self, batch: Batch, context: BatchContext) -> Sequence[Geometry | None]:
-        """Replaces the batch's images and masks. Gives each record's first geometry."""
-        count = len(context.numbers)
-        getters = {name: self._value_getter(name, batch, context) for name in self._images + self._masks}
-        if not getters:
-            return [None] * count
-        for name in getters:
-            field = self._decoded_types[name]
-            shape: Any = (count, *field.shape)
-            batch[name] = [None] * count if None in shape else new_stack(name, shape, field.numpy_dtype, "image_size")
-        if not self._puts_off_resizing:
-            decode = partial(self._decode_record, getters, batch, context, kernel.resize)
-            return self._for_each(decode, count, context.map_rows)
-        # Note each resize instead of doing it, so that one call of the kernel does many without the GIL.
-        resizes: list[Any] = []
-        decode = partial(self._decode_record, getters, batch, context, resizes.append)
-        geometries = self._for_each(decode, count, map_in_turn)
-        calls = [resizes[start : start + _RESIZES_PER_CALL] for start in range(0, len(resizes), _RESIZES_PER_CALL)]
-        self._for_each(lambda call: kernel.resize(*calls[call]), len(calls), context.map_rows)
-        return geometries
+    def _decode(self, name: str, batch: Batch, context: BatchContext, keys: Keys) -> DecodedImages:
+        """Replaces the field in the batch by the entries that are made of it."""
+        values = batch[name]
+        rows = _rows_of_pictures(self._stored[name], values, context.present.get(name))
+        if self._options.crops and len(rows) < len(keys):
+            row = int(context.present[name].argmin())
+            raise self._damage(context, row, name, "the image is missing, so there is nothing to make crops of")
+        try:
+            pictures = self._pictures(self._stored[name], values, rows)
+            if pictures.has_only_other_files:
+                refuse_deep_images(self._reader, name, pictures)
+            recipes = self._recipes[name]
+            canvases = {entry: self._canvas(entry, recipes[entry], pictures, rows, keys) for entry in recipes}
+            pictures.render(list(canvases.values()), keys[rows], self._options.channels, context.map_rows)
+        except BadPicture as error:
+            raise self._damage(context, int(rows[error.number]), name, error) from error
+        if name not in canvases:
+            del batch[name]
+        for entry, canvas in canvases.items():
+            batch[entry] = self._entry(self._decoded_types[entry], canvas, rows, len(keys))
+        return DecodedImages(name, rows, pictures.sizes, canvas.draws)
 
-    def _decode_record(
-        self,
-        getters: Mapping[str, Callable[[int], Any]],
-        batch: Batch,
-        context: BatchContext,
-        resize: Callable[..., Any],
-        row: int,
-    ) -> Geometry | None:
-        choose = partial(self._choose_geometry, context, row)
-        geometries: _Geometries = {}
-        for name, get_value in getters.items():
-            value = get_value(row)
-            if value is None:  # `Fill` gives it a value.
-                continue
-            out = None if isinstance(batch[name], list) else batch[name][row]
-            try:
-                if name in self._images:
-                    loaded = load_image(value, self._options.channels, self._options.exif, choose)
-                    geometries.setdefault(loaded.geometry.source, (name, loaded.geometry))
-                    decoded = loaded.render(self._levels, out, resize)
-                else:
-                    decoded = self._decode_mask(name, value, geometries, choose, out)
-            except CorruptError as error:
-                raise self._damage(context, row, name, error) from error
-            if out is None:
-                batch[name][row] = decoded
-        return next((geometry for _, geometry in geometries.values()), None)
+    def _pictures(self, field: Field, values: Any, rows: Numbers) -> Pictures:
+        exif = self._options.exif
+        if isinstance(values, np.ndarray):
+            shapes = np.empty((len(rows), 3), np.int64)
+            shapes[:] = (*values.shape[1:], 1)[:3]
+            pixels = np.ascontiguousarray(values if len(rows) == len(values) else values[rows])
+            return Pictures(pixels.reshape(-1), np.arange(len(rows) + 1) * values[0].size, shapes)
+        if isinstance(values, Ragged):  # A missing value takes no room, so the others still lie end to end.
+            offsets = np.append(values.offsets[rows], values.offsets[-1])
+            if not field.is_array:
+                return Pictures(values.data, offsets, None, exif)
+            shapes = np.ones((len(rows), 3), np.int64)
+            shapes[:, : len(field.shape)] = values.shapes[rows]
+            return Pictures(values.data, offsets, shapes)
+        present = [values[row] for row in np.unique(rows).tolist()]
+        return Pictures.of_values([item for value in present for item in value] if field.is_list else present, exif)
 
-    def _choose_geometry(self, context: BatchContext, row: int, source: Size) -> Geometry:
-        flips = self._options.flip
-        crops_at_random = self._options.resize == "random_crop"
-        key = context.record_key(row) if flips or crops_at_random else 0
-        random = Random(derive_key("crop", key)).random if crops_at_random else lambda: 0.0
-        return self._framing.choose(source, random, flips and derive_key("flip", key) % 2 == 1)
+    def _canvas(self, entry: str, recipe: Recipe, pictures: Pictures, rows: Numbers, keys: Keys) -> Canvas:
+        field = self._decoded_types[entry]
+        draws = recipe.draw(pictures.sizes, keys[rows])
+        sizes = draws.frames[:, SIZE].prod(axis=1).astype(np.int64) * self._options.channels
+        places = bounds_of(sizes)
+        shape: Any = (len(keys), *field.shape)
+        if None in shape:
+            pictures.check_results(draws)
+            shape = (int(places[-1]),)
+        elif len(rows) < len(keys):  # `Fill` gives the other rows their value.
+            places = rows * sizes
+        draws.frames[:, PLACE] = places[: len(sizes)]
+        return Canvas(recipe, draws, new_stack(entry, shape, field.numpy_dtype, "image_size").reshape(-1))
 
-    def _decode_mask(
-        self, name: str, file: bytes, geometries: _Geometries, choose: Choose, out: NDArray[Any] | None
-    ) -> NDArray[Any]:
-        ids = decode_mask(file, self._options.exif)
-        if not geometries:
-            geometries[ids.shape] = (name, choose(ids.shape))
-        if ids.shape not in geometries:
-            size, (other_name, _) = next(iter(geometries.items()))
-            raise size_mismatch(ids.shape, size, f"field {quote(other_name)}")
-        _, geometry = geometries[ids.shape]
-        return place_mask(ids, geometry, self._options.mask_fill, out)
+    def _entry(self, field: Field, canvas: Canvas, rows: Numbers, count: int) -> Any:
+        shape: Any = field.shape
+        if None not in shape:
+            return canvas.out.reshape(count, *shape)
+        is_list = len(shape) == 4
+        firsts = np.searchsorted(rows, np.arange(count + 1)).tolist()  # Each record's first picture.
+        if is_list and None not in shape[1:]:
+            return _runs(canvas.out.reshape(-1, *shape[1:]), firsts)
+        frames = canvas.draws.frames
+        images = [
+            canvas.out[place : place + height * width * shape[-1]].reshape(height, width, shape[-1])
+            for place, (height, width) in zip(
+                frames[:, PLACE].astype(int).tolist(), frames[:, SIZE].astype(int).tolist(), strict=True
+            )
+        ]
+        return [run if is_list else run[0] if run else None for run in _runs(images, firsts)]
 
-    def _moved_boxes(
-        self, name: str, values: Any, geometries: Sequence[Geometry | None], context: BatchContext
-    ) -> tuple[Ragged, Ragged]:
-        """The boxes, and the share of each that is visible. Those of a record with no image and no mask stay."""
-        rows = [np.empty((0, 4), np.float32) if value is None else value for value in listed(values)]
-        boxes = np.concatenate(rows)
-        if box_problem(boxes):
-            row, problem = next((row, problem) for row, problem in enumerate(map(box_problem, rows)) if problem)
-            raise SchemaError(f"{self._reader.where(int(context.numbers[row]))}, field {quote(name)}: {problem}.")
-        counts = np.array([len(row) for row in rows], np.int64)
-        shares = np.ones(len(boxes), np.float32)
-        has_geometry = np.array([geometry is not None for geometry in geometries])
-        moves = has_geometry.repeat(counts)
-        if moves.any():
-            boxes[moves], shares[moves] = move_boxes(boxes[moves], counts[has_geometry], list(filter(None, geometries)))
-        bounds = bounds_of(counts)
-        return (
-            Ragged(_BOXES, boxes.reshape(-1).view(np.uint8), bounds * 4 * boxes.itemsize, counts[:, None]),
-            Ragged(_VISIBLE_SHARES, shares.view(np.uint8), bounds * shares.itemsize, counts[:, None]),
-        )
+
+def _without_meaning(field: Field) -> Field:
+    return Field(field.dtype, field.shape, field.nullable)
+
+
+def _rows_of_pictures(field: Field, values: Any, present: NDArray[np.bool_] | None) -> Numbers:
+    if field.is_list:
+        return np.arange(len(values)).repeat([len(value or ()) for value in values])
+    return np.arange(len(values)) if present is None else np.flatnonzero(present)
+
+
+def _runs(items: Any, firsts: Sequence[int]) -> list[Any]:
+    return [items[firsts[row] : firsts[row + 1]] for row in range(len(firsts) - 1)]
