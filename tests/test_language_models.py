@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -11,7 +12,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 import shardfmt
 from adapters.torch import ShardDataset, ShardLoader
-from tests import pages, ranks
+from tests import chats, pages, ranks
 from tests.support import ROOT
 
 
@@ -30,13 +31,34 @@ def corpora(tmp_path, monkeypatch):
     return tmp_path
 
 
+def write_chats(folder):
+    records = ({"id": number, "messages": talk} for number, talk in enumerate(chats.conversations(30)))
+    (folder / "chats.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    chats.save_tokenizer(folder / "model")
+
+
+def test_the_chat_example_has_the_loss_of_the_chats_one_by_one_and_learns(corpora):
+    write_chats(corpora)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=400, initializer_range=0.3, **sizes)).save_pretrained("model")
+    options = ["--model", "model", "--length", 128, "--learning-rate", 0.01]
+    printed = ranks.run(ROOT / "examples/train_chats.py", "chats.jsonl", "-o", "run", *options)[0]
+    packed, in_trainer, alone, after_loop, after_trainer = map(float, re.findall(r"^loss .*: (.*)", printed, re.M))
+    assert [packed, in_trainer] == pytest.approx([alone, alone], rel=1e-5)
+    assert after_trainer < after_loop < packed
+
+
 @pytest.mark.filterwarnings("ignore:'pin_memory' argument is set")
 def test_the_page_runs_and_the_loss_on_packed_rows_is_that_of_the_documents_one_by_one(corpora):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    model, names = LlamaForCausalLM(LlamaConfig(vocab_size=61, initializer_range=0.3, **sizes)), {}
+    model, names = LlamaForCausalLM(LlamaConfig(vocab_size=400, initializer_range=0.3, **sizes)), {}
+    write_chats(corpora)
     blocks = [(kind, text.replace("gpt2", "tokenizer.json")) for kind, text in pages.blocks("docs/language-models.md")]
-    assert pages.run(blocks, model=model, keep=names) == 5
+    blocks = [(kind, text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "model")) for kind, text in blocks]
+    assert pages.run(blocks, model=model, keep=names) == 8
+    assert sorted(record["id"] for record in names["records"]) == list(range(30))
     packed, documents = names["packed"], [[*record["input_ids"].tolist(), 60] for record in shardfmt.open("data/web")]
     assert len(packed) < len(documents) / 3
     (batch,) = ShardLoader(packed, batch_size=99, fields=["input_ids", "labels", "position_ids"])

@@ -37,7 +37,7 @@ def _pairs(_: click.Context, parameter: click.Parameter, values: tuple[str, ...]
 
 def _with_options(function: Any) -> Any:
     """Add a flag for each option of `shardfmt.pack` that has one."""
-    repeated = {"types": _pairs, "rename": _pairs, "fields": field_names, "missing": None}
+    repeated = {"types": _pairs, "rename": _pairs, "fields": field_names, "missing": None, "text": None}
     for name, (default, help, metavar) in reversed(options_of(AllPackOptions).items()):
         if metavar is None:
             continue
@@ -77,6 +77,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack 'train-*.tfrecord' --type 'image=uint8[32,32,3]' -o data/train
       shardfmt pack corpus.bin --dtype uint16 --blocks 1024 -o data/tokens
       shardfmt pack 'c4/*.jsonl.zst' --tokenizer gpt2 -o data/c4
+      shardfmt pack chats.jsonl --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct -o data/chats
       shardfmt pack image=images.npy label=labels.npy -o data/train
       shardfmt pack 'volumes/*.npy' --per-file -o data/ct
     """

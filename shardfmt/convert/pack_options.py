@@ -73,7 +73,13 @@ class InputOptions(Options):
         None, "A function from a batch of columns to the batch to store.", "MODULE:FUNCTION"
     )
     tokenizer: str | os.PathLike[str] | None = described(
-        None, "Store text as input_ids: a name on the Hugging Face Hub, or a tokenizer.json.", "NAME"
+        None, "Store text or chats as input_ids: a name on the Hugging Face Hub, or a tokenizer.json.", "NAME"
+    )
+    text: str | Sequence[str] = described(
+        (), "What to tokenize: a field, A,B for a pair, or NAME=FIELD to name the result. It may be repeated.", "FIELD"
+    )
+    chat_template: str | os.PathLike[str] | None = described(
+        None, "A Jinja file that replaces the tokenizer's chat template.", "FILE"
     )
     shuffle: bool = described(False, "Store the records in a random order, the same in every run.", "")
     on_error: Literal["raise", "skip"] = described("raise", "Stop at a bad record, or skip it and list it.", "ACTION")
@@ -120,9 +126,16 @@ class AllPackOptions(PackOptions):
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise UsageError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or gbk.") from None
+        texts = [self.text] if isinstance(self.text, str) else self.text or ()
+        are_texts = isinstance(texts, Sequence) and all(isinstance(text, str) for text in texts)
+        self._need("text", are_texts, 'a field\'s name, "A,B", or a list such as ["source", "labels=target"]')
+        self._need("chat_template", isinstance(self.chat_template, str | os.PathLike | None), "the path of a file")
         self._check_combinations()
 
     def _check_combinations(self) -> None:
+        for name in ("text", "chat_template"):
+            if getattr(self, name) and not self.tokenizer:
+                raise UsageError(f"{option(name)} needs {option('tokenizer')}.")
         if self.part is None and self.job is not None:
             raise UsageError(f"{option('job')} names a set of parts, so it needs {option('part')}.")
         if self.part is not None and (self.overwrite or self.dry_run):

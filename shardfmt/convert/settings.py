@@ -47,6 +47,8 @@ class PackSettings(AllPackOptions):
     root_folder: Location | None
     transform: Function | None
     tokenizer: str | None
+    text: list[str]
+    chat_template: str | None
     pixels: tuple[int, int] | None
     share: Share | None  # What `part` says.
     said: set[str] = dataclasses.field(default_factory=set)  # The notes that were given, by any copy.
@@ -70,6 +72,7 @@ class PackSettings(AllPackOptions):
             "classes": by_input_name(parse_classes(options.classes)),
             "inherited_classes": by_input_name(_inherited_classes(options)),
             "missing": _listed(options.missing),
+            "text": _listed(options.text or ()),
             "root_folder": None,
             "share": None,
         }
@@ -81,6 +84,8 @@ class PackSettings(AllPackOptions):
             parsed["transform"] = Function(options.transform)
         if options.tokenizer is not None:
             parsed["tokenizer"] = os.fspath(options.tokenizer)
+        if options.chat_template is not None:
+            parsed["chat_template"] = os.fspath(options.chat_template)
         if options.pixels is not None:
             parsed["pixels"] = _parse_pixels(options.pixels)
         if options.part is not None:

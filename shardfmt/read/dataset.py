@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, SupportsIndex, overload
+from typing import Any, Literal, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,7 @@ from shardfmt.read.stored import Stored
 from shardfmt.read.view import View
 from shardfmt.read.views.filter import Filtered, as_mask
 from shardfmt.read.views.mix import Mix
+from shardfmt.read.views.origin import stored_records
 from shardfmt.read.views.select import Selected
 from shardfmt.read.views.sequence_recipe import Recipe
 from shardfmt.read.views.sequences import Sequences
@@ -243,19 +244,36 @@ class Dataset:
         whole: bool = False,
         labels: bool = False,
         pad: Any = 0,
+        overflow: Literal["split", "truncate", "drop"] | None = None,
     ) -> "Dataset":
         """A view of the documents as rows of `length` tokens, with `position_ids` and `segment_ids`.
 
         `fields`, by default all 1-D arrays, are cut alike. Documents are joined and cut, and the remainder is dropped.
         `eos`, by default that of the metadata, is appended to a document unless it is already last; `None` appends
-        nothing. With `whole`, documents are packed by best fit, only those longer than a row are cut, and `pad` fills
-        the rest. `eos` and `pad` are a token, or a dict by field. `labels` gives int64 `input_ids` and `labels`, as
-        Transformers expects, with -100 where a stored mask is 0. The lengths are read once, now.
+        nothing. With `whole`, documents are packed by best fit, and `pad` fills the rest. `eos` and `pad` are a token,
+        or a dict by field. `labels` gives int64 `input_ids` and `labels`, as Transformers expects, with -100 where a
+        stored mask is 0. The lengths are read once, now.
+
+        With `whole`, `overflow` says what becomes of a document that is longer than a row. The default is "truncate"
+        if there is a loss mask, and else "split". The view's `repr` counts those that were truncated or dropped.
         """
-        recipe = Recipe(self._reader, self._metadata, length, fields, eos, pad, whole, labels)
+        recipe = Recipe(self._reader, self._metadata, length, fields, eos, pad, whole, labels, overflow)
         self._check_length()
         view = Sequences(self._source, recipe, self._verify)
         return Dataset(Reader(view, recipe.schema, self._verify, {}), self._metadata)
+
+    def origin(self, index: SupportsIndex) -> list[tuple[str, int]]:
+        """The stored records behind one record of this view: for each, the path of its data set and its number there.
+
+        A packed row has one for each of its documents, in order, and a window one for each of its steps.
+        """
+        try:
+            number = operator.index(index)
+        except TypeError:
+            raise UsageError(f"origin takes the number of one record, found {index!r:.80}.") from None
+        if not -len(self) <= number < len(self):
+            raise self._reader.out_of_range(number)
+        return list(stored_records(self._source, np.array([number % len(self)]), self._reader.names))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The records in batches, for pyarrow, pandas, Polars and DuckDB. Labels with class names are dictionaries."""

@@ -119,3 +119,28 @@ def test_bert_gives_what_it_gives_for_the_tokenizers_batches(packed, tokenizer, 
         chosen = [texts[number] for number in batch.pop("__index__")]
         expected = tokenizer(chosen, padding=True, truncation=True, max_length=12, return_tensors="pt")
         assert torch.equal(model(**batch).pooler_output, model(**expected).pooler_output)
+
+
+@pytest.mark.parametrize("limit", [3, 8, 11])
+@pytest.mark.parametrize("kind", FIRST_BATCH)
+def test_pairs_are_cut_as_the_tokenizer_cuts_them(tokenizer, tmp_path, kind, limit):
+    rng = random.Random(0)
+    texts = {name: [" ".join(rng.choices(WORDS, k=rng.randint(1, 12))) for _ in range(60)] for name in "ab"}
+    tokenizer.save_pretrained(tmp_path / "bert")
+    data = shardfmt.pack(texts, tmp_path / "pairs", tokenizer=tmp_path / "bert", text="a,b")
+    batch = FIRST_BATCH[kind](data, truncate={"input_ids": limit}, pad={"input_ids": 0})
+    expected = tokenizer(texts["a"], texts["b"], padding=True, truncation=True, max_length=limit)
+    assert {name: np.asarray(batch[name]).tolist() for name in expected} == dict(expected)
+
+
+@pytest.mark.parametrize("kind", FIRST_BATCH)
+def test_each_side_of_a_preference_is_cut_and_padded_with_its_own_mask_and_gets_no_false_end(tmp_path, kind):
+    record = {"chosen_input_ids": [5, 6, 7, 2], "chosen_loss_mask": [0, 0, 1, 1]}
+    short = {"chosen_input_ids": [5, 2], "chosen_loss_mask": [0, 1]}
+    metadata = {"eos": 2, "vocab_size": 9, "chat_template_hash": "0"}
+    data = shardfmt.pack([record, short], tmp_path / "d", types={"chosen_*": "uint8[*]"}, metadata=metadata)
+    batch = FIRST_BATCH[kind](data, truncate={"chosen_input_ids": 3}, pad={"chosen_input_ids": 1})
+    assert np.asarray(batch["chosen_input_ids"]).dtype == np.int64
+    assert np.asarray(batch["chosen_input_ids"]).tolist() == [[5, 6, 7], [5, 2, 1]]
+    assert np.asarray(batch["chosen_loss_mask"]).tolist() == [[0, 0, 1], [0, 1, 0]]
+    assert np.asarray(batch["chosen_attention_mask"]).tolist() == [[1, 1, 1], [1, 1, 0]]

@@ -84,11 +84,12 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     # Not at the top, because these load Arrow.
     from shardfmt.convert.pack.packer import Packer, write_splits
     from shardfmt.convert.pack.part import write_parts
+    from shardfmt.convert.pack.tokenize import with_named_tokenizer
     from shardfmt.convert.sources.detect import sources
     from shardfmt.convert.sources.splits import split_folder
 
     settings = PackSettings.parse(options)
-    splits = sources(source, settings)
+    splits, settings = with_named_tokenizer(sources(source, settings), settings)
     root = settings.locate(out)
     folders = {"": root} if list(splits) == [""] else {split: split_folder(root, split) for split in splits}
     results: dict[str, Any]

@@ -1,5 +1,6 @@
 """Joining documents into one stream of tokens, for `blocks`."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -7,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.arguments import option
+from shardfmt.arrays import enumerate_runs
 from shardfmt.convert.pack.converter import InputBatch
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.python.python_column import value_columns
+from shardfmt.convert.sources.source import Chunk, counting
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
 from shardfmt.write.heap_column import Flat
@@ -45,6 +49,31 @@ class BlockCutter:
         self._leftover = tokens[count * self._size :]
         blocks = tokens[: count * self._size].reshape(count, self._size)
         return InputBatch({self._name: blocks}, range(count), batch.where)
+
+
+def chat_blocks(chunks: Iterable[Chunk], options: PackSettings) -> Iterator[Chunk]:
+    """Chunks of tokens and masks, joined and cut.
+
+    A chat has end tokens inside it, so none can mark its end. `position_ids` does: it counts from 0 in each chat.
+    """
+    size = options.blocks
+    assert size
+    leftovers: dict[str, NDArray[Any]] = {}
+    done = 0
+    for chunk in chunks:
+        flats = {name: column.values(Field("int64", (None,))) for name, column in chunk.columns.items()}
+        streams = {name: flat.joined for name, flat in flats.items()}
+        lengths = np.diff(next(iter(flats.values())).offsets)
+        streams["position_ids"] = enumerate_runs(lengths).index_in_run.astype(np.int32)
+        streams = {name: np.concatenate([leftovers.get(name, new[:0]), new]) for name, new in streams.items()}
+        count = len(streams["position_ids"]) // size
+        leftovers = {name: stream[count * size :] for name, stream in streams.items()}
+        blocks = {name: stream[: count * size].reshape(count, size) for name, stream in streams.items()}
+        yield Chunk(value_columns(blocks), count, counting("block", range(done, done + count + 1)))
+        done += count
+    left_out = len(leftovers.get("position_ids", ()))
+    if left_out:
+        options.note(f"left out the last {left_out:,} tokens, which do not fill a block of {size:,}")
 
 
 def _joined(batch: InputBatch, name: str, field: Field, options: PackSettings, in_pieces: bool) -> NDArray[Any]:

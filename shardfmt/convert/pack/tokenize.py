@@ -1,155 +1,49 @@
-"""A source whose text is replaced by `input_ids`, from a Hugging Face tokenizer."""
+"""A source whose texts or chats are replaced by their tokens."""
 
 import dataclasses
-import functools
-import json
-import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from itertools import chain, islice
-from typing import Any
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from shardfmt.ahead import one_ahead
 from shardfmt.arguments import option
+from shardfmt.convert.pack.chat_tokenizer import ChatTokenizer
+from shardfmt.convert.pack.text_fields import INPUT_IDS, TextFields, input_values, is_input, text_fields
+from shardfmt.convert.pack.token_blocks import chat_blocks
+from shardfmt.convert.pack.tokenizer import Encoded, Tokenizer, flat_of
 from shardfmt.convert.pack.workers import running
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import FlatColumn
-from shardfmt.convert.sources.source import Chunk, Source
-from shardfmt.errors import InputError, NotFoundError, UsageError, needs_extra, quote
+from shardfmt.convert.sources.source import Chunk, InputColumn, Source
+from shardfmt.errors import Error, UsageError, listing
 from shardfmt.format.field import Field
-from shardfmt.storage.location import is_url, shown
+from shardfmt.read.views.sequence_recipe import CHAT_TEMPLATE_HASH, LABELS
 from shardfmt.write.heap_column import Flat
+from shardfmt.write.infer import Guess
 
-OUTPUT = "input_ids"
-
-_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
-_IDENTIFIER = re.compile(r"(^|[_.])(u?u?id|key|url|path|file_?name)_*$", re.IGNORECASE)
+_FACTS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size", CHAT_TEMPLATE_HASH)
 
 
-class Tokenizer:
-    """It pickles as the text of its `tokenizer.json`. It neither pads nor truncates, whatever that file says."""
+@dataclasses.dataclass
+class _Encoder:
+    """What a worker runs. It gets the values of each of `chosen` in one chunk."""
 
-    def __init__(self, name: str) -> None:
-        if is_url(name):
-            raise UsageError(
-                f"{option('tokenizer', shown(name))}: a tokenizer is a local file or folder, or a name on the "
-                "Hugging Face Hub, and not a URL. Download its tokenizer.json."
-            )
-        self._name = name
-        self._commit: str | None = None
-        try:
-            self._text = self._file("tokenizer.json")
-        except OSError as error:
-            raise NotFoundError(
-                f"{option('tokenizer', name)}: there is no such file, and no tokenizer.json of that name could be "
-                f"fetched from the Hugging Face Hub ({str(error).strip().splitlines()[0]})"
-            ) from error
-        self._vocabulary: dict[str, int] = self._compiled.get_vocab()
-        self.size = max(self._vocabulary.values(), default=0) + 1
-        self.dtype = np.min_scalar_type(self.size - 1)
+    chosen: Sequence[TextFields]
+    tokenizer: Tokenizer
+    chat_tokenizer: ChatTokenizer | None
 
-    def _file(self, name: str) -> str:
-        path = os.path.expanduser(self._name)
-        if os.path.isfile(path):
-            path = path if name == "tokenizer.json" else os.path.join(os.path.dirname(path), name)
-        elif os.path.isdir(path) or path.endswith(".json"):
-            path = os.path.join(path, name) if os.path.isdir(path) else path
-        else:
-            with needs_extra("tokenizer", "A tokenizer"):
-                from huggingface_hub import hf_hub_download
-            try:
-                # The files beside it come from the same commit, which needs no request once they are cached.
-                path = hf_hub_download(self._name, name, revision=self._commit)
-                self._commit = os.path.basename(os.path.dirname(path))
-            except Exception as error:  # Its own, and those of its HTTP client.
-                raise OSError(str(error) or type(error).__name__) from error
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
+    def __call__(self, inputs: Sequence[list[Any]]) -> list[Encoded]:
+        return [self._encode(fields, values) for fields, values in zip(self.chosen, inputs, strict=True)]
 
-    @functools.cached_property
-    def _compiled(self) -> Any:
-        with needs_extra("tokenizer", "A tokenizer"):
-            import tokenizers
-        try:
-            loaded: Any = tokenizers.Tokenizer.from_str(self._text)
-            if hasattr(loaded, "compile"):  # Since version 1.
-                loaded.truncation = loaded.padding = None
-                return loaded.compile()
-            loaded.no_truncation()
-            loaded.no_padding()
-            return loaded
-        except Exception as error:  # Before version 1, it raises a bare Exception.
-            raise UsageError(f"{self._name}: this is not a tokenizer.json: {error}.") from None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_name": self._name, "_text": self._text, "dtype": self.dtype}
-
-    def end_token(self) -> int | None:
-        """A `tokenizer.json` does not say which token ends a text, but the files beside it do."""
-        for name, key in (("tokenizer_config.json", "eos_token"), ("config.json", "eos_token_id")):
-            with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
-                token = json.loads(self._file(name))[key]
-                token = token["content"] if isinstance(token, dict) else token[0] if isinstance(token, list) else token
-                return token if isinstance(token, int) else self._vocabulary[token]
-        return next((self._vocabulary[token] for token in _END_TOKENS if token in self._vocabulary), None)
-
-    def facts(self, eos: int | None) -> dict[str, Any]:
-        """For the metadata. The hash also keeps a run from being resumed with a changed tokenizer."""
-        digest = xxh3_128_hexdigest(self._text.encode())
-        name = self._name
-        if os.path.isabs(name) or name.startswith(("~", "..")):  # The index travels, and must not show these folders.
-            name = os.path.basename(os.path.normpath(name))
-        return {"tokenizer": name, "eos": eos, "vocab_size": self.size, "tokenizer_hash": digest}
-
-    def __call__(self, texts: list[str | None]) -> Flat | tuple[int, str]:
-        """The tokens, or the row of a text that the tokenizer refuses, and why."""
-        # Before version 1, `encode_batch` also works out each token's place in the text.
-        encode = getattr(self._compiled, "encode_batch_fast", self._compiled.encode_batch)
-        try:
-            encodings = encode([text or "" for text in texts])
-        except Exception as error:
-            if len(texts) == 1:
-                return 0, str(error)
-            faults = ((row, found[1]) for row, text in enumerate(texts) if isinstance(found := self([text]), tuple))
-            return next(faults, (0, str(error)))
-        present = np.array([text is not None for text in texts], bool)
-        lists = [ids if is_there else ids[:0] for ids, is_there in zip(map(_ids, encodings), present, strict=True)]
-        before, after = self._added_around(texts, lists)
-        if before or after:
-            lists = [_without_repeats(ids, before, after) for ids in lists]
-        offsets = np.cumsum([0, *map(len, lists)])
-        tokens = np.concatenate([np.empty(0, np.int64), *lists]).astype(self.dtype)
-        return Flat("array", tokens, offsets, None if present.all() else present)
-
-    def _added_around(self, texts: list[str | None], lists: list[NDArray[Any]]) -> tuple[list[int], list[int]]:
-        """The special tokens that the tokenizer puts before every text, and those that it puts after."""
-        added = _ids(self._compiled.encode_batch([""])[0]).tolist()
-        example = next((row for row, ids in enumerate(lists) if len(ids) > len(added)), None)
-        if added and example is not None:
-            (bare,) = self._compiled.encode_batch([texts[example]], add_special_tokens=False)
-            for count in reversed(range(len(added) + 1)):
-                if lists[example].tolist() == added[:count] + _ids(bare).tolist() + added[count:]:
-                    return added[:count], added[count:]
-        return [], []
-
-
-def _ids(encoding: Any) -> NDArray[Any]:
-    return np.from_dlpack(encoding.ids_dlpack) if hasattr(encoding, "ids_dlpack") else np.array(encoding.ids, np.int64)
-
-
-def _without_repeats(ids: NDArray[Any], before: list[int], after: list[int]) -> NDArray[Any]:
-    """A text that begins or ends with the special tokens, as a rendered chat does, does not get them again."""
-    if before and len(ids) >= 2 * len(before) + len(after) and ids[len(before) : 2 * len(before)].tolist() == before:
-        ids = ids[len(before) :]
-    if after and len(ids) >= len(before) + 2 * len(after) and ids[-2 * len(after) : -len(after)].tolist() == after:
-        ids = ids[: -len(after)]
-    return ids
+    def _encode(self, fields: TextFields, values: list[Any]) -> Encoded:
+        if fields.layout and self.chat_tokenizer:
+            return self.chat_tokenizer(fields.layout, values)
+        return self.tokenizer.pairs(values) if len(fields.inputs) == 2 else self.tokenizer(values)
 
 
 @contextmanager
@@ -157,77 +51,170 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
     """The source, and the options that are left for it."""
     tokenizer = Tokenizer(str(options.tokenizer))
     eos = tokenizer.end_token() if options.eos is None else options.eos
-    if eos is None and options.blocks:
-        raise UsageError(
-            f"{options.tokenizer}: its end token is unknown, and {option('blocks')} needs one between texts. "
-            f"Pass its id with {option('eos')}."
-        )
     rest = source.chunks()
-    first = list(islice(rest, 1))
-    text = _text_field(source, first, options) if first else "text"
-    unused = [chain(first, rest)]
+    first = next(rest, None)
+    unused = [chain([first] if first else [], rest)]
+    chosen = text_fields(source, first, options)
+    chat_tokenizer = None
+    facts = tokenizer.facts(eos)
+    if first and any(fields.layout for fields in chosen):
+        chat_tokenizer = ChatTokenizer(tokenizer, options, first.where(0))
+        facts |= {"vocab_size": chat_tokenizer.size, CHAT_TEMPLATE_HASH: chat_tokenizer.template_hash}
+    if options.blocks:
+        _check_blocks(chosen, eos, options)
 
-    def texts(start: int) -> Iterator[tuple[Chunk, Any]]:
+    def inputs(start: int) -> Iterator[tuple[Chunk, list[list[Any]]]]:
         if source.from_step and start:
-            chunks: Any = source.from_step(start)
+            chunks: Iterable[Chunk] = source.from_step(start)
         else:
             chunks = unused.pop() if unused else source.chunks()
         for number, chunk in enumerate(chunks):
             if source.from_step or number >= start:
-                values = chunk.columns[text].values(Field("str")) if text in chunk.columns else [None] * chunk.length
-                yield chunk if source.from_step else chunk._replace(step=number), list(values)
+                values = [input_values(chunk, fields, options) for fields in chosen]
+                yield chunk if source.from_step else chunk._replace(step=number), values
 
     def chunks(start: int = 0) -> Iterator[Chunk]:
-        for chunk, flat in run(texts(start)):
-            if isinstance(flat, tuple):
-                raise InputError(f"{chunk.where(flat[0])}, field {quote(text)}: the tokenizer refused it: {flat[1]}.")
-            others = {} if options.blocks else chunk.columns
-            columns = {OUTPUT if name == text else name: column for name, column in others.items()}
-            yield chunk._replace(columns=columns | {OUTPUT: FlatColumn(flat)})
+        for chunk, results in run(inputs(start)):
+            yield _with_tokens(chunk, chosen, results, options)
 
-    types = {name: field for name, field in options.types.items() if name != text}
-    if options.dtype:
-        types.setdefault(OUTPUT, dataclasses.replace(Field.parse(options.dtype), shape=(None,)))
-    rename = {old: new for old, new in options.rename.items() if old != text}
-    fields = options.fields
-    if fields:
-        fields = list(dict.fromkeys([*(OUTPUT if name == text else name for name in fields), OUTPUT]))
-    after = dataclasses.replace(options, types=types, rename=rename, fields=fields, eos=eos)
-    kept = [] if options.blocks else [name for name in source.types if name != text]
-    with running(tokenizer, options.workers) as run, ThreadPoolExecutor(1) as pool:
+    kept = [] if options.blocks else _replaced(source.types, chosen, options)
+    outputs = [name for fields in chosen for name in fields.outputs]
+    after = _options_after(chosen, eos, options)
+    with running(_Encoder(chosen, tokenizer, chat_tokenizer), options.workers) as run, ThreadPoolExecutor(1) as pool:
         made = dataclasses.replace(
             source,
             chunks=lambda: one_ahead(chunks(), pool),
             from_step=lambda start: one_ahead(chunks(start), pool),
-            types={name: source.types[name] for name in kept},
-            names=[],
+            types={name: source.types[name] for name in kept if name not in outputs},
+            names=kept if source.datasets else [],
             datasets=(),
-            metadata={**source.metadata, **tokenizer.facts(eos)},
+            metadata=_without_facts(source.metadata) | facts,
         )
-        if source.datasets and not options.blocks:
-            made.names = [OUTPUT if name == text else name for name in source.types]
+        if options.blocks and chat_tokenizer:
+            # A block may begin in an earlier chunk, so a resumed run tokenizes from the start.
+            made.chunks = lambda: one_ahead(chat_blocks(chunks(), options), pool)
+            made.from_step = None
+            made.count = None
+            shaped = {name: dataclasses.replace(field, shape=(options.blocks,)) for name, field in after.types.items()}
+            types = {name: shaped[name] for name in outputs if name in shaped}
+            after = dataclasses.replace(after, blocks=None, fields=None, types=types, patterns=[])
         yield made, after
 
 
-def _text_field(source: Source, first: list[Chunk], options: PackSettings) -> str:
-    """The field named `text`, or else the only one that could be meant."""
-    columns = first[0].columns
-    if OUTPUT in columns and options.wants(OUTPUT) and not options.fields:
-        raise UsageError(f"The input has a field {quote(OUTPUT)} already. Leave it out with {option('fields')}.")
-    for name in columns:
-        if options.rename.get(name, name) == "text":
-            return name
-    types = {name: options.declared(name) or source.types.get(name) or c.guess().field() for name, c in columns.items()}
-    # Text may also lie in a list, in bytes, or in objects such as the turns of a chat.
-    possible = [name for name, field in types.items() if not (field.is_array or field.meaning)]
-    possible = [name for name in possible if options.wants(name)] or possible
-    if len(possible) == 1:
-        (name,) = possible
-        is_chosen = name in (options.fields or ())
-        if (types[name].dtype, types[name].shape) == ("str", ()) and (is_chosen or not _IDENTIFIER.search(name)):
-            return name
-    found = ", ".join(f"{quote(name)} is {types[name]}" for name in possible[:12]) or "no field holds text"
-    raise UsageError(
-        f'{first[0].where(0)}: {option("tokenizer")} needs a field "text" of plain text, but {found}. Name the field '
-        f"with {option('rename', {'NAME': 'text'})}, or make it with {option('transform')}."
-    )
+def _check_blocks(chosen: Sequence[TextFields], eos: int | None, options: PackSettings) -> None:
+    outputs = [name for fields in chosen for name in fields.outputs]
+    if chosen[0].layout and outputs == [INPUT_IDS, "loss_mask"]:
+        if options.eos is not None:
+            raise UsageError(f"A chat ends as its template says. Leave out {option('eos')}.")
+    elif len(outputs) > 1:
+        raise UsageError(
+            f"{option('blocks')} joins the records into one stream, which would mix up {listing(outputs)}. "
+            "Leave it out, and pad or pack the records when you load them."
+        )
+    elif eos is None:
+        raise UsageError(
+            f"{options.tokenizer}: its end token is unknown, and {option('blocks')} needs one between texts. "
+            f"Pass its id with {option('eos')}."
+        )
+
+
+def _replaced(names: Iterable[str], chosen: Sequence[TextFields], options: PackSettings) -> list[str]:
+    """`names`, with the tokens in the place of what they are made of."""
+    replaced: list[str] = []
+    for name in names:
+        made = [output for fields in chosen if is_input(name, fields, options) for output in fields.outputs]
+        replaced += made or [name]
+    return list(dict.fromkeys(replaced))
+
+
+def _options_after(chosen: Sequence[TextFields], eos: int | None, options: PackSettings) -> PackSettings:
+    outputs = [name for fields in chosen for name in fields.outputs]
+
+    def is_left(name: str) -> bool:
+        return name in outputs or not any(is_input(name, fields, options) for fields in chosen)
+
+    types = {name: field for name, field in options.types.items() if is_left(name)}
+    if options.dtype:
+        for fields in chosen:
+            for name in fields.outputs[::2]:  # A mask or the type ids follow each field of tokens.
+                types.setdefault(name, dataclasses.replace(Field.parse(options.dtype), shape=(None,)))
+    rename = {old: new for old, new in options.rename.items() if is_left(old)}
+    kept = options.fields and list(dict.fromkeys([*_replaced(options.fields, chosen, options), *outputs]))
+    return dataclasses.replace(options, types=types, rename=rename, fields=kept, eos=eos)
+
+
+def _with_tokens(
+    chunk: Chunk, chosen: Sequence[TextFields], results: Sequence[Encoded], options: PackSettings
+) -> Chunk:
+    """The chunk with its tokens, and without the records that are to be skipped."""
+    flats: dict[str, Flat] = {}
+    problems: dict[int, str] = {}
+    for fields, (columns, faults) in zip(chosen, results, strict=True):
+        flats |= zip(fields.outputs, columns, strict=True)
+        named = fields.layout.main_fields if fields.layout else fields.inputs
+        for row, fault in faults.items():
+            advice = f" Pass another template with {option('chat_template')}." if fault.is_of_template else ""
+            problem = f"field{'s' * (len(named) > 1)} {listing(named)}: {fault.reason.rstrip('.')}.{advice}"
+            problems.setdefault(row, problem)
+    for row in sorted(problems):
+        options.refuse(f"{chunk.where(row)}, {problems[row]}")
+    if LABELS in flats:  # They are padded with -100.
+        signed = np.promote_types(flats[LABELS].elements.dtype, np.int8)
+        flats[LABELS] = dataclasses.replace(flats[LABELS], elements=flats[LABELS].elements.astype(signed))
+
+    others = {} if options.blocks else chunk.columns
+    if problems:
+        rows = [row for row in range(chunk.length) if row not in problems]
+        flats = {name: _some_of(flat, rows) for name, flat in flats.items()}
+        others = {name: _SomeRows(column, rows) for name, column in others.items()}
+        where = chunk.where
+        places = [*rows, 0]  # A chunk without records is still asked where it is.
+        chunk = chunk._replace(length=len(rows), where=lambda row: where(places[row]))
+    names = dict.fromkeys([*_replaced(others, chosen, options), *flats])
+    return chunk._replace(columns={name: FlatColumn(flats[name]) if name in flats else others[name] for name in names})
+
+
+def _some_of(flat: Flat, rows: list[int]) -> Flat:
+    values = [flat.elements[flat.offsets[row] : flat.offsets[row + 1]] for row in rows]
+    return flat_of(values, flat.elements.dtype, None if flat.present is None else flat.present[rows])
+
+
+class _SomeRows(NamedTuple):
+    column: InputColumn
+    rows: list[int]
+
+    def guess(self) -> Guess:
+        return self.column.guess()
+
+    def values(self, field: Field) -> Any:
+        values = self.column.values(field)
+        if isinstance(values, np.ndarray):
+            return values[self.rows]
+        listed = list(values)
+        return [listed[row] for row in self.rows]
+
+
+def _without_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key not in _FACTS}
+
+
+def with_named_tokenizer(splits: dict[str, Source], options: PackSettings) -> tuple[dict[str, Source], PackSettings]:
+    """If a transform tokenizes and `metadata` names its tokenizer, add the hash that keeps different ones apart."""
+    metadata = options.metadata or {}
+    name = metadata.get("tokenizer")
+    if not options.transform or options.tokenizer or not isinstance(name, str):
+        return splits, options
+    if "tokenizer_hash" not in metadata:
+        try:
+            digest = Tokenizer(name).facts(None)["tokenizer_hash"]
+        except Error:  # It is no tokenizer of Hugging Face's, so its name is all that is known of it.
+            digest = xxh3_128_hexdigest(name.encode())
+        options = dataclasses.replace(options, metadata={**metadata, "tokenizer_hash": digest})
+
+    def renewed(source: Source) -> Source:
+        """What the input says of another tokenizer is not true of the output."""
+        if source.metadata.get("tokenizer_hash") in (None, (options.metadata or {})["tokenizer_hash"]):
+            return source
+        return dataclasses.replace(source, metadata=_without_facts(source.metadata))
+
+    return {split: renewed(source) for split, source in splits.items()}, options

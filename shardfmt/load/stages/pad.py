@@ -12,7 +12,7 @@ from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.load.stages.stage import Axes, Batch, BatchContext, Schema, Setup, Stage, new_stack
-from shardfmt.load.stages.tokens import ATTENTION_MASK, INPUT_IDS, followers
+from shardfmt.load.stages.tokens import ATTENTION_MASK, INPUT_IDS, MODEL_INPUTS, followers, holds_tokens
 from shardfmt.load.stages.values import as_value_of
 from shardfmt.read.columns import companion
 from shardfmt.read.ragged import Ragged, listed
@@ -39,9 +39,14 @@ class Pad(Stage):
             for name in given.keys() - setup.types.keys():
                 setup.reader.field(name)
         setup.owners |= {companion(name, LENGTH, setup.types): name for name in given}
-        if INPUT_IDS in given:
-            setup.owners[ATTENTION_MASK] = INPUT_IDS
-            setup.pad_values[ATTENTION_MASK] = 0
+        self._masked = {prefix + ATTENTION_MASK: name for name, prefix in MODEL_INPUTS.items() if name in given}
+        setup.owners |= self._masked
+        setup.pad_values |= dict.fromkeys(self._masked, 0)
+        # A tokenizer's output is stored narrow, but embeddings and losses take int64. `Cast` has widened `input_ids`.
+        is_tokenized = "vocab_size" in setup.metadata and not setup.options.transform
+        settled = (INPUT_IDS, "tokens", *(setup.options.cast or ()))
+        tokens = [name for name in given if is_tokenized and holds_tokens(name) and name not in settled]
+        self._widened = [name for name in tokens if "int" in setup.types[name].dtype]
         setup.pad_values |= {name: padder.value for name, padder in (self._padders | self._followers).items()}
 
     def types_after(self, types: Schema) -> Schema:
@@ -53,8 +58,10 @@ class Pad(Stage):
             varying = types[name].shape.count(None)
             padded[name + LENGTH] = Field("int64", (varying,) if varying > 1 else ())
         padded |= {name: padder.type_after(types[name]) for name, padder in self._followers.items() if name in types}
-        if INPUT_IDS in self._padders and len(padded[INPUT_IDS].shape) == 1:
-            padded.setdefault(ATTENTION_MASK, Field("int64", padded[INPUT_IDS].shape))
+        padded |= {name: Field("int64", padded[name].shape) for name in self._widened}
+        for mask, name in self._masked.items():
+            if len(padded[name].shape) == 1:
+                padded.setdefault(mask, Field("int64", padded[name].shape))
         return padded
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
@@ -63,9 +70,12 @@ class Pad(Stage):
         for name, padder in self._followers.items():
             if name in batch:
                 batch[name] = padder(batch[name]).values
-        if INPUT_IDS in self._padders and ATTENTION_MASK not in batch and batch[INPUT_IDS].ndim == 2:
-            is_token = np.arange(batch[INPUT_IDS].shape[1]) < batch[INPUT_IDS + LENGTH][:, None]
-            batch[ATTENTION_MASK] = is_token.astype(np.int64)
+        for name in self._widened:
+            batch[name] = batch[name].astype(np.int64, copy=False)
+        for mask, name in self._masked.items():
+            if mask not in batch and batch[name].ndim == 2:
+                is_token = np.arange(batch[name].shape[1]) < batch[name + LENGTH][:, None]
+                batch[mask] = is_token.astype(np.int64)
         return batch
 
 

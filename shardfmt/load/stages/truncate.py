@@ -16,12 +16,14 @@ from shardfmt.errors import CorruptError, UsageError, quote, whole
 from shardfmt.format.field import Field
 from shardfmt.format.foreign import to_numpy
 from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, Stage, is_numeric
-from shardfmt.load.stages.tokens import ATTENTION_MASK, followers, holds_tokens
+from shardfmt.load.stages.tokens import ATTENTION_MASK, INPUT_IDS, followers, holds_tokens
 from shardfmt.read.ragged import Ragged, listed
 from shardfmt.read.reader import Reader
+from shardfmt.read.views.sequence_recipe import CHAT_TEMPLATE_HASH
 from shardfmt.storage import buffers
 
 _EXAMPLES = 16
+_TYPE_IDS = "token_type_ids"
 _USUAL_PADDING = (0, 1, -100)
 
 
@@ -43,7 +45,16 @@ class Truncate(Stage):
             for name in given.keys() - setup.types.keys():
                 setup.reader.field(name)
         examples = self._axes.examples if setup.options.transform else partial(_stored_tokens, setup.reader)
+        # Pairs that a tokenizer made. With a stored attention mask they are padded, and were cut when they were made.
+        self._has_pairs = (
+            self._followers.get(_TYPE_IDS) == INPUT_IDS
+            and "vocab_size" in setup.metadata
+            and ATTENTION_MASK not in setup.types
+            and not setup.options.transform
+        )
         first_limits = {name: limits[0] for name, limits in self._limits.items()}
+        if CHAT_TEMPLATE_HASH in setup.metadata:  # An end token would close a turn that was cut, and be learned.
+            first_limits = {}
         self._end_tokens = _EndTokens(first_limits, setup.metadata.get("eos"), examples)
 
     def types_after(self, types: Schema) -> Schema:
@@ -59,6 +70,8 @@ class Truncate(Stage):
 
     def __call__(self, batch: Batch, context: BatchContext) -> Batch:
         self._drop_leading_padding(batch)
+        if self._has_pairs:
+            self._shorten_pairs(batch)
         endings = self._end_tokens.find(batch)
         for name, limits in self._limits.items():
             if name in self._followers and name not in batch:
@@ -87,6 +100,20 @@ class Truncate(Stage):
             if self._limits[name] == limits and isinstance(values, np.ndarray) and values.shape == mask.shape:
                 batch[name] = np.take_along_axis(values, columns, axis=1)
 
+    def _shorten_pairs(self, batch: Batch) -> None:
+        """Cutting at the end alone could remove all of the second text."""
+        limit = self._limits[INPUT_IDS][0]
+        type_ids = _flat_rows(batch[_TYPE_IDS])
+        too_long = np.flatnonzero(type_ids.lengths > limit).tolist() if type_ids is not None else []
+        if not too_long or isinstance(batch[_TYPE_IDS], np.ndarray):
+            return
+        names = [INPUT_IDS, *(name for name, leader in self._followers.items() if leader == INPUT_IDS)]
+        batch |= {name: listed(batch[name]) for name in names}
+        for row in too_long:
+            kept = _kept_of_pair(batch[_TYPE_IDS][row], limit)
+            for name in names:
+                batch[name][row] = batch[name][row][kept]
+
     def _cut_rows(self, name: str, rows: Any, limits: list[int]) -> Any:
         if not all(isinstance(row, np.ndarray) and row.ndim == rows[0].ndim > 0 for row in rows):
             raise _refusal(name, "is not an array with the same number of axes in every record")
@@ -101,6 +128,22 @@ class Truncate(Stage):
 def _checked_limits(name: str, option: Any) -> list[int]:
     limits = option if isinstance(option, tuple | list) and option else [option]
     return [whole(f"truncate: the length of field {quote(name)}", limit, 0) for limit in limits]
+
+
+def _kept_of_pair(type_ids: NDArray[Any], limit: int) -> NDArray[np.bool_]:
+    """As a tokenizer's "longest_first", for a start token and two texts that each end with a separator."""
+    kept = np.ones(len(type_ids), bool)
+    second_start = int(np.count_nonzero(type_ids == 0))
+    first_length = second_start - 2
+    second_length = len(type_ids) - second_start - 1
+    room = limit - 3
+    if min(first_length, second_length, room) < 0 or type_ids[:second_start].any():
+        return kept
+    of_shorter = min(first_length, second_length, room // 2)
+    of_first = of_shorter if first_length <= second_length else room - of_shorter
+    kept[1 + of_first : second_start - 1] = False
+    kept[second_start + room - of_first : -1] = False
+    return kept
 
 
 def _cut_in_buffer(values: Ragged, limit: int) -> Ragged:

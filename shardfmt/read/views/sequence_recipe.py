@@ -19,9 +19,12 @@ SEGMENTS = "segment_ids"
 INPUTS = "input_ids"
 LABELS = "labels"
 IGNORED = -100  # The label that Transformers leaves out of the loss.
+CHAT_TEMPLATE_HASH = "chat_template_hash"  # In the metadata of chats, whose end tokens end turns and not documents.
 
 _ATTENTION = "attention_mask"
-_MASKS = ("loss_mask", "assistant_masks", _ATTENTION)
+_LOSS_MASKS = ("loss_mask", "assistant_masks")
+_MASKS = (*_LOSS_MASKS, _ATTENTION)
+_OVERFLOWS = ("split", "truncate", "drop")
 _TOKEN_NAMES = (INPUTS, "tokens")
 _MOST_TOKENS = 2**24
 
@@ -31,7 +34,8 @@ class Recipe:
 
     `width` is their length if it is fixed. `schema` has the fields of a row, and `sources` the stored one behind each.
     `masks` are the stored fields whose zeros leave a token out of `labels`. `eos` and `pad` have a value by field.
-    Where an end token is appended, a field that `eos` lacks repeats its last value.
+    Where an end token is appended, a field that `eos` lacks repeats its last value. `loss_masks` are the stored fields
+    that say what is learned, and `has_positions` is for blocks whose stored `position_ids` say where chats begin.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Recipe:
         pad: Any,
         is_whole: Any,
         labels: Any,
+        overflow: Any = None,
     ) -> None:
         self.length = whole("length", length, 1, _MOST_TOKENS)
         for name, value in (("whole", is_whole), ("labels", labels)):
@@ -61,8 +66,13 @@ class Recipe:
         self.masks = [name for name in _MASKS if name in reader.schema and self.labels]
         if self.masks:
             _fields(reader, [self.tokens, *self.masks], self.labels)
+        self.loss_masks = [name for name in _LOSS_MASKS if name in self.fields or name in self.masks]
+        self.overflow = self._overflow(overflow)
+        holders = [stored.index.metadata for stored in _holders(reader.view, self.tokens)]
+        are_chats = all(CHAT_TEMPLATE_HASH in each for each in holders) if holders else CHAT_TEMPLATE_HASH in metadata
+        self.has_positions = are_chats and self.width is not None and POSITIONS in reader.known
         if isinstance(eos, str) and eos == "auto":
-            eos = self._stored_eos(reader, metadata)
+            eos = None if are_chats else self._stored_eos(reader, metadata)
         self.eos = {} if eos is None else self._end_values(eos)
         self.pad = self._pad_values(pad) if self.is_whole else {}
         self._text = self._describe(eos, pad)
@@ -71,8 +81,20 @@ class Recipe:
     def __repr__(self) -> str:
         return self._text
 
+    def _overflow(self, given: Any) -> str:
+        if given is None:
+            return "truncate" if self.is_whole and self.loss_masks else "split"
+        if not isinstance(given, str) or given not in _OVERFLOWS:
+            raise UsageError(f'overflow is "split", "truncate" or "drop", found {given!r}.')
+        if given != "split" and not self.is_whole:
+            raise UsageError(f'overflow="{given}" needs whole=True. Without it, documents are joined and cut anywhere.')
+        return given
+
     def _describe(self, eos: Any, pad: Any) -> str:
-        """Resume states hold a hash of this, so its form is fixed: each option is spelled out for every field."""
+        """Resume states hold a hash of this, so its form is fixed: each option is spelled out for every field.
+
+        `overflow` is not part of it. Where that changes a row, it changes the plan, which is hashed too.
+        """
 
         def by_field(given: Any, names: Any, default: Any) -> dict[str, Any]:
             values = {}

@@ -1,5 +1,7 @@
 """The view of `Dataset.sequences`: documents as rows of one length."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -19,11 +21,24 @@ from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks,
 from shardfmt.storage import buffers
 from shardfmt.storage.shared import Shared
 
+_MASKS_AT_ONCE = 256
+
 
 class Sequences(View):
-    """`index` is what an earlier copy planned. Without it, the lengths of all the documents are read."""
+    """`index` and `overflows` are what an earlier copy planned. Without them, the lengths of all documents are read.
 
-    def __init__(self, base: View, recipe: Recipe, verify: bool, index: Sequence[Shared | None] = (None,)) -> None:
+    `overflows` counts the documents that were "truncated" or "dropped".
+    """
+
+    def __init__(
+        self,
+        base: View,
+        recipe: Recipe,
+        verify: bool,
+        index: Sequence[Shared | None] = (None,),
+        overflows: Mapping[str, int] | None = None,
+    ) -> None:
+        self._overflows = Counter(overflows)
         self._base = base
         self._recipe = recipe
         self._verify = verify
@@ -37,12 +52,32 @@ class Sequences(View):
                 self._index = list(map(Shared, kind.plan(recipe.length, self._lengths(), len(base))))
             self._rows = kind(recipe.length, [each.array for each in self._index])
         super().__init__([base], self._rows.size)
+        if overflows is None and self._overflows.total():
+            self._tell_overflows()
+
+    def _tell_overflows(self) -> None:
+        recipe = self._recipe
+        truncated = self._overflows["truncated"]
+        dropped = self._overflows["dropped"]
+        outcome = f"{truncated:,} were truncated"
+        if recipe.overflow == "drop":
+            outcome = "they were dropped"
+        elif dropped:
+            outcome += f", and {dropped:,} were dropped because no token to learn from was left"
+        message = (
+            f"{self._base!r}: {truncated + dropped:,} of {len(self._base):,} documents are longer than a row of "
+            f"{recipe.length:,} tokens: {outcome}"
+        )
+        if not len(self):
+            raise UsageError(f"{message}. That leaves no row. Pass a greater length.")
+        logging.getLogger("shardfmt").warning("%s", message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sequences, (self._base, self._recipe, self._verify, self._index)
+        return Sequences, (self._base, self._recipe, self._verify, self._index, dict(self._overflows))
 
     def __repr__(self) -> str:
-        return f"{self._base!r}.sequences({self._recipe.length})"
+        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self._overflows.items() if count)
+        return f"{self._base!r}.sequences({self._recipe.length})" + (f" ({counts})" if counts else "")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -74,7 +109,31 @@ class Sequences(View):
                 is_open = np.ones(len(numbers), bool)
                 is_open[lengths > 0] = _flat(last)[0] != recipe.eos[tokens]
                 lengths = lengths + is_open
-            yield lengths
+            yield lengths if recipe.overflow == "split" else self._fitted(numbers, lengths)
+
+    def _fitted(self, numbers: Numbers, lengths: Numbers) -> Numbers:
+        """The lengths after `overflow`. A document that is dropped has none."""
+        length = self._recipe.length
+        too_long = np.flatnonzero(lengths > length)
+        is_kept = np.zeros(len(too_long), bool)
+        if self._recipe.overflow == "truncate":
+            for start in range(0, len(too_long), _MASKS_AT_ONCE):
+                rows = slice(start, start + _MASKS_AT_ONCE)
+                is_kept[rows] = self._learns_within_a_row(numbers[too_long[rows]])
+        self._overflows.update(truncated=int(is_kept.sum()), dropped=int((~is_kept).sum()))
+        fitted = lengths.copy()
+        fitted[too_long] = np.where(is_kept, length, 0)
+        return fitted
+
+    def _learns_within_a_row(self, documents: Numbers) -> NDArray[np.bool_]:
+        """For documents that fill a row. The first token is never learned, as nothing comes before it."""
+        if not self._recipe.loss_masks:
+            return np.ones(len(documents), bool)
+        learns = np.ones((len(documents), self._recipe.length - 1), bool)
+        for values, _ in self._base.read(documents, self._recipe.loss_masks, self._verify).values():
+            elements, bounds = _flat(values)
+            learns &= elements[bounds[:-1, None] + np.arange(1, self._recipe.length)] != 0
+        return np.asarray(learns.any(axis=1))
 
     def _needs_segments(self, names: Sequence[str]) -> bool:
         return POSITIONS in names or SEGMENTS in names or (self._recipe.labels and LABELS in names)
@@ -84,6 +143,8 @@ class Sequences(View):
         stored = [recipe.sources[name] for name in names if name in recipe.sources]
         if LABELS in names:
             stored += recipe.masks
+        if recipe.has_positions and self._needs_segments(names):
+            return list(dict.fromkeys([*stored, POSITIONS]))
         has_ends = recipe.width is not None and recipe.eos and self._needs_segments(names)
         return list(dict.fromkeys([*stored, recipe.tokens] if has_ends else stored))
 
@@ -120,10 +181,12 @@ class Sequences(View):
         return columns
 
     def _segments_in_blocks(self, cut: Mapping[str, NDArray[Any]], rows: int) -> tuple[Numbers, Numbers]:
-        """Where each starts in the flat batch, and its size. In blocks, only an end token ends a document."""
+        """Where each starts in the flat batch, and its size. In blocks, an end token ends all but a chat."""
         recipe = self._recipe
         bounds = np.arange(rows + 1) * recipe.length
-        if recipe.eos and cut:
+        if recipe.has_positions and cut:
+            bounds = np.union1d(bounds, np.flatnonzero(cut[POSITIONS] == 0))
+        elif recipe.eos and cut:
             ends = np.flatnonzero(cut[recipe.tokens] == recipe.eos[recipe.tokens]) + 1
             bounds = np.sort(np.append(ends[ends % recipe.length > 0], bounds))
         return bounds[:-1], np.diff(bounds)
