@@ -46,15 +46,15 @@ def _sorted(value: Any, depth: int) -> Any:
     return {key: _sorted(value[key], depth - 1) for key in sorted(value)}
 
 
-def decode(data: bytes | memoryview) -> dict[str, Any]:
-    """Decode one map. Raises `Malformed`."""
+def decode(data: bytes | memoryview, most: int = MAX_VALUES) -> dict[str, Any]:
+    """Decode one map of at most `most` values. Raises `Malformed`."""
     try:
         # Skipping builds nothing, and shows that no array or map claims more items than it has.
         skipper = msgpack.Unpacker(max_buffer_size=max(1, len(data)))
         skipper.feed(data)
         skipper.skip()
         del skipper
-        value = msgpack.unpackb(data, max_ext_len=0, max_bin_len=0, **(_limits() if len(data) > MAX_VALUES else {}))
+        value = msgpack.unpackb(data, max_ext_len=0, max_bin_len=0, **(_limits(most) if len(data) > most else {}))
     except Malformed:
         raise
     except (ValueError, msgpack.UnpackException) as error:
@@ -67,9 +67,8 @@ def decode(data: bytes | memoryview) -> dict[str, Any]:
     return value
 
 
-def _limits() -> dict[str, Any]:
-    """Options that stop msgpack soon after `MAX_VALUES`."""
-    left = MAX_VALUES
+def _limits(left: int) -> dict[str, Any]:
+    """Options that stop msgpack soon after this many values."""
 
     def count(container: list[Any] | dict[str, Any]) -> Any:
         nonlocal left

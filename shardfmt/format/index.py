@@ -2,14 +2,16 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest
 
-from shardfmt.errors import CorruptError, UnsupportedError, UsageError, listing
+from shardfmt.errors import UnsupportedError, UsageError, listing
 from shardfmt.format import canonical, compact
 from shardfmt.format.canonical import Malformed, member, number, strings
+from shardfmt.format.class_lists import Body, damaged_index
 from shardfmt.format.layout import MAX_RECORD_SIZE, WORD, Layout
 
 NAME = "index.msgpack"
@@ -46,7 +48,7 @@ class Index:
 
     layout: Layout
     shards: tuple[Entry, ...] = ()
-    classes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    classes: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     write_features: tuple[str, ...] = ()
     stored: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
@@ -76,7 +78,7 @@ class Index:
             "read_features": [compact.FEATURE] if self.has_compact_shards else [],
             "write_features": self.write_features,
             "schema": self.layout.stored,
-            "classes": self.classes,
+            "classes": dict(self.classes),
             "metadata": self.metadata,
             "shards": [entry.dump() for entry in self.shards],
         }
@@ -85,7 +87,7 @@ class Index:
             raise UsageError("The index would be larger than 256 MiB. Use larger shards, or less metadata.")
         if len(covered) > canonical.MAX_VALUES:  # Never write what no reader would take.
             try:
-                canonical.decode(memoryview(covered)[len(_PREFIX) :])
+                Body.decode(covered, len(_PREFIX), len(covered))
             except Malformed as error:
                 raise UsageError(f"The index is too large: {error}. Use larger shards, or less metadata.") from None
         return covered + _CHECKSUM_TAG + xxh3_64_digest(covered)
@@ -94,14 +96,15 @@ class Index:
     def decode(cls, data: bytes, where: str) -> "Index":
         """Check and parse the index file at `where`."""
         try:
-            return cls._load(canonical.decode(_checked_body(data)), where)
+            _check_frame(data)
+            return cls._load(data, where)
         except Malformed as error:
-            raise CorruptError(
-                f'{where}: the index is damaged: {error}. Copy it again, or run "shardfmt repair" on its folder.'
-            ) from error
+            raise damaged_index(where, error) from error
 
     @classmethod
-    def _load(cls, body: dict[str, Any], where: str) -> "Index":
+    def _load(cls, data: bytes, where: str) -> "Index":
+        decoded = Body.decode(data, len(_PREFIX), len(data) - _SUFFIX_SIZE)
+        body = decoded.values
         version = number(body, "version")
         if version != VERSION:
             raise UnsupportedError(f"{where}: format version is {version}, expected {VERSION}. Upgrade shardfmt.")
@@ -109,11 +112,10 @@ class Index:
         if unknown := [feature for feature in features if feature != compact.FEATURE]:
             raise UnsupportedError(f"{where}: reading needs the feature {listing(unknown)}. Upgrade shardfmt.")
         layout = Layout.load(member(body, "schema", dict))
-        classes = member(body, "classes", dict)
         index = cls(
             layout,
             tuple(_load_entry(entry, layout.record_size) for entry in member(body, "shards", list)),
-            {name: strings(classes, name) for name in classes},
+            decoded.class_lists(data, where),
             member(body, "metadata", dict),
             strings(body, "write_features"),
             body,
@@ -124,8 +126,6 @@ class Index:
             raise Malformed("it lists more than 2^62 records")
         if index.records and not layout.spans:
             raise Malformed("it lists records, but no fields")
-        if any(len(set(names)) < len(names) for names in index.classes.values()):
-            raise Malformed("two classes of a field have one name")
         return index
 
 
@@ -134,7 +134,7 @@ def resembles_index(data: bytes) -> bool:
     return _PREFIX.startswith(data[: len(_PREFIX)]) or SHARD_NAME.search(data.decode("latin-1")) is not None
 
 
-def _checked_body(data: bytes) -> memoryview:
+def _check_frame(data: bytes) -> None:
     if len(data) > MAX_SIZE:
         raise Malformed("it is larger than 256 MiB")
     covered = memoryview(data)[:-_SUFFIX_SIZE]
@@ -144,7 +144,6 @@ def _checked_body(data: bytes) -> memoryview:
     found = xxh3_64_digest(covered)
     if found != suffix[1:]:
         raise Malformed(f"checksum is {found.hex()}, expected {suffix[1:].hex()}")
-    return covered[len(_PREFIX) :]
 
 
 def _load_entry(stored: Any, record_size: int) -> Entry:

@@ -44,10 +44,13 @@ _MOST_THREADS = 1024
 class RecordOptions(Options):
     """What is read of each record, and the form that it takes. A map-style data set has only these."""
 
-    fields: Names = described(None, "The fields to read. One name as a string gives its bare array.")
+    fields: Names = described(None, 'The fields to read, or patterns such as "C*". One name gives its bare array.')
     target: Names = described(None, "Deliver (features, target), with these as the target. A transform may make them.")
     cast: Mapping[str, Any] | None = described(None, 'New dtypes, such as {"tokens": "int64"}.')
     fill: Any = described(None, "The value that replaces missing values, or a dict of them by field.")
+    stack: Mapping[str, str | Sequence[str]] | None = described(
+        None, 'Fields as the columns of matrices, such as {"dense": "I*", "cat": "C*"}.'
+    )
     decode: bool = described(True, "Decode images with their targets, and audio. False gives what is stored.")
     image_size: int | Sequence[int | None] | None = described(
         None, "Resize images to a side, or to (height, width). One of the two may be None, to keep the aspect."
@@ -89,6 +92,9 @@ class RecordOptions(Options):
             self._need(name, is_valid, "a field's name or a list of names")
         self._need_booleans("decode", "exif", "verify", "flip", "index")
         self._need("cast", isinstance(self.cast or {}, Mapping), 'a dict such as {"tokens": "int64"}')
+        stack = self.stack or {}
+        is_valid = isinstance(stack, Mapping) and all(isinstance(k, str) and _are_names(v) for k, v in stack.items())
+        self._need("stack", is_valid, 'a dict such as {"dense": "I*"} or {"x": ["age", "income"]}')
         self._need("pad", isinstance(self.pad or {}, Mapping), 'a dict such as {"tokens": 0} or {"tokens": (0, 512)}')
         self._need("truncate", isinstance(self.truncate or {}, Mapping), 'a dict such as {"tokens": 2048}')
         self._need("channels", self.channels in (1, 3), "1 or 3")
@@ -248,6 +254,10 @@ class LoaderOptions(RecordOptions, OrderOptions):
     @property
     def has_transform(self) -> bool:
         return super().has_transform or self.batch_transform is not None
+
+
+def _are_names(names: Any) -> bool:
+    return isinstance(names, Sequence) and len(names) > 0 and all(isinstance(name, str) for name in names)
 
 
 def _are_shares(values: Sequence[Any]) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 from shardfmt import kernel
 from shardfmt.errors import CorruptError, Error
 from shardfmt.format.field import Field
-from shardfmt.load.options import LoaderOptions, RecordOptions, as_list
+from shardfmt.load.options import LoaderOptions, RecordOptions
 from shardfmt.load.readahead import ReadAhead
+from shardfmt.load.selection import select
 from shardfmt.load.stages.audio import DecodeAudio
 from shardfmt.load.stages.cast import Cast
 from shardfmt.load.stages.channels import ChannelsLast
@@ -20,6 +21,7 @@ from shardfmt.load.stages.fill import Fill, with_step_flags
 from shardfmt.load.stages.normalize import Normalize
 from shardfmt.load.stages.pad import Pad
 from shardfmt.load.stages.read import AddIndex, Read
+from shardfmt.load.stages.stack import Stack
 from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Setup, Stage, StageChain, map_in_turn
 from shardfmt.load.stages.target import FeaturesAndTarget
 from shardfmt.load.stages.transform import BatchTransform, Transform
@@ -27,7 +29,7 @@ from shardfmt.load.stages.truncate import Truncate
 from shardfmt.load.stages.vision import DecodeVision
 from shardfmt.load.stand_ins import StandIns
 from shardfmt.load.stats import Stats
-from shardfmt.read.dataset import Dataset, PathOrDataset, open, reader_of
+from shardfmt.read.dataset import Dataset, PathOrDataset, reader_of
 from shardfmt.read.stored import stored_in
 from shardfmt.sampling.passes import PassHistory
 from shardfmt.sampling.plan import Job, Plan
@@ -38,6 +40,7 @@ STAGES: Sequence[type[Stage]] = (
     DecodeAudio,
     Cast,
     Fill,
+    Stack,
     AddIndex,
     Transform,
     Normalize,
@@ -55,7 +58,7 @@ class Pipeline:
     """Those of the stages that the options and the fields call for. Threads may share it, and it pickles small."""
 
     def __init__(self, source: PathOrDataset, options: RecordOptions, stages: Sequence[type[Stage]] = STAGES) -> None:
-        selected = _open_selected(source, options)
+        selected, options = select(source, options)
         metadata = selected.metadata
         self.reader = with_step_flags(reader_of(selected))
         self.dataset = Dataset(self.reader, metadata)
@@ -123,7 +126,9 @@ class StepPipeline(Pipeline):
             record_size = fixed_size(self.read_types.values())
             if any(field.placement == "heap" for field in self.read_types.values()):
                 indexes = [stored.index for stored in stored_in(self.reader.view)]
-                record_size += max(index.size // max(1, index.records) for index in indexes)
+                # The texts of a compact shard get their slots as they are read.
+                sizes = (max(index.size // max(1, index.records), index.layout.head_size) for index in indexes)
+                record_size += max(sizes)
             self._read_size = record_size * options.batch_size
 
     def jobs(self, plan: Plan, first_step: int = 0) -> Iterator[Job]:
@@ -193,20 +198,6 @@ def _context_of(job: Job, map_rows: MapRows) -> BatchContext:
         return np.fromiter(map(job.record_key, range(len(job.draws.records))), np.uint64)
 
     return BatchContext(job.draws.records, record_keys, job.batch_key, map_rows, job.upcoming)
-
-
-def _open_selected(source: PathOrDataset, options: RecordOptions) -> Dataset:
-    """With the fields to read. A target that is not stored is for a transform to make."""
-    verify = options.verify
-    if verify is None:
-        verify = reader_of(source).verify if isinstance(source, Dataset) else True
-    if options.fields is None:
-        return open(source, verify=verify)
-    targets = as_list(options.target)
-    if targets and options.has_transform:
-        source = source if isinstance(source, Dataset) else open(source)
-        targets = [name for name in targets if name in source.schema]
-    return open(source, fields=as_list(options.fields) + targets, verify=verify)
 
 
 def fixed_size(types: Iterable[Field]) -> int:

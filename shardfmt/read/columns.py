@@ -35,6 +35,7 @@ class MatrixOf(str):
     fillers: Sequence[int]  # For each field, the bytes that stand for a missing value.
     dtype: np.dtype[Any]
     with_flags: bool
+    filled_columns: list[int]  # For the reader of the flags: those whose filler the user chose.
 
 
 class ValueChanged(Exception):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardfmt.errors import SchemaError, UsageError, listing, quote
+from shardfmt.format.class_lists import ClassLists
 from shardfmt.format.field import Field
 from shardfmt.read.alignment import check_pandas_index, check_shared_fields
 from shardfmt.read.columns import PRESENT
@@ -19,25 +20,27 @@ def one_after_another(parts: Sequence[Reader], names: Sequence[str] | None) -> R
     """With `names`, the field `__source__` says which part a record is from, in place of any that the parts have."""
     schemas = [{n: field for n, field in part.schema.items() if names is None or n != SOURCE} for part in parts]
     first = parts[0]
-    classes = dict[str, tuple[str, ...]]()
+    classes = ClassLists({})
     for part, schema in zip(parts, schemas, strict=True):
         for name in schemas[0] | schema:
             ours, theirs = (str(each.get(name, "absent")) for each in (schemas[0], schema))
             if ours != theirs:
                 raise SchemaError(f"Field {quote(name)} is {ours} in {first.view!r}, but {theirs} in {part.view!r}.")
-        for name in (name for name in part.classes if name in schema and len(part.view)):
-            shorter, longer = sorted((classes.get(name, part.classes[name]), part.classes[name]), key=len)
+        lists = ClassLists(part.classes).only(schema if len(part.view) else ())
+        classes = lists | classes
+        for name in (name for name in lists if not lists.is_stored_alike(classes, name)):
+            shorter, longer = sorted((classes[name], part.classes[name]), key=len)
             if longer[: len(shorter)] != shorter or (longer and not shorter):
                 raise SchemaError(
                     f"Field {quote(name)} has the classes {listing(part.classes[name])} in {part.view!r}, but "
                     f"{listing(classes[name])} before it. Pack them with one class list."
                 )
-            classes[name] = longer
+            classes |= ClassLists({name: longer})
     views = [part.view if names is None else _without_source(part.view) for part in parts]
     verify = any(part.verify for part in parts)
     asked_for = frozenset[str]().union(*(part.asked_for for part in parts))
     known = schemas[0] | _flags_of_windows(parts)
-    joined = Reader(Concat(views), schemas[0], verify, {**first.classes, **classes}, known, asked_for)
+    joined = Reader(Concat(views), schemas[0], verify, ClassLists(first.classes) | classes, known, asked_for)
     if names is None:
         return joined
     sources = SourceColumn(dict(zip(names, views, strict=True)))
@@ -79,8 +82,8 @@ def side_by_side(records: Reader, columns: Reader | Mapping[str, Any]) -> Reader
 
 def _beside(records: Reader, columns: Reader) -> Reader:
     view = WithColumns(records.view, dict.fromkeys(columns.schema, columns.view))
-    classes = {name: names for name, names in records.classes.items() if name not in columns.schema}
-    classes |= {name: names for name, names in columns.classes.items() if name in columns.schema}
+    classes = ClassLists(records.classes).only(records.classes.keys() - columns.schema)
+    classes |= ClassLists(columns.classes).only(columns.schema)
     schema = records.schema | columns.schema
     known = {**records.known, **columns.schema}
     return Reader(view, schema, records.verify or columns.verify, classes, known, records.asked_for | columns.asked_for)

@@ -33,7 +33,7 @@ def open_indexed(folder: Folder) -> tuple[Stored | None, list[Fault]]:
         try:
             data = folder.require_index() if name == index.NAME else folder.read_index(name)
             if data is not None:
-                index.Index.decode(data, folder.where(name))
+                dict(index.Index.decode(data, folder.where(name)).classes)  # A long list is checked when it is used.
                 usable.append(data)
         except (CorruptError, NotFoundError) as error:
             found.append(Fault(name, str(error)))

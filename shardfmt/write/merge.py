@@ -63,7 +63,7 @@ def _joined(parts: Sequence[Stored]) -> Index:
     return dataclasses.replace(
         typed[0].index,
         shards=tuple(entry for part in parts for entry in part.index.shards),
-        classes=typed[0].index.classes | {name: _classes(typed, name) for name in label_fields(typed[0].index)},
+        classes=dict(typed[0].index.classes) | {name: _classes(typed, name) for name in label_fields(typed[0].index)},
         metadata=joined_metadata([(part.index.metadata, len(part)) for part in parts]),
     )
 

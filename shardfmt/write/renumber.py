@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def highest_label(folder: Folder, index: Index, name: str) -> int | None:
     return max(highest, default=None)
 
 
-def renumbered(draft: Draft, written: Index, theirs: dict[str, tuple[str, ...]]) -> Index:
+def renumbered(draft: Draft, written: Index, theirs: Mapping[str, tuple[str, ...]]) -> Index:
     """`written`, with class lists that begin with `theirs`. Drafted shards whose labels change are rewritten."""
     classes = dict(theirs)
     changes = {}

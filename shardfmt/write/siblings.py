@@ -54,7 +54,7 @@ def classes_beside(
 def _replaced_classes(folder: Folder) -> ClassLists:
     with suppress(StorageError, CorruptError, UnsupportedError):  # An overwrite may replace an unreadable index.
         if index := folder.load_index():
-            return index.classes
+            return dict(index.classes)
     return {}
 
 

@@ -24,6 +24,7 @@ class Cast(Stage):
         dtypes = dict(setup.options.cast or {})
         for name in dtypes:
             setup.reader.field(name)
+        dtypes = {name: dtype for name, dtype in dtypes.items() if name in setup.types}  # The others are in a matrix.
         if setup.options.normalizes_after_transform:  # `Normalize` casts the images.
             dtypes = {name: dtype for name, dtype in dtypes.items() if name not in setup.images}
         tokens = setup.types.get(INPUT_IDS)

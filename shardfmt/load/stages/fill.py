@@ -24,7 +24,7 @@ class Fill(Stage):
         reader = setup.reader
         self._given = fill_values(reader, setup.options)
         self._fields = {name: field for name, field in setup.types.items() if field.nullable}
-        self._fillers = {name: self._filler(setup, name) for name in self._fields}
+        self._fillers = {name: filler_for(setup, name, field, self._given) for name, field in self._fields.items()}
         self._flags = {name: companion(name, PRESENT, reader.schema) for name in self._fields.keys() - self._given}
         setup.owners |= {flags: name for name, flags in self._flags.items()}
         setup.shows_missing |= {name for name, field in self._fields.items() if shows_missing(field)}
@@ -43,23 +43,6 @@ class Fill(Stage):
                 setup.owners[flags] = name
                 setup.shows_missing |= {name} if shows_missing(reader.schema[name]) else set()
         self.is_needed = bool(self._fields or self._step_fillers)
-
-    def _filler(self, setup: Setup, name: str) -> Any:
-        """A missing class number must be no class."""
-        field = self._fields[name]
-        if name in self._given:
-            return as_value_of(name, field, self._given[name], "fill")
-        marker = {"label": MISSING_LABEL, "mask": setup.options.mask_fill}.get(setup.reader.schema[name].meaning or "")
-        if marker is None or None in field.shape:
-            return BLANK
-        setup.shows_missing.add(name)
-        try:
-            return as_value_of(name, field, marker, "fill")
-        except UsageError:
-            raise UsageError(
-                f"Field {quote(name)} can be missing, which is delivered as {marker}, and {field.dtype} cannot hold "
-                "that. Cast it to a wider or signed type, or give it a value with fill=."
-            ) from None
 
     def types_after(self, types: Schema) -> Schema:
         kept = {
@@ -80,6 +63,23 @@ class Fill(Stage):
         for flags in self._unwanted_flags:
             del batch[flags]
         return batch
+
+
+def filler_for(setup: Setup, name: str, field: Field, given: Mapping[str, Any]) -> Any:
+    """For a stored field that is delivered as `field`. A missing class number must be no class."""
+    if name in given:
+        return as_value_of(name, field, given[name], "fill")
+    marker = {"label": MISSING_LABEL, "mask": setup.options.mask_fill}.get(setup.reader.schema[name].meaning or "")
+    if marker is None or None in field.shape:
+        return BLANK
+    setup.shows_missing.add(name)
+    try:
+        return as_value_of(name, field, marker, "fill")
+    except UsageError:
+        raise UsageError(
+            f"Field {quote(name)} can be missing, which is delivered as {marker}, and {field.dtype} cannot hold "
+            "that. Cast it to a wider or signed type, or give it a value with fill=."
+        ) from None
 
 
 def fill_values(reader: Reader, options: RecordOptions) -> dict[str, Any]:

@@ -24,9 +24,10 @@ class FeaturesAndTarget:
         if options.index and isinstance(options.fields, str):
             raise UsageError(f"A bare array leaves no room for index=True. Pass fields=[{quote(options.fields)}].")
         if self.targets and not options.has_transform:
-            for name in self.targets:
+            taken = [name for target in self.targets for name in as_list((options.stack or {}).get(target, target))]
+            for name in taken:
                 setup.reader.field(name)
-            if not setup.reader.schema.keys() - self.targets:
+            if not setup.reader.schema.keys() - taken:
                 raise UsageError("target takes every field that is selected, which leaves no features.")
         for option, bare in (("fields", options.fields), ("target", options.target)):
             if isinstance(bare, str) and bare + PRESENT in setup.owners and bare not in setup.shows_missing:

@@ -190,7 +190,7 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
     new = schemas.common_classes(filled or every, {}, sort=False)
     new = {name: names for name, names in new.items() if name not in settled}
     beside = classes_beside(target, base.classes, new) if label_fields(Index(layout)) else {}
-    first_classes = base.classes | {name: names for name, names in beside.items() if name not in settled}
+    first_classes = dict(base.classes) | {name: names for name, names in beside.items() if name not in settled}
     classes = schemas.common_classes(filled or every, first_classes, sort=terms_of(receipts[0]) is not None)
     classes = {name: classes.get(name, ()) for name, field in schema.items() if field.meaning == "label"}
     metadata = joined_metadata([(noted[number]["metadata"], len(part)) for number, part in every.items()])
