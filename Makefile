@@ -33,7 +33,7 @@ test: lint $(KERNEL)
 
 # torchvision needs another PyTorch than the other tests use. This downloads a ResNet-18.
 test-vision: $(VENV)-bench/ready $(KERNEL)
-	$(VENV)-bench/bin/python -m pytest tests/media/test_torchvision.py
+	$(VENV)-bench/bin/python -m pytest tests/media/test_torchvision*.py
 
 # Needs GCC on Linux. It works on a copy, because a kernel built this way loads only after ASan's library.
 # Python never frees some of its memory, so leaks are not reported. A report goes to stderr, which pytest must not hide.

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from benchmarks.images import make_photos
+from benchmarks.images.photos import make_photos
 from tests.support import ROOT
 
 
@@ -11,4 +11,4 @@ def test_the_image_benchmark_checks_and_measures_a_folder_of_photographs(tmp_pat
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("64 photographs")
-    assert done.stdout.count("| shardfmt, ") == 3
+    assert done.stdout.count("| shardfmt, ") == 4 * 3 + 1

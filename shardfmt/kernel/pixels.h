@@ -49,7 +49,11 @@ typedef struct {
 /* A number from a table, made safe to convert. NaN gives `least`. */
 INLINE double bounded(double value, double least, double most) { return value > most ? most : value > least ? value : least; }
 
-INLINE uint8_t as_level(int32_t value) { return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value); }
+/* The mask keeps GCC from narrowing to bytes before it clamps, which takes many times the instructions. */
+INLINE uint8_t as_level(int32_t value) {
+    int32_t above_zero = value > 0 ? value : 0, level = above_zero < 255 ? above_zero : 255;
+    return (uint8_t)(level & 255);
+}
 
 /* ITU-R 601 luma, in Pillow's fixed point. */
 INLINE uint8_t grey_of(const uint8_t *rgb) {

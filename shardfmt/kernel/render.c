@@ -77,15 +77,18 @@ INLINE size_t noise_place(uint64_t seed, uint64_t number) {
 
 static void erase(Image image, const double *step, const ImageOutput *output) {
     size_t top = side(step[1]), left = side(step[2]), bottom = side(step[3]), right = side(step[4]), number = 0;
+    right = right < image.width ? right : image.width;
+    const float *noise = step[5] < 0 ? NULL : output->noise;
+    const float fill[] = {(float)step[FILL], (float)step[FILL + 1], (float)step[FILL + 2]};
     uint64_t seed = (uint64_t)bounded(step[5], 0, 0x1p53);
+    float *floats = output->levels ? (void *)image.data : NULL;
     for (size_t y = top; y < bottom && y < image.height; y++) {
-        for (size_t x = left; x < right && x < image.width; x++) {
-            for (size_t channel = 0; channel < image.channels; channel++) {
-                size_t at = (y * image.width + x) * image.channels + channel;
-                float value = step[5] < 0 ? (float)step[FILL + channel] : output->noise[noise_place(seed, number++)];
-                if (output->levels) memcpy(image.data + at * sizeof value, &value, sizeof value);
-                else image.data[at] = (uint8_t)bounded(value, 0, 255);
-            }
+        size_t end = (y * image.width + right) * image.channels, channel = 0;
+        for (size_t at = (y * image.width + left) * image.channels; at < end; at++) {
+            float value = noise ? noise[noise_place(seed, number++)] : fill[channel];
+            channel = channel + 1 < image.channels ? channel + 1 : 0;
+            if (floats) floats[at] = value;
+            else image.data[at] = (uint8_t)bounded(value, 0, 255);
         }
     }
 }

@@ -145,8 +145,12 @@ INLINE void resize_rows_loops(const Task task) {
 static void resize_rows(const Task task);
 VECTORIZED(resize_rows, (const Task task), (task))
 
-INLINE void mirror_row(uint8_t *restrict out, const uint8_t *restrict in, size_t width, size_t channels) {
-    for (size_t x = 0; x < width; x++) memcpy(out + x * channels, in + (width - 1 - x) * channels, channels);
+/* RGB pixels go as whole words, but for the two at the ends, whose fourth byte would be outside a row. */
+INLINE void mirror_row(uint8_t *out, const uint8_t *in, size_t width, size_t channels) {
+    memcpy(out, in + (width - 1) * channels, channels);
+#pragma GCC unroll 4
+    for (size_t x = 1; x + 1 < width; x++) memcpy(out + x * channels, in + (width - 1 - x) * channels, channels == 3 ? 4 : 1);
+    memcpy(out + (width - 1) * channels, in, channels);
 }
 
 /* For a window of whole pixels that has the size of the result. */

@@ -1,8 +1,9 @@
 /* Affine warps. The matrix takes the centre of an output pixel to a place in the input. */
 #include "pixels.h"
 
-typedef uint8_t Bytes4 __attribute__((vector_size(4)));
-typedef int32_t Whole4 __attribute__((vector_size(4 * sizeof(int32_t))));
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 /* With 16 bits after the point, as Pillow has it. The limits keep every sum inside 63 bits. */
 static int64_t fixed_point(double value, double limit) {
@@ -65,20 +66,54 @@ INLINE void shift(Image in, const double *step, const uint8_t *fill, uint8_t *ou
     }
 }
 
+/* Four bytes as floats, and back, clipped and rounded down. GCC's own conversions go byte by byte. */
+#ifdef __x86_64__
 INLINE Pixel load_pixel(const uint8_t *at) {
-    Bytes4 bytes;
-    memcpy(&bytes, at, sizeof bytes);
-    return __builtin_convertvector(((Whole4){bytes[0], bytes[1], bytes[2], bytes[3]}), Pixel);
+    int32_t word;
+    memcpy(&word, at, sizeof word);
+    __m128i zero = _mm_setzero_si128();
+    return _mm_cvtepi32_ps(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(word), zero), zero));
 }
 
-/* Between the middle two of four samples. The cubic is the one of Pillow's warps, which is sharper than its resize. */
-INLINE Pixel between(const Pixel *samples, float share, int taps) {
-    if (taps == 2) return samples[0] + (samples[1] - samples[0]) * share;
-    Pixel a = samples[0], b = samples[1], c = samples[2], d = samples[3];
-    return b + share * (c - a + share * (2 * (a - b) + c - d + share * (b - a + d - c)));
+INLINE void store_pixel(uint8_t *at, Pixel pixel) {
+    __m128i shorts = _mm_packs_epi32(_mm_cvttps_epi32(pixel), _mm_setzero_si128());
+    int32_t word = _mm_cvtsi128_si32(_mm_packus_epi16(shorts, shorts));
+    memcpy(at, &word, sizeof word);
+}
+#else
+INLINE Pixel load_pixel(const uint8_t *at) { return (Pixel){at[0], at[1], at[2], at[3]}; }
+
+INLINE void store_pixel(uint8_t *at, Pixel pixel) {
+    for (int lane = 0; lane < 4; lane++) at[lane] = as_level((int32_t)pixel[lane]);
+}
+#endif
+
+/* The weights of the samples around a place that is `share` past the earlier of the middle two. The cubic is that of
+ * Pillow's warps, which is sharper than that of its resize. */
+INLINE Pixel weights_at(float share, int taps) {
+    if (taps == 2) return (Pixel){1 - share, share};
+    return (Pixel){0, 1, 0, 0} + share * ((Pixel){-1, 0, 1, 0} + share * ((Pixel){2, -2, 1, -1} + share * (Pixel){-1, 1, -1, 1}));
 }
 
 INLINE size_t nearest_inside(int64_t at, size_t length) { return at < 0 ? 0 : (size_t)at < length ? (size_t)at : length - 1; }
+
+/* A square of samples. Unless it `is_clear` of the image's edges, those are repeated. */
+INLINE Pixel weighted(Image in, int64_t top, int64_t left, Pixel down, Pixel across, int taps, bool is_clear) {
+    Pixel sum = {0};
+#pragma GCC unroll 4
+    for (int j = 0; j < taps; j++) {
+        size_t row = is_clear ? (size_t)(top + j) : nearest_inside(top + j, in.height);
+        Pixel line = {0};
+#pragma GCC unroll 4
+        for (int i = 0; i < taps; i++) {
+            size_t column = is_clear ? (size_t)(left + i) : nearest_inside(left + i, in.width);
+            Pixel sample = load_pixel(in.data + (row * in.width + column) * in.channels) * across[i];
+            line = i ? line + sample : sample;
+        }
+        sum = j ? sum + line * down[j] : line * down[j];
+    }
+    return sum;
+}
 
 INLINE void warp_smooth(Image in, const double *m, const uint8_t *fill, uint8_t *out, int taps) {
     double width = (double)in.width, height = (double)in.height;
@@ -91,19 +126,14 @@ INLINE void warp_smooth(Image in, const double *m, const uint8_t *fill, uint8_t 
                 continue;
             }
             int64_t right = (int64_t)(x + 0.5), below = (int64_t)(y + 0.5); /* The first pixel centres past the place. */
-            float across = (float)(x + 0.5 - (double)right), down = (float)(y + 0.5 - (double)below);
-            Pixel lines[4], samples[4];
-            for (int j = 0; j < taps; j++) {
-                const uint8_t *line = in.data + nearest_inside(below - taps / 2 + j, in.height) * in.width * in.channels;
-                for (int i = 0; i < taps; i++) {
-                    samples[i] = load_pixel(line + nearest_inside(right - taps / 2 + i, in.width) * in.channels);
-                }
-                lines[j] = between(samples, across, taps);
-            }
-            Whole4 levels = __builtin_convertvector(between(lines, down, taps), Whole4);
-            if (taps == 4) levels = (levels & (levels > 0)) | (levels > 255);
-            Bytes4 bytes = __builtin_convertvector(levels, Bytes4);
-            memcpy(out, &bytes, sizeof bytes);
+            Pixel across = weights_at((float)(x + 0.5 - (double)right), taps);
+            Pixel down = weights_at((float)(y + 0.5 - (double)below), taps);
+            Pixel sum = {0.001f, 0.001f, 0.001f}; /* So that a flat area is not rounded down a level. */
+            int64_t left = right - taps / 2, top = below - taps / 2;
+            bool is_clear = left >= 0 && top >= 0 && (size_t)(left + taps) <= in.width && (size_t)(top + taps) <= in.height;
+            if (is_clear) sum += weighted(in, top, left, down, across, taps, true);
+            else sum += weighted(in, top, left, down, across, taps, false);
+            store_pixel(out, sum);
         }
     }
 }

@@ -7,7 +7,7 @@ from typing import Any
 import filelock  # noqa: F401
 import numpy.ma  # noqa: F401
 import PIL.Image  # noqa: F401
-import simplejpeg  # noqa: F401
+
 
 from benchmarks.peers.data import SIDE, Columns
 from benchmarks.peers.readers import Epochs

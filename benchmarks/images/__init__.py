@@ -1,0 +1,1 @@
+"""Whole recipes for images, beside other loaders."""
