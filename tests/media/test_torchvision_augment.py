@@ -95,9 +95,18 @@ def test_an_operation_gives_torchvisions_pixels(out, name, options, image, toler
 
 
 def same_images_as_often(found, expected):
-    found, expected = (Counter(image.tobytes() for image in images) for images in (found, expected))
-    assert found.keys() == expected.keys()
-    assert all(abs(found[key] - expected[key]) < 4.5 * (found[key] + expected[key]) ** 0.5 for key in found)
+    """torchvision has its strengths as float32, which moves a level or a pixel that lies just on an edge."""
+    expected = Counter(image.tobytes() for image in expected)
+    kinds = np.array([np.frombuffer(key, np.uint8) for key in expected], int)
+    counts = np.zeros(len(kinds))
+    for key, count in Counter(image.tobytes() for image in found).items():
+        differences = abs(kinds - np.frombuffer(key, np.uint8))
+        nearest = differences.sum(axis=1).argmin()
+        assert (differences[nearest] > 1).mean() < 0.02
+        counts[nearest] += count
+    wanted = np.array(list(expected.values()))
+    assert counts.all()
+    assert (abs(counts - wanted) < 4.5 * np.sqrt(counts + wanted)).all()
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,7 @@ class Setup:
     stages: list[Stage] = field(default_factory=list)
     owners: dict[str, str] = field(default_factory=dict)  # For each companion, such as `x__present`, its field.
     images: dict[str, Recipe] = field(default_factory=dict)  # Entries of decoded images, with their channels last.
+    image_lists: list[str] = field(default_factory=list)  # Those in which a record has a list, for the sizes vary.
     bands: dict[str, int | None] = field(default_factory=dict)  # Entries of maps that have bands last, and how many.
     following: list[str] = field(default_factory=list)  # Entries under the geometry: images, masks and maps, the rest.
     shows_missing: set[str] = field(default_factory=set)  # Entries whose missing values show without a companion.

@@ -47,6 +47,8 @@ class DecodeVision(Decode):
         for name, recipes in self._recipes.items():
             setup.images |= recipes
             self._decoded_types |= {entry: self._decoded_type(name, recipe) for entry, recipe in recipes.items()}
+            if self._stored[name].is_list and None in self._decoded_types[name].shape[1:]:
+                setup.image_lists.append(name)
         self._targets = Targets(setup, {name: self._stored[name] for name in self._stored if name not in self._images})
         self._undeclared = UndeclaredTargets(setup)
         self._decoded_types |= self._targets.types
