@@ -48,8 +48,6 @@ class Carrier:
         """A transform can break what its first results promised, and TensorFlow would not notice."""
         shape = self._field.shape
         stacked = isinstance(values, np.ndarray)
-        if not stacked and any(isinstance(value, list) for value in values):
-            raise UsageError(f"In TensorFlow, the images of {quote(self._name)} need one size. Pass image_size.")
         for dtype, found in [(values.dtype, values.shape[1:])] if stacked else {(v.dtype, v.shape) for v in values}:
             fits = len(found) == len(shape) and all(n in (None, m) for n, m in zip(shape, found, strict=True))
             if dtype != self._field.numpy_dtype or not fits:

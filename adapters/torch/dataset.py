@@ -47,8 +47,9 @@ class ShardDataset(Dataset[Any]):
         self._pipeline = pipeline
         self._tensor_transform = next((each for each in pipeline.stages if isinstance(each, TensorTransform)), None)
         self._are_packed_rows = are_packed_rows(pipeline.reader)
-        # Text, bytes and JSON, which are collated into plain lists.
-        self._objects = frozenset(name for name, field in pipeline.read_types.items() if not field.is_array)
+        # Text, bytes, JSON and lists of images, which are collated into plain lists.
+        others = [name for name, field in pipeline.read_types.items() if not field.is_array]
+        self._objects = frozenset(others + pipeline.image_lists)
         names = [*pipeline.read_types, *pipeline.split_target.targets]
         self._objects_in_sample = pipeline.split_target({name: name in self._objects for name in names})
 

@@ -12,6 +12,7 @@ FOLDER has a folder of photographs for each class. Without it, JPEGs of about 11
 import argparse
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -139,10 +140,7 @@ def time_waiting(photos: Photos, rounds: int) -> str:
         loaders["TurboLoader"] = readers.turboloader(photos)
     epochs = {name: settings[fastest(settings)]() for name, settings in loaders.items()}
     steps = len(photos.paths) // BATCH_SIZE
-    trials = {
-        name: lambda epoch=epoch: share_waiting(epoch(), busy_step, steps)
-        for name, epoch in epochs.items()
-    }
+    trials = {name: lambda epoch=epoch: share_waiting(epoch(), busy_step, steps) for name, epoch in epochs.items()}
     shares = ", ".join(f"{name} {share:.3f}" for name, share in take_turns(trials, rounds, settle).items())
     return f"The share of an epoch spent waiting, beside a step of {1000 * BUSY_STEP:g} ms that is busy in Python: {shares}."
 
@@ -154,6 +152,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", metavar="TEXT", help="run the recipes whose names end with this")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores can be the fastest.
     with tempfile.TemporaryDirectory() as work:
         folder = arguments.photos or Path(work, "photos")
         if arguments.photos is None:

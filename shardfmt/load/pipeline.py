@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardfmt import kernel
-from shardfmt.errors import CorruptError, Error
+from shardfmt.errors import CorruptError, Error, UsageError, listing
 from shardfmt.format.field import Field
 from shardfmt.load.options import LoaderOptions, RecordOptions
 from shardfmt.load.readahead import ReadAhead
@@ -85,6 +85,7 @@ class Pipeline:
         self.stages = setup.stages
         self.read_types = setup.read_types
         self.has_images = bool(setup.images)
+        self.image_lists = setup.image_lists
         self.has_channels_last = ChannelsLast(setup)
         self.pad_values = setup.pad_values
         self.split_target = FeaturesAndTarget(setup)
@@ -105,6 +106,8 @@ class Pipeline:
     def find_types(self) -> tuple[Schema, set[str]]:
         """The type of each entry, and which entries are one array though they have a * axis. It tries any transform."""
         types = self._known_types
+        if self.image_lists and not any(stage.calls_the_user for stage in self.stages):
+            raise UsageError(f"The images of {listing(self.image_lists)} need one size here. Pass image_size.")
         dense = set(self.pad_values)
         for stage in self._untyped_stages:
             types = stage.types_after(types)

@@ -14,7 +14,13 @@ from tests.load.test_vision import first
 from tests.load.test_vision_targets import SCHEMA, record
 from tests.support import write
 
-OPTIONS = {"image_size": 16, "resize": "random_crop", "flip": True, "augment": [RandAugment(), Erase()], "normalize": True}
+OPTIONS = {
+    "image_size": 16,
+    "resize": "random_crop",
+    "flip": True,
+    "augment": [RandAugment(), Erase()],
+    "normalize": True,
+}
 CHANNELS_FIRST = {"image", "bands", "views"}
 
 

@@ -56,7 +56,9 @@ def both(name, *arguments, **options):
 def largest_gap(first_sample, second_sample):
     """Between the two cumulative distributions, as in the test of Kolmogorov and Smirnov."""
     places = np.concatenate([first_sample, second_sample])
-    first_shares, second_shares = (np.searchsorted(np.sort(s), places, "right") / len(s) for s in (first_sample, second_sample))
+    first_shares, second_shares = (
+        np.searchsorted(np.sort(s), places, "right") / len(s) for s in (first_sample, second_sample)
+    )
     return abs(first_shares - second_shares).max()
 
 
@@ -72,7 +74,11 @@ def test_arguments_and_defaults_are_torchvisions(name):
 @pytest.mark.parametrize(
     ("name", "options", "image", "tolerance"),
     [
-        *(("ColorJitter", {kind: (n, n)}, PHOTO, 0) for kind in ("brightness", "contrast", "saturation") for n in (0.6, 1.7)),
+        *(
+            ("ColorJitter", {kind: (n, n)}, PHOTO, 0)
+            for kind in ("brightness", "contrast", "saturation")
+            for n in (0.6, 1.7)
+        ),
         *(("ColorJitter", {"hue": (n, n)}, TENSOR, 1) for n in (-0.5, -0.07, 0.2)),
         ("Grayscale", {"p": 1}, PHOTO, 0),
         ("Solarize", {"threshold": 100, "p": 1}, PHOTO, 0),
@@ -151,7 +157,9 @@ def test_the_results_have_torchvisions_distribution(out, name, options, image):
 
     parts = [(slice(None), slice(9)), (slice(9), slice(None)), (slice(15, 25), slice(20, 35))]
     operation, transform = both(name, **options)
-    for found, expected in zip(measures(ours(out, operation, 3000)), measures(theirs(transform, 3000, image)), strict=True):
+    for found, expected in zip(
+        measures(ours(out, operation, 3000)), measures(theirs(transform, 3000, image)), strict=True
+    ):
         assert largest_gap(found, expected) < 0.05  # One distribution exceeds this once in 900 times.
 
 

@@ -8,7 +8,6 @@ import filelock  # noqa: F401
 import numpy.ma  # noqa: F401
 import PIL.Image  # noqa: F401
 
-
 from benchmarks.peers.data import SIDE, Columns
 from benchmarks.peers.readers import Epochs
 from benchmarks.workloads import Workload
