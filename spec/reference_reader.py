@@ -55,7 +55,8 @@ def read_records(folder: Path) -> Iterator[dict[str, Any]]:
     for field in fields:
         known = NUMERIC.fullmatch(field["dtype"]) or field["dtype"] in ("str", "bytes", "json")
         need(known and field["codec"] in (None, "zstd"), "type", "unsupported")
-        need(field["meaning"] in (None, "label", "image", "mask", "boxes", "audio"), "meaning", "unsupported")
+        meanings = None, "label", "image", "mask", "map", "boxes", "points", "audio"
+        need(field["meaning"] in meanings, "meaning", "unsupported")
         need(field["offset"] + field["size"] <= (head_size if field["checksum"] is None else size), "field's place")
     for entry in index["shards"]:
         need(re.fullmatch(r"[0-9a-f]{32}\.shard", entry["name"]), "shard name")

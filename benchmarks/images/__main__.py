@@ -142,7 +142,8 @@ def time_waiting(photos: Photos, rounds: int) -> str:
     steps = len(photos.paths) // BATCH_SIZE
     trials = {name: lambda epoch=epoch: share_waiting(epoch(), busy_step, steps) for name, epoch in epochs.items()}
     shares = ", ".join(f"{name} {share:.3f}" for name, share in take_turns(trials, rounds, settle).items())
-    return f"The share of an epoch spent waiting, beside a step of {1000 * BUSY_STEP:g} ms that is busy in Python: {shares}."
+    step = f"a step of {1000 * BUSY_STEP:g} ms that is busy in Python"
+    return f"The share of an epoch spent waiting, beside {step}: {shares}."
 
 
 def main() -> None:

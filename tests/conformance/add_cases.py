@@ -87,6 +87,20 @@ def valid_cases():
         for n in (1, 2)
     ]
     yield "decoded-images", {"a": "image[*,*,3]", "b": "image[2,3,1]", "c": "image[2,2]"}, decoded, {}
+    points = [np.zeros((0, 2, 3), np.float32), np.array([[[0.5, 0.25, 2], [0, 0, 0]]], np.float32)]
+    targets = columns(views=[[PNG, PNG], []], masks=[[], [PNG]], depth=[PNG, None], points=points, any_points=points)
+    types = {
+        "views": "image[*]",
+        "masks": "mask[*]",
+        "depth": "map?",
+        "points": "points[*,2,3]",
+        "any_points": "points",
+    }
+    yield "targets", types, targets, {"metadata": {"flip_pairs": [[0, 1]]}}
+    arrays = [
+        {"ids": pattern("uint8", (2, 3)), "masks": pattern("uint8", (1, 2, 3)), "bands": pattern("float32", (2, 3, 2))}
+    ]
+    yield "decoded-targets", {"ids": "mask[2,3]", "masks": "mask[*,*,*]", "bands": "map[*,*,2]"}, arrays, {}
     yield "shard-twice", {"x": "int64"}, columns(x=[1, 2, 1, 2]), {"shard_size": 32}
     yield from compact_cases()
 
