@@ -58,6 +58,8 @@ INLINE uint8_t *in_source(const Sources *sources, size_t row, uint64_t offset, u
 /* number.c */
 bool feistel(size_t count, const uint64_t *which, size_t networks, const uint64_t *keys, const uint64_t *bits,
              uint64_t *values);
+size_t scratch_for_permute(uint64_t size, size_t count);
+bool permute(size_t count, const uint64_t *keys, uint64_t size, uint16_t *scratch, uint64_t *values);
 bool count_up(size_t count, const uint64_t *places, const uint64_t *sizes, const uint64_t *firsts, uint64_t step,
               size_t width, Bytes out);
 
@@ -112,6 +114,19 @@ typedef struct {
     Bytes data;
 } TextTable;
 bool number_texts(size_t count, const Column *texts, TextTable *table, bool may_add, uint64_t *out);
+bool natural_keys(size_t count, const Column *texts, Bytes out, uint64_t *ends, uint64_t *prefixes, bool *has_keys);
+
+/* cells.c. Its loop returns false if the lines are not simple. module.c has checked the size of each array. */
+enum { CELL_SLACK = 16 }; /* The bytes behind each column, so that a short cell is copied with one move. */
+typedef struct {
+    Bytes text;
+    size_t rows, width;
+    uint8_t delimiter;
+    bool has_quotes;
+    const uint8_t *odd_edges;
+} Lines;
+size_t scratch_for_cells(size_t rows, size_t width);
+bool split_cells(const Lines *lines, uint32_t *scratch, uint8_t *out, uint32_t *offsets, size_t *quoted);
 
 /* build.c */
 bool hash_ranges(size_t count, Bytes source, const uint64_t *offsets, const uint64_t *sizes, uint64_t *out);

@@ -55,6 +55,20 @@ FUNCTION(feistel) {
     return give_none(&call);
 }
 
+FUNCTION(permute) {
+    PyObject *keys_in, *values_in;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "OnO", &keys_in, &size, &values_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    const uint64_t *keys = take_words(&call, keys_in, READ, 12);
+    uint64_t *values = take_any_words(&call, values_in, WRITE, &count);
+    size_t room = need(&call, size >= 0, "a size is negative") ? scratch_for_permute((uint64_t)size, count) : 0;
+    if (room) call.scratch = allocated(&call, PyMem_Malloc(room));
+    RUN(call, count > MANY_ROWS / 4, permute(count, keys, (uint64_t)size, call.scratch, values))
+    return give_none(&call);
+}
+
 FUNCTION(count_up) {
     PyObject *places_in, *sizes_in, *firsts_in, *out_in;
     Py_ssize_t step, width;
@@ -185,10 +199,50 @@ FUNCTION(number_texts) {
     table.buckets = take_any_words(&call, buckets, WRITE, &table.bucket_count);
     table.offsets = take_any_words(&call, known_offsets, WRITE, &bounds);
     table.capacity = bounds - 1;
-    bool fits = is_power_of_two(table.bucket_count) && table.count < bounds && bounds <= UINT32_MAX;
+    bool fits = is_power_of_two(table.bucket_count) && table.count < bounds;
+    fits &= (bounds | table.bucket_count) <= UINT32_MAX;
     need(&call, fits, "an array has the wrong length");
-    RUN(call, count > MANY_ROWS / 2, number_texts(count, &texts, &table, may_add, out))
+    RUN(call, count > MANY_ROWS / 32, number_texts(count, &texts, &table, may_add, out))
     return finish(&call) ? PyLong_FromSize_t(table.count) : NULL;
+}
+
+FUNCTION(natural_keys) {
+    PyObject *data, *offsets, *out_in, *ends_in, *prefixes_in;
+    if (!PyArg_ParseTuple(args, "OOOOO", &data, &offsets, &out_in, &ends_in, &prefixes_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    uint64_t *prefixes = take_any_words(&call, prefixes_in, WRITE, &count);
+    uint64_t *ends = take_words(&call, ends_in, WRITE, count + 1);
+    Column texts = {.data = take_bytes(&call, data, READ)};
+    texts.offsets = take_words(&call, offsets, READ, count + 1);
+    Bytes out = take_bytes(&call, out_in, WRITE);
+    bool has_keys = true;
+    RUN(call, true, natural_keys(count, &texts, out, ends, prefixes, &has_keys))
+    return finish(&call) ? PyBool_FromLong(has_keys) : NULL;
+}
+
+FUNCTION(split_cells) {
+    PyObject *text, *odd_edges, *out_in, *offsets_in;
+    unsigned char delimiter;
+    int has_quotes;
+    Py_ssize_t width;
+    if (!PyArg_ParseTuple(args, "ObpOnOO", &text, &delimiter, &has_quotes, &odd_edges, &width, &out_in, &offsets_in)) {
+        return NULL;
+    }
+    Call call = {0};
+    Lines lines = {take_bytes(&call, text, READ), 0, (size_t)width, delimiter, has_quotes, NULL};
+    lines.odd_edges = take_flags(&call, odd_edges, 256);
+    Bytes out = take_bytes(&call, out_in, WRITE), offsets = take_bytes(&call, offsets_in, WRITE);
+    bool fits = lines.odd_edges && width > 0 && width < 1 << 24 && out.size <= INT32_MAX;
+    fits = fits && out.size == lines.text.size + CELL_SLACK * lines.width && (uintptr_t)offsets.data % 4 == 0;
+    if (need(&call, fits && offsets.size && offsets.size % (4 * lines.width) == 0, "an array has the wrong length")) {
+        lines.rows = offsets.size / 4 / lines.width - 1;
+        call.scratch = allocated(&call, PyMem_Malloc(scratch_for_cells(lines.rows, lines.width)));
+    }
+    size_t quoted = 0;
+    bool is_simple = false;
+    RUN(call, true, (is_simple = split_cells(&lines, call.scratch, out.data, (void *)offsets.data, &quoted), true))
+    return is_simple ? (finish(&call) ? PyLong_FromSize_t(quoted) : NULL) : give_none(&call);
 }
 
 FUNCTION(measure) {
@@ -381,7 +435,7 @@ FUNCTION(use_instructions) {
 
 static PyMethodDef functions[] = {
     ENTRY(gather_fields),
-    ENTRY(number_texts),
+    ENTRY(number_texts), ENTRY(natural_keys), ENTRY(split_cells), ENTRY(permute),
     ENTRY(locate),
     ENTRY(gather_heads),
     ENTRY(measure),

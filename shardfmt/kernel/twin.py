@@ -8,6 +8,7 @@ import ctypes
 import math
 import mmap
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -39,6 +40,8 @@ AS_BYTES = 4  # The bytes of a plain form.
 AS_SLOT = 5  # The four words of a slot. Its offset is 0 if the value lies where it may not.
 IS_PRESENT = 6
 CHECKSUM_FOLLOWS = 7  # Whether the value is in a table of texts. Its slot then has the tie in place of the checksum.
+
+CELL_SLACK = 16  # The bytes that `split_cells` needs behind each column.
 
 _TILE = 2**18  # Bytes copied at a time, so that they are still in the CPU's cache when they are cut into fields.
 _ADVICE_SIZE = 2**17  # Linux cuts one piece of advice down to the device's read-ahead, which is at least this.
@@ -242,7 +245,8 @@ def number_texts(
     """Fill `out` with the number of each text among the `count` known ones, and return how many are known then.
 
     A missing text gets -1, and so does a new one unless `may_add`. `buckets` is a hash table with linear probing, whose
-    size is a power of two. A bucket is 0, or has the high half of a text's hash, and then its number plus one.
+    size is a power of two. A bucket is 0, or has the high half of a text's hash, and then its number plus one. The
+    highest bits of the hash say where the search for it begins.
     """
     table = buckets.view(np.uint64).data
     ends = known_offsets.view(np.uint64).data
@@ -253,7 +257,8 @@ def number_texts(
         if present is not None and not present[row]:
             continue
         hashed = xxh3_64_intdigest(text)
-        for place in range(hashed, hashed + len(table)):
+        home = (hashed >> 32) * len(table) >> 32
+        for place in range(home, home + len(table)):
             bucket = table[place & mask]
             if not bucket:
                 if may_add:
@@ -275,6 +280,68 @@ def number_texts(
             _need(False)
     out[:] = numbers
     return count
+
+
+def natural_keys(data: Any, offsets: Words, out: Bytes, ends: Words, prefixes: NDArray[np.uint64]) -> bool:
+    """Lay in `out` keys whose bytes sort as the texts do in natural order, which ignores case and puts 2 before 10.
+
+    A key is its text in lower case. Each number there loses its leading zeros, and follows a byte that is its length
+    plus one. `ends` gets the keys' offsets, and `prefixes` the first 8 bytes of each as a big-endian number. `out` has
+    twice the bytes of the texts, and 8 more. Returns whether all is printable ASCII, with no number over 30 digits.
+    """
+    texts = list(map(bytes, _between(data, offsets)))
+    if any(re.search(rb"[^ -\x7f]|[1-9][0-9]{30}", text) for text in texts):
+        return False
+    keys = [re.sub(rb"(?=[0-9])0*([0-9]*)", lambda n: bytes([len(n[1]) + 1]) + n[1], text.lower()) for text in texts]
+    ends[:] = np.cumsum([0, *map(len, keys)])
+    _need(all(end + 2 * len(text) + 8 <= len(out) for end, text in zip(ends.tolist(), texts, strict=False)))
+    out.data[: ends[-1]] = b"".join(keys)
+    prefixes[:] = np.frombuffer(b"".join(key[:8].ljust(8, b"\0") for key in keys), ">u8")
+    return True
+
+
+def split_cells(
+    text: Any,
+    delimiter: int,
+    has_quotes: bool,
+    odd_edges: NDArray[np.bool_],
+    width: int,
+    out: Bytes,
+    offsets: NDArray[np.int32],
+) -> int | None:
+    """Lay the cells of whole lines in `out`, column by column, and fill a row of `offsets` for each column.
+
+    With `has_quotes`, a cell that begins and ends with a quote loses those two, and the result is how many did. It is
+    `None` unless there are just enough cells for `offsets`, every line's last is followed by a newline, and no other
+    cell begins or ends with a byte in `odd_edges`. A column has room for its cells as they lie in `text`, and
+    `CELL_SLACK` more. What is left of that room may hold anything.
+    """
+    codes = np.frombuffer(text, np.uint8)
+    bounds = offsets.reshape(width, -1)
+    rows = bounds.shape[1] - 1
+    starts = np.concatenate([[0], np.flatnonzero((codes == delimiter) | (codes == ord("\n"))) + 1])
+    if (
+        len(starts) != rows * width + 1
+        or starts[-1] != len(codes)
+        or (codes[starts[width::width] - 1] != ord("\n")).any()
+    ):
+        return None
+    lengths = (np.diff(starts) - 1).reshape(rows, width).T
+    starts = starts[:-1].reshape(rows, width).T
+    firsts = codes[starts]
+    lasts = codes[starts + lengths - 1]
+    is_quoted = has_quotes & (lengths > 1) & (firsts == ord('"')) & (lasts == ord('"'))
+    if ((odd_edges[firsts] | odd_edges[lasts]) & (lengths > 0) & ~is_quoted).any():
+        return None
+    rooms = lengths.sum(axis=1) + rows + CELL_SLACK
+    starts = starts + is_quoted
+    lengths = lengths - 2 * is_quoted
+    bounds[:, 0] = rooms.cumsum() - rooms
+    bounds[:, 1:] = bounds[:, :1] + lengths.cumsum(axis=1)
+    for ends, its_starts, its_lengths in zip(bounds, starts, lengths, strict=True):
+        shifts = (its_starts - ends[:-1]).repeat(its_lengths)
+        out[ends[0] : ends[-1]] = codes[np.arange(ends[0], ends[-1]) + shifts]
+    return int(is_quoted.sum())
 
 
 def measure(slots: Words, homes: Words, start: int, ends: Words, unit: int, offsets: Words) -> tuple[int | None, bool]:
@@ -362,13 +429,43 @@ def feistel(keys: Words, bits: Words, which: Words, values: Words) -> None:
     rounds = keys.view(np.uint64).reshape(-1, 12).T
     width = total + one >> one
     masks = (one << (total >> one)) - one, (one << width) - one
-    parts = [values.view(np.uint64) >> width, values.view(np.uint64) & masks[1]]
+    parts: list[Any] = [values.view(np.uint64) >> width, values.view(np.uint64) & masks[1]]
     for turn, row in enumerate(rounds):
-        x = parts[1 - turn % 2] ^ row.take(which)
-        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        parts[turn % 2] = parts[turn % 2] + (x ^ x >> np.uint64(31)) & masks[turn % 2]
+        mixed = _scramble(parts[1 - turn % 2] ^ row.take(which))
+        parts[turn % 2] = parts[turn % 2] + mixed & masks[turn % 2]
     values.view(np.uint64)[:] = parts[0] << width | parts[1]
+
+
+def permute(keys: Words, size: int, values: Words) -> None:
+    """Replace positions in `range(size)` by their records in the shuffle of `spec/order.md` that has these 12 keys."""
+    _need((values.view(np.uint64) < size).all())
+    bits = max(6, (size - 1).bit_length())
+    low_bits = bits - bits // 2
+    round_keys = keys.view(np.uint64)
+    tables = None
+    if 2**low_bits <= len(values):  # A look-up is several times faster than mixing.
+        tables = _scramble(np.arange(2**low_bits, dtype=np.uint64) ^ round_keys[:, None]).view(np.int64)
+    records = values.view(np.int64)
+    rows: Any = slice(None)
+    while len(walking := records[rows]):
+        halves = [walking >> low_bits, walking & 2**low_bits - 1]
+        for turn, key in enumerate(round_keys):
+            changed = halves[turn % 2]
+            other = halves[1 - turn % 2]
+            if tables is None:
+                changed += _scramble(other.view(np.uint64) ^ key).view(np.int64)
+            else:
+                changed += tables[turn].take(other, mode="wrap")  # Skips a range check.
+            changed &= 2 ** (low_bits if turn % 2 else bits // 2) - 1
+        records[rows] = walking = halves[0] << low_bits | halves[1]
+        outside = np.flatnonzero(walking >= size)
+        rows = outside if isinstance(rows, slice) else rows[outside]
+
+
+def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> np.uint64(31)
 
 
 def count_up(places: Words, sizes: Words, firsts: Words, step: int, width: int, out: Bytes) -> None:

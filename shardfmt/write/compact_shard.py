@@ -1,12 +1,8 @@
 """Writing a shard that may be compact.
 
-Its record can only be chosen when all its values are known. Until then they wait in a temporary file, and only the
-distinct texts stay in memory.
+Its record can only be chosen when all its values are known. Until then they wait in a temporary file.
 """
 
-import pickle
-import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,13 +18,13 @@ from shardfmt.write.narrowing import Choice, Codes, Stored, Texts, can_narrow, n
 from shardfmt.write.piece import Piece, joined, put_bytes, write_heap
 from shardfmt.write.plain_shards import PlainShards
 from shardfmt.write.shard_file import ShardFile
+from shardfmt.write.spool import Spool
 
 PIECE_SIZE = 2**24  # Of plain records. A piece costs some time for each field, however few its records.
 MOST_RECORDS = 2**15  # Of a piece, so that a column stays in the CPU's cache.
 
 _LEAST_SAVING = 4096  # Less would not free a block of the disk.
 _FEW_RECORDS = 2**11  # Smaller pieces are joined.
-_IN_MEMORY = 2**23
 
 
 def may_be_compact(layout: Layout) -> bool:
@@ -47,13 +43,12 @@ class CompactShard:
         self._draft = draft
         self._layout = layout
         self._plain = plain
-        self._narrowings = [narrowing_for(span) for span in layout.spans]
+        self._spool = Spool()
+        self._narrowings = [narrowing_for(span, self._spool) for span in layout.spans]
         self._small_pieces: list[Piece] = []
         self._small_records = 0
         self._small_size = 0
-        self._waiting = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._waiting.close)
-        self._waiting_pieces = 0
+        self._tickets: list[int] = []
         self._records = 0
         self._plain_size = 0
 
@@ -75,25 +70,22 @@ class CompactShard:
         if pieces:
             piece = pieces[0] if len(pieces) == 1 else joined(pieces)
             columns = [each.observe(column) for each, column in zip(self._narrowings, piece.columns, strict=True)]
-            pickle.dump(Piece(columns, piece.records), self._waiting, protocol=5)
-            self._waiting_pieces += 1
+            self._tickets.append(self._spool.put(Piece(columns, piece.records)))
         self._small_pieces = []
         self._small_records = 0
         self._small_size = 0
 
     def _waiting_again(self) -> Iterator[Piece]:
         self._observe()
-        self._waiting.seek(0)
-        for _ in range(self._waiting_pieces):
-            yield pickle.load(self._waiting)
-        self._waiting.close()
+        yield from map(self._spool.get, self._tickets)
+        self._spool.close()
 
     def is_promising(self) -> bool:
         """Whether the records so far would save a quarter, were it not for their description."""
         if not self._records:
             return False
         self._observe()
-        choices = [narrowing.choose() for narrowing in self._narrowings]
+        choices = [narrowing.choose(is_final=False) for narrowing in self._narrowings]
         return 4 * self._size(choices, self._layout_at(choices, 0)) <= 3 * self._plain_size
 
     def give_up(self) -> None:
@@ -105,7 +97,7 @@ class CompactShard:
     def finish(self) -> Entry:
         if self._plain_size > _LEAST_SAVING:
             self._observe()
-            choices = [narrowing.choose() for narrowing in self._narrowings]
+            choices = [narrowing.choose(is_final=True) for narrowing in self._narrowings]
             # The tables of texts follow the spare description, which holds their offsets.
             start = 0
             compact = self._layout_at(choices, start)

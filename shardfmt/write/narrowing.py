@@ -5,7 +5,6 @@ on the pieces in which they come.
 """
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardfmt import kernel
+from shardfmt.arrays import Numbers, bounds_of
 from shardfmt.format.checksum import hashes
 from shardfmt.format.compact import (
     DECIMAL,
@@ -28,12 +28,14 @@ from shardfmt.format.compact import (
 )
 from shardfmt.format.layout import WORD, Member, Span
 from shardfmt.write.piece import FixedValues, HeapValues, Present
+from shardfmt.write.spool import Spool
 from shardfmt.write.text_table import TextTable
 
 # Below these, rounding errors add up to less than a half, so a decimal stays exact when it is given more digits.
 _DECIMAL_LIMITS = {4: 2**22, 8: 2**50}
 _SAMPLE = 32
 _LONGEST_INLINE = 64
+_FEW_TEXTS = 2**14
 
 Codes = NDArray[np.uint64]
 
@@ -78,7 +80,8 @@ class Narrowing:
         """The column that `observe` was given."""
         return waiting
 
-    def choose(self) -> Choice:
+    def choose(self, is_final: bool) -> Choice:
+        """The form for the values so far. With `is_final`, no more may be observed."""
         return Choice(Form(PLAIN), self._heap_size)
 
     def stored(self, waiting: Any, form: Form) -> Stored:
@@ -106,6 +109,8 @@ class _Range:
         else:
             self.low = low
             self.high = high
+        if self._step == 1 or low == high:
+            return
         self._step = math.gcd(self._step, *(value - low for value in values[:_SAMPLE].tolist()), high - low)
         if self._step > 1:
             above = _codes(values, Code(base=low))
@@ -163,7 +168,7 @@ class _Integers(Narrowing):
     def restored(self, waiting: FixedValues) -> FixedValues:
         return waiting._replace(values=waiting.values.astype(self._as_integers, copy=False).view(self._dtype))
 
-    def choose(self) -> Choice:
+    def choose(self, is_final: bool) -> Choice:
         code = self._range.code()
         is_narrower = code.bits <= MAX_BITS and code.bits < 8 * self.span.size
         return Choice(Form(INTEGER, value=code) if is_narrower else Form(PLAIN))
@@ -217,7 +222,7 @@ class _Decimals(Narrowing):
         np.rint(scaled, out=scaled)
         return scaled
 
-    def choose(self) -> Choice:
+    def choose(self, is_final: bool) -> Choice:
         if not self._is_possible:
             return Choice(Form(PLAIN))
         code = self._range.code(spare=self._has_nan)
@@ -231,52 +236,93 @@ class _Decimals(Narrowing):
         return Stored(value=codes)
 
 
-class _TextNumbers(NamedTuple):
-    numbers: NDArray[np.integer[Any]]  # In the table of texts, or -1.
+class _WaitingTexts(NamedTuple):
+    numbers: NDArray[np.integer[Any]] | None  # In the table of texts, or -1.
+    ticket: int  # In the spool, if the texts have no numbers yet.
     raw_lengths: NDArray[np.int64] | None  # Only if a value is compressed.
     present: Present
 
 
 class Texts(Narrowing):
-    """Single values of `str`, `bytes` and `json`. Each distinct one waits in memory, once."""
+    """Single values of `str`, `bytes` and `json`.
 
-    def __init__(self, span: Member) -> None:
+    They are numbered as they come while few are distinct. Then they wait in the spool, so that only one field's large
+    table is being built at a time, and only until it is clear that the texts are better stored inline.
+    """
+
+    def __init__(self, span: Member, spool: Spool) -> None:
         super().__init__(span)
+        self._spool = spool
         self._table = TextTable()
+        self._lengths = _Range()
+        self._unnumbered: list[int] = []  # Tickets.
+        self._late_numbers: dict[int, NDArray[np.integer[Any]]] = {}  # By ticket.
         self._may_be_compressed = span.field.codec is not None
         self._is_compressed = False
         self._records = 0
+        self._codes_by_number: tuple[Codes, Codes] | None = None  # Of each text's offset and length.
 
-    def _observe(self, column: HeapValues) -> _TextNumbers:
-        numbers = self._table.add(column.data, column.offsets, column.present)
-        self._records += len(numbers)
+    def _observe(self, column: HeapValues) -> _WaitingTexts:
+        self._records += len(column.details)
         is_compressed = self._may_be_compressed and bool((column.details[:, 0] != np.diff(column.offsets)).any())
         self._is_compressed |= is_compressed
-        narrow = numbers.astype(np.min_scalar_type(-1 - len(self._table)))
-        return _TextNumbers(narrow, column.details if is_compressed else None, column.present)
+        raw_lengths = column.details if is_compressed else None
+        if len(self._table) < _FEW_TEXTS and len(self._table.data) < _FEW_TEXTS * _LONGEST_INLINE:
+            numbers = self._numbered(column.data, column.offsets, column.present)
+            return _WaitingTexts(numbers, 0, raw_lengths, column.present)
+        lengths = np.diff(column.offsets)
+        self._lengths.add(lengths if column.present is None else lengths[column.present])
+        data = np.frombuffer(column.data, np.uint8)[column.offsets[0] : column.offsets[-1]]
+        ticket = self._spool.put((data, lengths.astype(np.min_scalar_type(self._lengths.high)), column.present))
+        self._unnumbered.append(ticket)
+        return _WaitingTexts(None, ticket, raw_lengths, column.present)
 
-    def restored(self, waiting: _TextNumbers) -> HeapValues:
-        data, offsets = self._table.take(waiting.numbers)
+    def _numbered(self, data: Any, offsets: Numbers, present: Present) -> NDArray[np.integer[Any]]:
+        numbers = self._table.add(data, offsets, present)
+        return numbers.astype(np.min_scalar_type(-1 - len(self._table)))
+
+    def _from_spool(self, ticket: int) -> tuple[NDArray[np.uint8], Numbers, Present]:
+        data, lengths, present = self._spool.get(ticket)
+        return data, bounds_of(lengths.astype(np.int64)), present
+
+    def restored(self, waiting: _WaitingTexts) -> HeapValues:
+        if waiting.numbers is not None:
+            data, offsets = self._table.take(waiting.numbers)
+        else:
+            data, offsets, _ = self._from_spool(waiting.ticket)
         details = np.diff(offsets)[:, None] if waiting.raw_lengths is None else waiting.raw_lengths
         return HeapValues(data, offsets, details, waiting.present)
 
-    def _places(self) -> NDArray[np.int64]:
+    def _places(self) -> Numbers:
         """Where each text would start in a table, in which its checksum follows it."""
         return self._table.offsets[:-1] + WORD * np.arange(len(self._table))
 
-    def choose(self) -> Choice:
+    @property
+    def _table_size(self) -> int:
+        return len(self._table.data) + WORD * len(self._table)
+
+    def _is_better_inline(self, offset_bits: int) -> bool:
+        longest = max(0, self._lengths.high)
+        return longest <= _LONGEST_INLINE and (8 * longest - offset_bits) * self._records <= 8 * self._table_size
+
+    def choose(self, is_final: bool) -> Choice:
         if self._is_compressed:
-            return super().choose()
-        lengths = np.diff(self._table.offsets)
-        length = _code_for(lengths)
-        longest = int(lengths.max(initial=0))
+            return super().choose(is_final)
+        self._lengths.add(np.diff(self._table.offsets))
+        length = self._lengths.code()
+        early_count = len(self._table)
+        # The table only grows, and its offsets need at least the bits that its count does.
+        while self._unnumbered and not self._is_better_inline((len(self._table) - 1).bit_length()):
+            ticket = self._unnumbered.pop(0)
+            self._late_numbers[ticket] = self._numbered(*self._from_spool(ticket))
         value = _code_for(self._places())
-        table_size = len(self._table.data) + WORD * len(lengths)
-        if longest <= _LONGEST_INLINE and 8 * longest * self._records <= 8 * table_size + value.bits * self._records:
-            return Choice(Form(INLINE, size=longest, length=length))
-        return Choice(
-            Form(SHARED, value=value, length=length, salt=xxh3_64_intdigest(self._table.data.data)), table_size
-        )
+        is_inline = bool(self._unnumbered) or self._is_better_inline(value.bits)
+        if is_final:
+            self._table.close(early_count if is_inline else len(self._table))
+        if is_inline:
+            return Choice(Form(INLINE, size=max(0, self._lengths.high), length=length))
+        salt = xxh3_64_intdigest(self._table.data.data)
+        return Choice(Form(SHARED, value=value, length=length, salt=salt), self._table_size)
 
     def table(self, form: Form) -> NDArray[np.uint8]:
         """The table of texts, which is to lie at the base of the form's `value`."""
@@ -296,23 +342,19 @@ class Texts(Narrowing):
             kernel.gather_values([source.data], zeros, False, ((slots, np.append(targets, 0), out),))
         return out
 
-    @cached_property
-    def _by_number(self) -> Stored:
-        """What a record holds for each distinct text, once there are no more."""
-        form = self.choose().form
-        lengths = _codes(np.diff(self._table.offsets), form.length) if form.length.bits else None
-        if form.kind == SHARED:
-            return Stored(value=_codes(self._places(), form.value) if form.value.bits else None, length=lengths)
-        if not form.size:
-            return Stored()
-        padded = np.empty(len(self._table) * form.size, np.uint8)
-        kernel.pad(self._table.data, self._table.offsets, b"\0", padded)
-        return Stored(data=padded.view(f"V{form.size}"), length=lengths)
-
-    def stored(self, waiting: _TextNumbers, form: Form) -> Stored:
-        numbers = waiting.numbers.astype(np.intp)
-        data, value, length = (None if each is None else each.take(numbers) for each in self._by_number)
-        return Stored(data, value, length)
+    def stored(self, waiting: _WaitingTexts, form: Form) -> Stored:
+        if form.kind == INLINE:
+            data, offsets, _, _ = self.restored(waiting)
+            padded = np.empty((len(offsets) - 1, form.size), np.uint8)
+            kernel.pad(data, offsets, b"\0", padded.reshape(-1))
+            return Stored(data=padded, length=_codes(np.diff(offsets), form.length))
+        numbers = waiting.numbers if waiting.numbers is not None else self._late_numbers[waiting.ticket]
+        if self._codes_by_number is None:
+            origin = form.value._replace(base=0)
+            self._codes_by_number = _codes(self._places(), origin), _codes(np.diff(self._table.offsets), form.length)
+        values, lengths = self._codes_by_number
+        numbers = numbers.astype(np.intp)
+        return Stored(value=values.take(numbers), length=lengths.take(numbers) if form.length.bits else None)
 
 
 def can_narrow(span: Span) -> bool:
@@ -320,12 +362,11 @@ def can_narrow(span: Span) -> bool:
     return narrow_kind(span) is not None and not (isinstance(span, Member) and span.field.is_file)
 
 
-def narrowing_for(span: Span) -> Narrowing:
+def narrowing_for(span: Span, spool: Spool) -> Narrowing:
     if not isinstance(span, Member) or not can_narrow(span):
         return Narrowing(span)
-    kinds: dict[str | None, Any] = {INTEGER: _Integers, DECIMAL: _Decimals, SHARED: Texts}
-    narrowing: Narrowing = kinds[narrow_kind(span)](span)
-    return narrowing
+    kind = narrow_kind(span)
+    return _Integers(span) if kind == INTEGER else _Decimals(span) if kind == DECIMAL else Texts(span, spool)
 
 
 def placed(choices: list[Choice], narrowings: list[Narrowing], start: int) -> tuple[list[Form], int]:

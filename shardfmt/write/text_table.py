@@ -47,6 +47,13 @@ class TextTable:
         self._number(data, offsets, present, False, numbers)
         return numbers
 
+    def close(self, count: int) -> None:
+        """Keep the first `count` texts, and free all else. None can be added or found afterwards."""
+        self._count = count
+        self._joined = self.data.copy()
+        self._offsets = self.offsets.copy()
+        self._buckets = np.zeros(0, np.uint64)
+
     def take(self, numbers: NDArray[np.integer[Any]]) -> tuple[NDArray[np.uint8], Numbers]:
         """These texts end to end, and their offsets. For -1 it is an empty text."""
         slots = np.zeros((len(numbers), 3), np.int64)
@@ -68,13 +75,21 @@ class TextTable:
         count = self._count
         self._joined = _with_room(self._joined, len(self.data), size)
         self._offsets = _with_room(self._offsets, count + 1, texts)
-        if 2 * (count + texts) > len(self._buckets):
-            self._buckets = np.zeros(1 << (3 * (count + texts)).bit_length(), np.uint64)
-            # Each text is added again, and so is copied to the place where it already lies.
-            data = self.data.copy()
-            offsets = self.offsets.copy()
-            self._count = 0
-            self._count = self._number(data, offsets, None, True, np.empty(count, np.int64))
+        if 3 * (count + texts) > 2 * len(self._buckets):
+            self._buckets = _spread(self._buckets[self._buckets != 0], (2 * (count + texts)).bit_length())
+
+
+def _spread(filled: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
+    """A table of 2^`bits` buckets. A bucket's highest bits say where it belongs, so no text is hashed again."""
+    filled.sort()
+    ranks = np.arange(len(filled))
+    places = np.maximum.accumulate((filled >> np.uint64(64 - bits)).view(np.int64) - ranks) + ranks
+    fitting = int(places.searchsorted(1 << bits))
+    buckets = np.zeros(1 << bits, np.uint64)
+    buckets[places[:fitting]] = filled[:fitting]
+    if fitting < len(filled):  # The search goes on at the start.
+        buckets[np.flatnonzero(buckets == 0)[: len(filled) - fitting]] = filled[fitting:]
+    return buckets
 
 
 def _with_room(array: NDArray[Any], used: int, more: int) -> NDArray[Any]:

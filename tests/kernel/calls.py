@@ -128,6 +128,29 @@ def number_texts(rng, _):
     return data, _ends(map(len, texts)), present, *table, count, rng.random() < 0.7, np.zeros(len(texts), np.int64)
 
 
+def natural_keys(rng, _):
+    alphabet = rng.choice([b"0019aZ_ ", b"0123456789abcdef", b"09", b"0a" * 40 + b"\x1f\xc3"])
+    texts = [bytes(rng.choices(alphabet, k=rng.choice([0, 1, 2, 8, 20, 31]))) for _ in range(_count(rng))]
+    data = np.frombuffer(b"".join(texts), np.uint8).copy()
+    out = np.zeros(2 * len(data) + 8, np.uint8)
+    return data, _ends(map(len, texts)), out, np.zeros(len(texts) + 1, np.int64), np.zeros(len(texts), np.uint64)
+
+
+def split_cells(rng, _):
+    rows, width = _count(rng), rng.choice([1, 2, 9])
+    cells = ["", "7", "abc", '""', '" q "', "a b", "é" * 8, "x" * 17, "y" * 300] * rng.choice([9, 400])
+    cells += ['"', " a", "b ", ",", "\n"]
+    text = "".join(",".join(rng.choices(cells, k=width)) + "\n" for _ in range(rows)).encode()
+    out, offsets = np.zeros(len(text) + twin.CELL_SLACK * width, np.uint8), np.zeros((width, rows + 1), np.int32)
+    return np.frombuffer(text, np.uint8).copy(), ord(","), rng.random() < 0.5, np.arange(256) == 32, width, out, offsets
+
+
+def permute(rng, _):
+    size = rng.choice([1, 5, 64, 65, 1000, 2**20 + 1, 2**40 + 7, 2**62])
+    positions = _words([rng.randrange(size) for _ in range(rng.choice([0, 1, 3, 40, 257]))])
+    return _words([rng.getrandbits(64) for _ in range(12)]), size, positions
+
+
 def measure(rng, _):
     count, unit, rank, slots = _count(rng), rng.choice([0, 1, 4]), rng.randint(0, 3), []
     for _ in range(count):

@@ -30,10 +30,13 @@ FROM_FILES = {
     "hash_ranges": [1, 2],
     "locate": [0, 2, 3, 4],
     "measure": [0],
+    "natural_keys": [1],
     "number_texts": [1, 3, 5],
     "pad": [1],
+    "permute": [0, 2],
     "read_ranges": [1, 2],
     "split": [1],
+    "split_cells": [],
 }
 
 
@@ -62,6 +65,10 @@ def outcome(kernel, name, arguments):
         return "refused"
     if name == "read_ranges" and not result:
         return "refused"
+    if name == "natural_keys":  # These two leave anything between and behind the texts that they lay out.
+        return result, result and (twin.split(*arguments[2:4], False), arguments[4].tolist())
+    if name == "split_cells":
+        return result, result is not None and [twin.split(arguments[5], row, False) for row in arguments[6]]
     return result, None if name == "measure" and result[0] is not None else contents(arguments)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import shardfmt
-from shardfmt.write import builder
+from shardfmt.write import builder, compact_shard, narrowing
+from shardfmt.write.text_table import TextTable
 from spec import reference_reader
 from tests import forge
 from tests.conformance.notation import to_json
@@ -69,6 +70,8 @@ def random_column(rng, count):
 @pytest.mark.parametrize("seed", range(30))
 def test_every_reader_gives_a_random_table_back_and_its_files_do_not_depend_on_the_batches(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(builder, "_TRIAL_SIZE", 2**15)
+    monkeypatch.setattr(compact_shard, "_FEW_RECORDS", 40)
+    monkeypatch.setattr(narrowing, "_FEW_TEXTS", (3, 2**14)[seed % 4 == 0])
     rng = np.random.default_rng(seed)
     count = 500
     schema = {"constant": "str"}
@@ -97,6 +100,18 @@ def test_every_reader_gives_a_random_table_back_and_its_files_do_not_depend_on_t
         return [{name: to_json(field, row[name]) for name, field in ds.schema.items()} for row in rows]
 
     assert noted(reference_reader.read_records(one_by_one)) == noted(records)
+
+
+def test_a_growing_table_of_texts_keeps_every_number():
+    rng = np.random.default_rng(0)
+    table = TextTable()
+    known = {}
+    for count in (1, 5, 40, 700, 9000, 70_000):
+        texts = [b"%x" % number for number in rng.integers(4 * count, size=count)]
+        numbers = table.add(b"".join(texts), np.cumsum([0, *map(len, texts)]))
+        assert numbers.tolist() == [known.setdefault(text, len(known)) for text in texts]
+    asked = [*known, b"absent"]
+    assert table.find(b"".join(asked), np.cumsum([0, *map(len, asked)])).tolist() == [*known.values(), -1]
 
 
 def test_each_field_takes_the_form_that_suits_its_values(out):

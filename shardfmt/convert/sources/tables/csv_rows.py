@@ -1,4 +1,4 @@
-"""Cutting CSV text into rows of cells. Arrow parses it; this file adds line numbers, and finds misplaced quotes."""
+"""Cutting CSV text into rows of cells, with their line numbers. Arrow parses whatever is not simple."""
 
 import functools
 import re
@@ -10,11 +10,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from shardfmt import kernel
 from shardfmt.arguments import option
 from shardfmt.convert.sources.cells.column import is_numeral
+from shardfmt.kernel.twin import CELL_SLACK
+from shardfmt.storage import buffers
 
 SPACES = " \t\xa0\u3000\ufeff\u200b\x1a"
 _QUOTE, _NEWLINE = b'"\n'
+_SPACE_EDGES = np.isin(np.arange(256), [space.encode()[end] for space in SPACES for end in (0, -1)])
+_LONGEST_SIMPLE = 2**26
 
 
 class CsvRow(NamedTuple):
@@ -65,6 +70,8 @@ def parse(text: str, delimiter: str, quotes: bool, width: int, lines_before: int
         text = re.sub(rf"(?m)({quoted})|^ +| +$|(?<= ) +", r"\1", text)
     has_quotes = quotes and '"' in text
     data = text.encode()
+    if width > 1 and (simple := _parse_simple(data, delimiter, has_quotes, width, lines_before)):
+        return simple
     if not has_quotes:
         block = _parse(data, delimiter, False, width, lines_before)
         return _trimmed(block) if any(space in text for space in SPACES.replace(delimiter, "")) else block
@@ -74,6 +81,23 @@ def parse(text: str, delimiter: str, quotes: bool, width: int, lines_before: int
     text, stray_lines = _without_padding(text, delimiter, lines_before)
     block = _parse(text.encode(), delimiter, True, width, lines_before)
     return _with_problems(block, stray_lines) if stray_lines else block
+
+
+def _parse_simple(data: bytes, delimiter: str, has_quotes: bool, width: int, lines_before: int) -> Block | None:
+    """Most tables have a whole row in each line, and nothing to trim or unescape. The kernel cuts those much faster."""
+    codes = np.frombuffer(data, np.uint8)
+    rows = int(np.count_nonzero(codes == _NEWLINE))
+    if rows * width > len(data) or len(data) > _LONGEST_SIMPLE or b"\r" in data or not delimiter.isascii():
+        return None
+    cells = buffers.empty(len(data) + CELL_SLACK * width)
+    offsets = buffers.array((width, rows + 1), np.dtype(np.int32))
+    quoted = kernel.split_cells(data, ord(delimiter), has_quotes, _SPACE_EDGES, width, cells, offsets)
+    if quoted is None or (has_quotes and 2 * quoted != np.count_nonzero(codes == _QUOTE)):
+        return None
+    shared = pa.py_buffer(cells)
+    columns = [pa.StringArray.from_buffers(rows, pa.py_buffer(bounds), shared) for bounds in offsets]
+    lines = np.arange(lines_before + 1, lines_before + rows + 1, dtype=np.int64)
+    return Block(columns, lines, lines, [])
 
 
 def _parse(data: bytes, delimiter: str, has_quotes: bool, width: int, lines_before: int) -> Block:

@@ -1,0 +1,80 @@
+/* Cutting the lines of a table into columns. */
+#include "loops.h"
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
+enum { QUOTE = '"', TILE_ROWS = 32 };
+
+/* A bit for each of 16 bytes that equals `a` or `b`. */
+INLINE unsigned matches(const uint8_t *in, uint8_t a, uint8_t b) {
+#ifdef __x86_64__
+    __m128i bytes = _mm_loadu_si128((const void *)in);
+    __m128i either = _mm_cmpeq_epi8(bytes, _mm_set1_epi8((char)a)) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8((char)b));
+    return (unsigned)_mm_movemask_epi8(either);
+#else
+    unsigned bits = 0;
+    for (unsigned i = 0; i < 16; i++) bits |= (unsigned)(in[i] == a || in[i] == b) << i;
+    return bits;
+#endif
+}
+
+/* Fills `starts` with where each cell starts, and where one more would. Says whether there are exactly `count`. */
+static bool find_cells(Bytes text, uint8_t delimiter, size_t count, uint32_t *starts) {
+    size_t found = 0, at = 0;
+    starts[0] = 0;
+    for (; at + 64 <= text.size && found + 64 <= count; at += 64) {
+        uint64_t bits = 0;
+        for (size_t i = 0; i < 64; i += 16) bits |= (uint64_t)matches(text.data + at + i, delimiter, '\n') << i;
+        for (; bits; bits &= bits - 1) starts[++found] = (uint32_t)(at + 1) + (uint32_t)__builtin_ctzll(bits);
+    }
+    for (; at < text.size; at++) {
+        if (text.data[at] != delimiter && text.data[at] != '\n') continue;
+        if (found == count) return false;
+        starts[++found] = (uint32_t)at + 1;
+    }
+    return found == count && starts[count] == text.size;
+}
+
+size_t scratch_for_cells(size_t rows, size_t width) { return sizeof(uint32_t) * (rows * width + 1 + 2 * width); }
+
+bool split_cells(const Lines *lines, uint32_t *starts, uint8_t *out, uint32_t *offsets, size_t *quoted) {
+    const size_t rows = lines->rows, width = lines->width;
+    const uint8_t *text = lines->text.data, *odd_edges = lines->odd_edges;
+    const size_t size = lines->text.size;
+    if (!find_cells(lines->text, lines->delimiter, rows * width, starts)) return false;
+    uint32_t *restrict sizes = starts + rows * width + 1, *restrict ends = sizes + width;
+    memset(sizes, 0, width * sizeof *sizes);
+    for (const uint32_t *row = starts; row < starts + rows * width; row += width) {
+        if (text[row[width] - 1] != '\n') return false;
+        for (size_t column = 0; column < width; column++) sizes[column] += row[column + 1] - row[column];
+    }
+    for (size_t column = 0, start = 0; column < width; start += sizes[column++]) {
+        offsets[column * (rows + 1)] = ends[column] = (uint32_t)start;
+        sizes[column] += CELL_SLACK;
+    }
+    uint8_t is_odd = 0;
+    size_t unquoted = 0;
+    for (size_t first = 0; first < rows && !is_odd; first += TILE_ROWS) {
+        size_t last = first + TILE_ROWS < rows ? first + TILE_ROWS : rows;
+        for (size_t column = 0; column < width; column++) {
+            uint32_t end = ends[column], *bounds = offsets + column * (rows + 1) + 1;
+            for (size_t row = first; row < last; row++) {
+                const uint32_t *cell = starts + row * width + column;
+                size_t start = cell[0], length = cell[1] - start - 1;
+                if (lines->has_quotes && length > 1 && text[start] == QUOTE && text[start + length - 1] == QUOTE) {
+                    start++, length -= 2, unquoted++;
+                } else if (length) {
+                    is_odd |= odd_edges[text[start]] | odd_edges[text[start + length - 1]];
+                }
+                if (length <= CELL_SLACK && start + CELL_SLACK <= size) memcpy(out + end, text + start, CELL_SLACK);
+                else memcpy(out + end, text + start, length);
+                bounds[row] = end += (uint32_t)length;
+            }
+            ends[column] = end;
+        }
+    }
+    *quoted = unquoted;
+    return !is_odd;
+}

@@ -1,0 +1,25 @@
+"""Values that wait to be written: in memory while they are few, and then in a temporary file."""
+
+import os
+import pickle
+import tempfile
+import weakref
+from typing import Any
+
+_IN_MEMORY = 2**22
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self.close = weakref.finalize(self, self._file.close)
+
+    def put(self, value: Any) -> int:
+        """Keep a copy, and return its ticket."""
+        ticket = self._file.seek(0, os.SEEK_END)
+        pickle.dump(value, self._file, protocol=5)
+        return ticket
+
+    def get(self, ticket: int) -> Any:
+        self._file.seek(ticket)
+        return pickle.load(self._file)
