@@ -20,6 +20,7 @@ PAGES = [path.relative_to(ROOT).as_posix() for name in ("README.md", "docs/*.md"
 SPEC = [path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("spec/**/*.md"))]
 NEEDS_A_STORE = "docs/object-stores.md"  # tests/storage/remote runs it, and tests/adapters/ray its blocks for Ray.
 HAVE_OWN_TESTS = (NEEDS_A_STORE, "docs/vision.md", "docs/audio.md", "docs/language-models.md", "docs/trainers.md")
+HAVE_OWN_TESTS += ("docs/tables.md",)
 WITH_CODE = [
     page
     for page in PAGES

@@ -13,7 +13,7 @@ from shardfmt.cli.gc import mention_garbage
 from shardfmt.cli.terminal import counted, field_names, say
 from shardfmt.convert.pack_options import AllPackOptions
 from shardfmt.errors import printable, quote
-from shardfmt.storage.location import is_url, joined, shown
+from shardfmt.storage.location import joined, shown
 
 
 class _Notes(logging.Handler):
@@ -81,8 +81,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack image=images.npy label=labels.npy -o data/train
       shardfmt pack 'volumes/*.npy' --per-file -o data/ct
     """
-    from shardfmt.cli.savings import label_savings
-    from shardfmt.cli.summary import describe, summary
+    from shardfmt.cli.summary import summary
     from shardfmt.convert.settings import log
 
     if out is None and not options["dry_run"]:
@@ -104,12 +103,6 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
             say(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")
         else:
             say(*_schema(shown(folder), made) if options["dry_run"] else summary(folder))
-        if (
-            isinstance(made, shardfmt.Dataset)
-            and not is_url(folder)
-            and (advice := label_savings(made, describe(folder)))
-        ):
-            say(advice)
         if options["overwrite"] and not options["dry_run"]:
             mention_garbage(folder)
     if notes.skipped:

@@ -46,6 +46,9 @@ class InputOptions(Options):
     rename: Mapping[str, str] | None = described(None, "Rename a field.", "OLD=NEW")
     classes: Mapping[str, Sequence[str]] | None = described(None, "The class names of label fields, in order.")
     classes_from: "PathOrDataset | None" = described(None, "Number classes as this data set does.", "DATASET")
+    min_count: int | None = described(
+        None, "Give rarer class names, and those that the training split lacks, the class <unk>.", "N"
+    )
     format: Format | None = described(None, "The format of the input, if it cannot be detected.", "NAME")
     root: str | os.PathLike[str] | None = described(
         None,
@@ -113,7 +116,7 @@ class AllPackOptions(PackOptions):
         for name in ("format", "decimal", "on_error"):
             choices = choices_of(InputOptions, name) or (".", ",")
             self._need(name, getattr(self, name) in (None, *choices), f"one of {listing(choices)}")
-        for name, least in {"resize": 1, "blocks": 1, "header": 0}.items():
+        for name, least in {"resize": 1, "blocks": 1, "min_count": 1, "header": 0}.items():
             value = getattr(self, name)
             if value is not None:
                 self._need(name, isinstance(value, int) and value >= least, f"a whole number of at least {least}")

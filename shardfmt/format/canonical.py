@@ -19,6 +19,10 @@ class Malformed(ValueError):
     """Stored content breaks a rule. The caller knows the file, and turns this into a `CorruptError`."""
 
 
+class CheckedNames(tuple[str, ...]):
+    """Texts that are known to be different, and valid. Nobody needs to go through millions of them again."""
+
+
 def is_unicode(text: str) -> bool:
     """Whether UTF-8 can hold it, which it cannot if it has a lone surrogate."""
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
@@ -38,7 +42,8 @@ def _sorted(value: Any, depth: int) -> Any:
     if not depth:
         raise Malformed(f"it is nested more than {MAX_DEPTH} deep")
     if isinstance(value, list | tuple):
-        return value if set(map(type, value)) <= {str} else [_sorted(item, depth - 1) for item in value]
+        is_checked = isinstance(value, CheckedNames)
+        return value if is_checked or set(map(type, value)) <= {str} else [_sorted(item, depth - 1) for item in value]
     if not isinstance(value, dict):
         raise Malformed(f"it holds a value of type {type(value).__name__}")
     if not all(isinstance(key, str) for key in value):

@@ -19,6 +19,7 @@ from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.groups import groups_of
 from shardfmt.read.packed import refuse_joining_collator
+from shardfmt.read.patterns import expanded
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.stored import Stored
@@ -342,7 +343,9 @@ def open(
 ) -> Dataset:
     """Open the data set in a folder or at a URL. This reads its index alone; a shard is opened when it is first needed.
 
-    `fields` selects fields. With `verify`, every read is checked against its checksums. `io` is `"mmap"`, `"pread"`
+    `fields` selects fields, by name or by a pattern such as `"C*"`.
+
+    With `verify`, every read is checked against its checksums. `io` is `"mmap"`, `"pread"`
     or `"auto"`. Given a data set, this returns one with the same records and the `fields` and `verify` asked for.
 
     `types`, such as `{"x": "image", "seg": "mask"}`, reads stored fields as `image`, `mask`, `boxes` or `audio`.
@@ -360,6 +363,7 @@ def open(
             raise UsageError("io is fixed when a data set is first opened. Pass its path to choose another.")
         if (cache_dir, cache_size, storage_options) != (None, None, None):
             raise UsageError("The cache and storage_options are fixed when a data set is first opened. Pass its URL.")
+        names = None if names is None else expanded(names, path._schema, repr(path._source))
         schema = path._schema if names is None else {name: path._reader.field(name) for name in names}
         asked_for = path._reader.asked_for if names is None else frozenset(schema)
         reader = Reader(path._source, schema, verify, path._classes, path._reader.known, asked_for)
@@ -372,6 +376,7 @@ def open(
         stored = RemoteStored(folder, folder.require_index(), io, cache_dir, cache_size)
     else:
         stored = Stored(folder, folder.require_index(), io)
+    names = None if names is None else expanded(names, stored.index.layout.field_numbers, folder.name)
     schema = {member.name: member.field for member in stored.index.layout.select(names, folder.name)}
     known = {span.name: span.field for span in stored.index.layout.spans if isinstance(span, Member)}
     asked_for = frozenset(() if names is None else schema)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -37,17 +37,33 @@ class Classes:
         self, names: Iterable[str], fixed: bool, unnamed: bool, inherited: Callable[[str], Iterable[str]] = lambda _: ()
     ) -> None:
         self._inherited = inherited  # The list to go on from, if a name comes before there is any.
-        self.numbers = {name: number for number, name in enumerate(names)}
-        self._fixed = fixed  # The caller listed the classes, so another name is a mistake.
+        self._first_names = names if isinstance(names, tuple) else tuple(names)
+        self._numbers: dict[str, int] | None = None  # It is made for the first label that is a name.
+        self.is_fixed = fixed  # The caller listed the classes, so another name is a mistake.
         self.unnamed = unnamed  # Bare numbers were written, so a new name would get a number that is in use.
 
+    @property
+    def count(self) -> int:
+        return len(self._first_names if self._numbers is None else self._numbers)
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        if self._numbers is None:
+            self._numbers = {name: number for number, name in enumerate(self._first_names)}
+        return self._numbers
+
+    def names(self, start: int = 0) -> tuple[str, ...]:
+        if self.count > len(self._first_names):
+            return tuple(islice(self.numbers, start, None))
+        return self._first_names[start:] if start else self._first_names
+
     def mark(self) -> tuple[int, bool]:
-        return len(self.numbers), self.unnamed
+        return self.count, self.unnamed
 
     def restore(self, mark: tuple[int, bool]) -> None:
         """Forget what a rejected record added."""
         count, self.unnamed = mark
-        while len(self.numbers) > count:
+        while self.count > count:
             self.numbers.popitem()
 
     def number(self, label: Any) -> Any:
@@ -55,7 +71,7 @@ class Classes:
             return label
         if label not in self.numbers:
             _utf8(label)
-            if self._fixed:
+            if self.is_fixed:
                 raise Misfit(f"{quote(label)} is not among the classes, which are {listing(self.numbers)}")
             if self.unnamed:
                 raise Misfit(f"{quote(label)} is a name, but earlier labels were bare numbers; list them in classes=")
@@ -69,9 +85,9 @@ class Classes:
             return
         if labels.min() < 0:
             raise Misfit(f"label {labels.min()} is negative; a label? field takes None for an unlabelled record")
-        if self.numbers and labels.max() >= len(self.numbers):
-            raise Misfit(f"label {labels.max()} has no name; there are {len(self.numbers):,} classes")
-        self.unnamed = not self.numbers
+        if self.count and labels.max() >= self.count:
+            raise Misfit(f"label {labels.max()} has no name; there are {self.count:,} classes")
+        self.unnamed = not self.count
 
 
 class Encoder:

@@ -4,7 +4,6 @@ The note `job` says whose work it is, `start` is the index that it began from, `
 shard, and `seal` describes the index that it was about to commit. A note is whole or absent.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -61,8 +60,10 @@ class Journal:
                 self.layout = layout
             added = {}
             for name, classes in labels.items():
+                if classes.is_fixed:  # The list is one of the terms, so whoever resumes has it.
+                    continue
                 known = len(self.classes[name][0]) if name in self.classes else 0
-                added[name] = [list(itertools.islice(classes.numbers, known, None)), classes.unnamed]
+                added[name] = [classes.names(known), classes.unnamed]
             noted = entry if entry.record_size else entry[:4]
             self._last = _sealed({"entry": noted, "classes": added, "after": _digest(self._last), "mark": self.mark})
             draft.write_note(f"shard{len(self.entries)}", self._last)
@@ -144,7 +145,9 @@ class Journal:
 
     def _add_classes(self, added: Mapping[str, Any]) -> None:
         for field, (names, unnamed) in added.items():
-            self.classes[field] = (self.classes[field][0] if field in self.classes else []) + names, unnamed
+            known = self.classes[field][0] if field in self.classes else []
+            known.extend(names)
+            self.classes[field] = known, unnamed
 
 
 def clear_abandoned(folder: Folder, job: str | None = None, every_job: bool = False) -> None:

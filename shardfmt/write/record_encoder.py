@@ -70,7 +70,7 @@ class RecordEncoder:
         self._classes = {encoder.name: encoder.classes for encoder in encoders if encoder.classes}
 
     def class_names(self) -> dict[str, tuple[str, ...]]:
-        return {name: tuple(classes.numbers) for name, classes in self._classes.items()}
+        return {name: classes.names() for name, classes in self._classes.items()}
 
     def record(self, record: Mapping[str, Any], number: int) -> list[Any]:
         if record.keys() != self._names:

@@ -41,8 +41,9 @@ def renumbered(draft: Draft, written: Index, theirs: Mapping[str, tuple[str, ...
     classes = dict(theirs)
     changes = {}
     for name, ours in written.classes.items():
-        classes[name] = tuple(dict.fromkeys(theirs.get(name, ()) + ours))
-        if classes[name][: len(ours)] != ours:
+        first = theirs.get(name, ())
+        classes[name] = ours if ours[: len(first)] == first else tuple(dict.fromkeys(first + ours))
+        if classes[name] is not ours and classes[name][: len(ours)] != ours:
             numbers = {label: number for number, label in enumerate(classes[name])}
             changes[name] = np.array([numbers[label] for label in ours], np.int64)
     shards: tuple[Entry, ...] = written.shards

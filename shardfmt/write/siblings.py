@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from shardfmt.arguments import is_in_command, option
 from shardfmt.errors import CorruptError, StorageError, UnsupportedError, UsageError, listing, quote
+from shardfmt.format.index import NAME as INDEX_NAME
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.folder import Folder
 
@@ -49,6 +50,22 @@ def classes_beside(
                             f"with {option('classes_from' if is_in_command() else 'classes')}."
                         )
     return lists
+
+
+def is_held_out(folder: Folder) -> bool:
+    """Whether the folder is for validation or test: by its very name, or by a training split that lies beside it."""
+    location = folder.locate("").parent
+    name = location.name if _SPLIT_WORD.search(location.name) else location.parent.name
+    words = _SPLIT_WORD.findall(name)
+    if not words or words[-1].lower().startswith("train"):
+        return False
+    if name == words[-1]:
+        return True
+    for split, sibling in _siblings(folder):
+        with suppress(StorageError):
+            if split.startswith("train") and sibling.has(INDEX_NAME):
+                return True
+    return False
 
 
 def _replaced_classes(folder: Folder) -> ClassLists:

@@ -371,14 +371,19 @@ def parse_types(types: Types) -> dict[str, Field]:
 def parse_classes(classes: Mapping[str, Sequence[str]] | None) -> dict[str, tuple[str, ...]]:
     if not isinstance(classes, Mapping | None):
         raise SchemaError(f'classes is a dict such as {{"label": ["cat", "dog"]}}, found {classes!r:.60}.')
+    parsed: dict[str, tuple[str, ...]] = {}
     for name, names in (classes or {}).items():
+        if isinstance(names, canonical.CheckedNames):
+            parsed[name] = names
+            continue
         is_list = isinstance(names, Collection) and not isinstance(names, str | set | Mapping)
         if not is_list or not all(issubclass(t, str) for t in set(map(type, names))) or len(set(names)) < len(names):
             raise SchemaError(f"The classes of field {quote(name)} must be a list of different strings, in order.")
         if not canonical.is_unicode("".join(names)):
             bad = next(n for n in names if not canonical.is_unicode(n))
             raise SchemaError(f"Class {quote(bad)} of field {quote(name)} has a lone surrogate. Rename it.")
-    return {name: tuple(map(str, names)) for name, names in (classes or {}).items()}
+        parsed[name] = canonical.CheckedNames(map(str, names))
+    return parsed
 
 
 def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:

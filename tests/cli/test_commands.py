@@ -98,9 +98,8 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
     assert set(python(code).splitlines()[-1].split()) == {"click", "shardfmt"}
 
 
-def test_pack_says_what_labels_would_save_and_runs_a_transform(tmp_path):
+def test_pack_runs_a_transform(tmp_path):
     (tmp_path / "t.csv").write_text("city,n\n" + "".join(f"city{n % 3},{n}\n" for n in range(1000)))
     (tmp_path / "steps.py").write_text("def drop(batch):\n    return {'n': batch['n']}\n")
-    assert '(--type "city=label"), they would save about 28' in cli("pack", "t.csv", "-o", "a", cwd=tmp_path).stdout
     done = cli("pack", "t.csv", "-o", "b", "--transform", "steps:drop", "--workers", 2, cwd=tmp_path)
     assert ("1,000 records" in done.stdout, "city" in done.stdout, done.stderr) == (True, False, "")

@@ -116,6 +116,7 @@ def test_fields_cast_and_fill_take_patterns_and_a_name_counts_first(table):
         "F": ("float64", 6),
     }
     assert list(everything(table, fields="na*")) == ["name"]
+    assert list(shardfmt.open(shardfmt.open(table, fields=["C*", "I?"]), fields="*2").schema) == ["C2", "I2"]
 
 
 def test_a_name_that_looks_like_a_pattern_is_that_field(out):

@@ -89,7 +89,7 @@ def test_zstd_shrinks_text_and_reads_back(tmp_path):
     records = [mixed_record(i) | {"text": "la" * (5000 + i)} for i in range(5)]
     sizes = [sum(map(len, files(write(tmp_path / str(z), MIXED, records, compress=z)).values())) for z in (False, True)]
     assert sizes[1] < sizes[0] / 5
-    assert bits(shardfmt.open(tmp_path / "True")[4]) == bits(mixed_expected(4) | {"text": "la" * 5000})
+    assert bits(shardfmt.open(tmp_path / "True")[4]) == bits(mixed_expected(4) | {"text": "la" * 5004})
 
 
 def test_masked_entries_are_missing_values(out):

@@ -69,7 +69,7 @@ class Converter:
         self._media = MediaLoader(source, output.types, options)
         self._files = self._media.names
         self._numberings = {
-            name: Numbering(classes, source.classes.get(name, ()), options.missing)
+            name: Numbering(classes, source.classes.get(name, ()), options.missing, bool(options.min_count))
             for name, classes in output.classes.items()
         }
 

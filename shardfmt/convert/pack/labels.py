@@ -1,8 +1,11 @@
-"""Labels in the input: finding the class names, and turning names into numbers."""
+"""Labels in the input: finding the class names, and turning names into numbers.
+
+A click log has millions of names, so they stay in buffers until the list of classes is made.
+"""
 
 import functools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,15 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfmt.convert.sources.bulk import arrow_texts, flat_texts, with_nulls
-from shardfmt.format.canonical import is_unicode
-from shardfmt.format.checksum import hashes
+from shardfmt import kernel
+from shardfmt.arrays import Numbers, bounds_of
+from shardfmt.convert.sources.bulk import arrow_texts, flat_texts
+from shardfmt.format.canonical import CheckedNames, is_unicode
 from shardfmt.write.heap_column import Flat
 from shardfmt.write.renumber import natural
+from shardfmt.write.text_table import TextTable
+
+UNKNOWN = "<unk>"
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0+)?")
-_MANY = 1000
-_LONGEST_NUMBER = 32
+_NAMES_AT_ONCE = 256
 
 
 def is_number(name: str) -> bool:
@@ -34,107 +40,236 @@ def mark_among_numbers(names: Collection[str]) -> str | None:
     return others[0] if is_mark else None
 
 
-def names_in(values: Any) -> tuple[Collection[str], bool]:
-    """The class names among some labels, and whether any label is a number."""
-    if isinstance(values, Flat) and values.kind == "str":
-        return list(flat_texts(pc.unique(arrow_texts(values)).drop_null())), False
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
-        return (), bool(values.size)
-    labels = [label for v in values for label in (v if isinstance(v, list | tuple) or np.ndim(v) else [v])]
-    names = {str(label) for label in labels if isinstance(label, str)}
-    # A name that cannot be stored is left out, so that its record is the one to be refused.
-    return list(filter(is_unicode, names)), any(isinstance(n, int | np.integer) for n in labels)
+def _flat(names: Iterable[str]) -> Flat:
+    encoded = list(map(str.encode, names))
+    return Flat("str", np.frombuffer(b"".join(encoded), np.uint8), bounds_of(list(map(len, encoded))))
 
 
-def in_natural_order(names: Collection[str]) -> list[str]:
-    """`sorted(names, key=natural)`, which takes seconds for a million. Arrow sorts keys with padded numbers."""
-    if len(names) < _MANY or not (joined := "\0".join(names)).isascii() or joined.count("\0") >= len(names):
-        return sorted(names, key=natural)
-    codes = np.frombuffer(f"{joined.lower()}\0".encode(), np.uint8)
-    edges = np.flatnonzero(np.diff(codes - np.uint8(ord("0")) < 10, prepend=False))
-    starts = edges[::2]
-    lengths = edges[1::2] - edges[::2]
-    width = int(lengths.max(initial=0))
-    if width > _LONGEST_NUMBER:
-        return sorted(names, key=natural)
-    # Before each number go a zero byte, which sorts before any letter, and the zeros that pad it.
-    steps = np.ones(len(codes), np.int64)
-    steps[starts] += width + 1 - lengths
-    places = steps.cumsum() - 1
-    keys = np.full(places[-1] + 1, ord("0"), np.uint8)
-    keys[places] = codes
-    keys[places[starts] - (width + 1 - lengths)] = 0
-    offsets = np.concatenate([[0], places[codes == 0] + 1])
-    texts = pa.array(list(names), pa.large_string())
-    table = pa.table({"key": arrow_texts(Flat("str", keys, offsets)), "name": texts})
-    return list(flat_texts(texts.take(pc.sort_indices(table, [("key", "ascending"), ("name", "ascending")]))))
+class ClassNames(CheckedNames):
+    """A list of classes that has a table of its names at hand."""
+
+    table: TextTable
+    class_numbers: Numbers  # For each text of the table, or -1.
+
+
+class FoundNames(Collection[str]):
+    """The different names among one field's labels, and how often each came."""
+
+    def __init__(self) -> None:
+        self._table = TextTable()
+        self._counts = np.zeros(0, np.int64)
+
+    @classmethod
+    def of_all(cls, parts: Sequence["FoundNames"]) -> "FoundNames":
+        if len(parts) == 1:
+            return parts[0]
+        joined = cls()
+        for part in parts:
+            joined.add(part._texts, part._counts[: len(part)])
+        return joined
+
+    @property
+    def _texts(self) -> Flat:
+        return Flat("str", self._table.data, self._table.offsets)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[str]:
+        """A few at a time, because most questions about the names are settled by the first."""
+        for start in range(0, len(self), _NAMES_AT_ONCE):
+            yield from self._texts[start : start + _NAMES_AT_ONCE]
+
+    def __contains__(self, name: object) -> bool:
+        texts = _flat([name] if isinstance(name, str) else [])
+        return bool((self._table.find(texts.elements, texts.offsets) >= 0).any())
+
+    def add(self, names: Flat | Iterable[str], counts: Any = 1) -> None:
+        """Give `counts` only if no name is missing."""
+        texts = names if isinstance(names, Flat) else _flat(names)
+        numbers = self._table.add(texts.elements, texts.offsets, texts.present)
+        if len(self) > len(self._counts):
+            self._counts = np.concatenate([self._counts, np.zeros(len(self), np.int64)])
+        np.add.at(self._counts, numbers if texts.present is None else numbers[texts.present], counts)
+
+    def add_labels(self, values: Any, naming: "Naming") -> bool:
+        """Returns whether any label is a bare number."""
+        values = naming(values)
+        if isinstance(values, Flat) and values.kind == "str":
+            self.add(values)
+            return False
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+            return bool(values.size)
+        labels = [label for v in values for label in (v if isinstance(v, list | tuple) or np.ndim(v) else [v])]
+        # A name that cannot be stored is left out, so that its record is the one to be refused.
+        self.add(label for label in labels if isinstance(label, str) and is_unicode(label))
+        return any(isinstance(label, int | np.integer) for label in labels)
+
+    def in_natural_order(self, least_count: int = 0) -> ClassNames:
+        """The names that came at least that often."""
+        order = _natural_order(self._texts)
+        order = order[self._counts[order] >= least_count]
+        names = ClassNames(kernel.split(*self._table.take(order), True))
+        names.table = self._table
+        names.class_numbers = np.full(len(self), -1, np.int64)
+        names.class_numbers[order] = np.arange(len(order))
+        return names
+
+
+def _natural_order(texts: Flat) -> NDArray[np.intp]:
+    """The order of `sorted(texts, key=natural)`, which would take seconds for a million."""
+    count = len(texts)
+    keys = Flat("str", np.empty(2 * len(texts.elements) + 8, np.uint8), np.empty(count + 1, np.int64))
+    prefixes = np.empty(count, np.uint64)
+    if not kernel.natural_keys(texts.elements, texts.offsets, keys.elements, keys.offsets, prefixes):
+        natural_keys = list(map(natural, texts))
+        return np.array(sorted(range(count), key=natural_keys.__getitem__), np.intp)
+    order = prefixes.argsort()
+    is_repeat = np.diff(prefixes[order]) == 0
+    if is_repeat.any():  # Sorted by their whole keys, the tied names fill the same places.
+        is_tied = np.append(is_repeat, False) | np.append(False, is_repeat)
+        tied = order[is_tied]
+        table = pa.table({"key": arrow_texts(keys).take(tied), "name": arrow_texts(texts).take(tied)})
+        order[is_tied] = tied[np.asarray(pc.sort_indices(table, [("key", "ascending"), ("name", "ascending")]))]
+    return order
+
+
+def joined_lists(*lists: Sequence[str]) -> Sequence[str]:
+    """Each name once, where it first comes."""
+    filled = [names for names in lists if names]
+    if len(filled) == 1 and isinstance(filled[0], CheckedNames):
+        return filled[0]
+    return tuple(dict.fromkeys(name for names in filled for name in names))
+
+
+def frequent_classes(first: Sequence[str], own: Sequence[str], found: FoundNames, min_count: int) -> Sequence[str]:
+    """`first`, then the names that came often enough, in the input's `own` order if it has one, and `UNKNOWN`."""
+    frequent: Sequence[str] = found.in_natural_order(min_count)
+    if own:
+        frequent = joined_lists(list(filter(set(frequent).__contains__, own)), frequent)
+    return with_unknown(joined_lists(first, frequent))
+
+
+def with_unknown(classes: Sequence[str]) -> Sequence[str]:
+    """It comes last, so that the other classes have the numbers that they would have without it."""
+    if UNKNOWN in classes:
+        return classes
+    if not isinstance(classes, ClassNames):
+        return (*classes, UNKNOWN)
+    longer = ClassNames((*classes, UNKNOWN))
+    longer.table = classes.table
+    longer.class_numbers = classes.class_numbers
+    return longer
+
+
+class Naming:
+    """Turns labels that are numbers into names: those in `own`, or else with `by_digits`, the numbers as text."""
+
+    def __init__(self, own: Sequence[str] = (), by_digits: bool = False, missing: Collection[str] = ()) -> None:
+        self._own = own
+        self._by_digits = by_digits
+        self._missing = [int(text) for text in missing if is_number(text) and "." not in text]
+
+    @functools.cached_property
+    def _own_in_arrow(self) -> Any:
+        return pa.array(self._own, pa.large_string())
+
+    def __call__(self, values: Any) -> Any:
+        if not (self._own or self._by_digits or self._missing):
+            return values
+        if isinstance(values, Flat) and values.kind == "str":
+            return values
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.ndim == 1:
+            bare = np.ma.getdata(values)
+            is_missing = np.ma.getmaskarray(values) | np.isin(bare, self._missing)
+            numbers = pa.array(bare, mask=is_missing)
+            if self._own and (is_missing | ((bare >= 0) & (bare < len(self._own)))).all():
+                return flat_texts(self._own_in_arrow.take(numbers))
+            if self._by_digits and not self._own:
+                return flat_texts(numbers.cast(pa.large_string()))
+        return _each(values, self._name)
+
+    def _name(self, label: Any) -> Any:
+        if not isinstance(label, int | np.integer) or isinstance(label, bool):
+            return label
+        if label in self._missing:
+            return None
+        if self._own:
+            return self._own[int(label)] if 0 <= label < len(self._own) else label
+        return str(label) if self._by_digits else label
 
 
 class Numbering:
-    """Turns one field's labels into numbers. `own` are the names of the input's numbers, if it has any."""
+    """Turns one field's labels into numbers. `own` are the names of the input's numbers, if it has any.
 
-    def __init__(self, classes: Sequence[str], own: Sequence[str], missing: Collection[str]) -> None:
+    With `has_unknown`, a name that is no class gets the number of `UNKNOWN`, if the classes have that.
+    """
+
+    def __init__(self, classes: Sequence[str], own: Sequence[str], missing: Collection[str], has_unknown: bool) -> None:
         self._classes = classes
-        self._own = own if own and list(classes[: len(own)]) != list(own) else ()
-        self._missing = {int(text) for text in missing if is_number(text) and "." not in text}
+        self._unknown = classes.index(UNKNOWN) if has_unknown and UNKNOWN in classes else None
+        is_renumbered = bool(own) and list(classes[: len(own)]) != list(own)
+        by_digits = self._unknown is not None and not own and (len(classes) == 1 or not self._are_digits_numbers)
+        self._naming = Naming(own if is_renumbered else (), by_digits, missing)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self._classes)}
 
     @functools.cached_property
-    def _by_hash(self) -> tuple[Any, NDArray[np.uint64], NDArray[np.intp]]:
-        """The names in Arrow, their hashes in order, and the number of each hash's class."""
-        names = pa.array(self._classes, pa.large_string())
-        found = _hashes(flat_texts(names))
-        order = found.argsort()
-        return names, found[order], order
-
-    def _looked_up(self, texts: Flat) -> Any:
-        """The numbers, or `None` unless every text is a class name. It makes no Python object for each text."""
-        names, known, order = self._by_hash
-        wanted = _hashes(texts)
-        # In order, the search stays in the cache.
-        rows = wanted.argsort()
-        numbers = np.empty(len(texts), np.int64)
-        numbers[rows] = order.take(known.searchsorted(wanted[rows]), mode="clip")
-        if pc.all(pc.equal(names.take(numbers), arrow_texts(texts))).as_py() is False:
-            return None
-        return numbers if texts.present is None else np.ma.MaskedArray(numbers, ~texts.present)
+    def _table(self) -> tuple[TextTable, Numbers]:
+        """The names, and the class of each. The last class is for a text that is not there."""
+        if isinstance(self._classes, ClassNames):
+            table = self._classes.table
+            numbers = self._classes.class_numbers
+        else:
+            table = TextTable()
+            names = flat_texts(pa.array(self._classes, pa.large_string()))
+            numbers = table.add(names.elements, names.offsets)
+        return table, np.append(numbers, -1)
 
     @functools.cached_property
     def _are_digits_numbers(self) -> bool:
-        return not any(map(is_number, self._numbers))
+        return not any(map(is_number, self._classes))
 
     def __call__(self, values: Any) -> Any:
         """A label with no number is left as it is, for the writer to refuse."""
+        values = self._naming(values)
         if isinstance(values, Flat) and values.kind == "str":
-            if self._classes and (named := self._looked_up(values)) is not None:
-                return named
-            coded = arrow_texts(values).drop_null().dictionary_encode()
-            table = np.array(list(map(self._number, flat_texts(coded.dictionary))))
-            if table.dtype.kind == "i":
-                found = table[np.asarray(coded.indices)]
-                return found if values.present is None else with_nulls(found, ~values.present)
-        elif not (self._own or self._missing):
+            numbers = self._looked_up(values) if self._classes else None
+            numbers = self._by_distinct_text(values) if numbers is None else numbers
+            if numbers is not None:
+                return numbers if values.present is None else np.ma.MaskedArray(numbers, ~values.present)
+        else:
             elements = values.elements if isinstance(values, Flat) else values
             if isinstance(elements, np.ndarray) and elements.dtype.kind in "iu":
                 return values
         return _each(values, self._number)
 
+    def _looked_up(self, texts: Flat) -> Numbers | None:
+        """The numbers, if every text has a class."""
+        table, class_numbers = self._table
+        places = table.find(texts.elements, texts.offsets, texts.present)
+        numbers: Numbers = class_numbers.take(np.minimum(places, len(class_numbers) - 1))  # The table may have grown.
+        is_unknown = numbers < 0 if texts.present is None else (numbers < 0) & texts.present
+        if is_unknown.any():
+            if self._unknown is None:
+                return None
+            numbers[is_unknown] = self._unknown
+        return numbers
+
+    def _by_distinct_text(self, texts: Flat) -> Numbers | None:
+        distinct = TextTable()
+        places = distinct.add(texts.elements, texts.offsets, texts.present)
+        numbers = np.array([*map(self._number, Flat("str", distinct.data, distinct.offsets)), 0])
+        return numbers[places] if numbers.dtype.kind == "i" else None
+
     def _number(self, label: Any) -> Any:
-        if isinstance(label, int | np.integer):
-            if label in self._missing or not 0 <= label < len(self._own):
-                return None if label in self._missing else label
-            label = self._own[int(label)]
         if not isinstance(label, str):
             return label
-        is_digits = self._are_digits_numbers and is_number(label)
-        return self._numbers.get(label, int(label.partition(".")[0]) if is_digits else label)
-
-
-def _hashes(texts: Flat) -> NDArray[np.uint64]:
-    return hashes(texts.elements, texts.offsets[:-1], np.diff(texts.offsets))
+        if label in self._numbers or self._unknown is not None:
+            return self._numbers.get(label, self._unknown)
+        return int(label.partition(".")[0]) if is_number(label) and self._are_digits_numbers else label
 
 
 def _each(values: Any, change: Callable[[Any], Any]) -> Any:

@@ -31,7 +31,7 @@ from shardfmt.convert.pack.versions import input_version
 from shardfmt.convert.pack.workers import WorkerDied
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source, between
-from shardfmt.errors import ConflictError, InputError, SchemaError, StorageError, UsageError, listing
+from shardfmt.errors import ConflictError, InputError, SchemaError, StorageError, UsageError, listing, quote
 from shardfmt.format.field import Field
 from shardfmt.progress import progress_bar
 from shardfmt.read.dataset import open, reader_of
@@ -45,7 +45,7 @@ from shardfmt.write.commit import starting_point
 from shardfmt.write.copying import copy_records
 from shardfmt.write.journal import Journal
 from shardfmt.write.metadata import OWN_KEY, Lineage, check_one_tokenizer, joined_lineage, made_from
-from shardfmt.write.siblings import ClassLists, classes_beside
+from shardfmt.write.siblings import ClassLists, classes_beside, is_held_out
 from shardfmt.write.writer import ScratchWriter, Writer, drafted_records, internals_of
 
 _SHUFFLE_KEY = derive_key("pack")
@@ -135,7 +135,22 @@ class Packer:
 
     def survey_input(self) -> Survey:
         """Of what the transform will get."""
-        return self._started_transformer().input_survey
+        return self._ready_to_count(self._started_transformer().input_survey, self._original_source)
+
+    def _ready_to_count(self, survey: Survey, source: Source) -> Survey:
+        """With `min_count`, a name's class depends on all the records of the training split."""
+        if counted := survey.counted_fields():
+            if self._as_part or source.once:
+                reason = (
+                    "a part has only its own share of them" if self._as_part else "this input can be read only once"
+                )
+                raise UsageError(
+                    f"{option('min_count', self._user_options.min_count)} counts the names of field "
+                    f"{quote(counted[0])} in all the records, but {reason}. Pack the records or a sample of them in "
+                    f"one piece first, and pass that data set as {option('classes_from')}."
+                )
+            survey.is_held_out = is_held_out(self.folder)
+        return survey
 
     def schema(self) -> dict[str, Field]:
         """Read the input, and write nothing."""
@@ -153,6 +168,7 @@ class Packer:
         self._first_chunk = list(islice(self._remaining_chunks, 1))
         self._is_surveyed = False
         survey.add(self._first_chunk)
+        self._ready_to_count(survey, self._source)
         if not self._source.once and survey.needs_all():
             self._survey_rest(survey)
         return survey

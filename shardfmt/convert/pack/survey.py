@@ -1,16 +1,25 @@
 """Deciding the type of every field, and the classes of every label, from the chunks seen so far."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.limits import MAX_FIELDS
-from shardfmt.convert.pack.labels import in_natural_order, is_number, mark_among_numbers, names_in
+from shardfmt.convert.pack.labels import (
+    FoundNames,
+    Naming,
+    frequent_classes,
+    is_number,
+    joined_lists,
+    mark_among_numbers,
+    with_unknown,
+)
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
+from shardfmt.format.canonical import is_unicode
 from shardfmt.format.field import Field
 from shardfmt.media.shrink import shrunk_size
 from shardfmt.read.dataset import Dataset
@@ -21,7 +30,7 @@ class OutputTypes(NamedTuple):
     """The types and classes to write, by the input's field names. `pixels` and `blocks` are not applied yet."""
 
     types: dict[str, Field]
-    classes: dict[str, list[str]]  # Empty for a label that has numbers and no class names.
+    classes: dict[str, Sequence[str]]  # Empty for a label that has numbers and no class names.
 
 
 class Outgrown(Exception):
@@ -52,10 +61,13 @@ class Survey:
         self._seen: dict[str, None] = {}
         self._meet(dict.fromkeys([*source.names, *source.types]))
         self._guesses = {name: Guess() for name in self._seen if options.wants(name)}
-        self._sorted: dict[str, tuple[int, list[str]]] = {}  # Class lists, with the number of names found by then.
-        self._found_classes: dict[str, set[str]] = {}
+        self._sorted: dict[str, tuple[int, Sequence[str]]] = {}  # Class lists, with how much had been found by then.
+        self._found_classes: dict[str, FoundNames] = {}
+        self._namings: dict[str, Naming] = {}
         self._numbered: set[str] = set()
         self._shared_classes: dict[str, Sequence[str]] = {}  # The classes of the other splits, which come first.
+        self._has_base_records = base is not None and len(base) > 0
+        self.is_held_out = False  # With `min_count`, it then adds no class of its own.
         self.records = 0
 
     def _meet(self, names: Mapping[str, Any]) -> None:
@@ -111,10 +123,12 @@ class Survey:
             yield chunk
 
     def _collect(self, name: str, values: Any, chunk: Chunk) -> None:
-        names = self._found_classes.setdefault(name, set())
-        found, has_numbers = names_in(values)
-        names.update(found)
-        if has_numbers:
+        if name not in self._found_classes:
+            self._found_classes[name] = FoundNames()
+            own = self._source.classes.get(name, ())
+            self._namings[name] = Naming(own, True, self._options.missing) if self._counts(name) else Naming()
+        names = self._found_classes[name]
+        if names.add_labels(values, self._namings[name]) and not self._counts(name):
             self._numbered.add(name)
         if name in self._numbered and not all(map(is_number, names)):
             raise InputError(
@@ -124,8 +138,22 @@ class Survey:
 
     def _collects(self, name: str) -> bool:
         """Whether the field's class names must be collected from its values."""
-        is_label = name in self._known_types and self._known_types[name].meaning == "label"
-        return is_label and not self._given_classes.get(name) and not self._source.classes.get(name)
+        own = self._source.classes.get(name)
+        field = self._known_types.get(name)
+        is_label = field.meaning == "label" if field else bool(own)
+        return is_label and not self._given_classes.get(name) and (not own or self._counts(name))
+
+    def _counts(self, name: str) -> bool:
+        """Whether `min_count` decides the label's classes. What a transform passes on has been through that."""
+        is_passed_on = self._source.from_step is not None and bool(self._source.classes.get(name))
+        continues_numbers = self._has_base_records and name in self._stored_classes and not self._stored_classes[name]
+        return bool(self._options.min_count) and not (
+            self._given_classes.get(name) or is_passed_on or continues_numbers
+        )
+
+    def counted_fields(self) -> list[str]:
+        """Those whose classes depend on how often each name comes in all the records."""
+        return list(filter(self._counts, self._found_classes))
 
     def _absent(self) -> list[str]:
         options = self._options
@@ -136,7 +164,9 @@ class Survey:
 
     def knows_all(self) -> bool:
         """Whether the input declares all its types and classes, so that no record can change the types."""
-        return bool(self._source.datasets) and not any(map(self._collects, self._options.types))
+        return bool(self._source.datasets) and not any(
+            map(self._collects, [*self._options.types, *self._source.classes])
+        )
 
     def needs_all(self) -> bool:
         """Whether the rest of the input is so likely to change the types that writing should wait for it."""
@@ -179,6 +209,11 @@ class Survey:
                 f"{option('classes_from')} has classes for {listing(options.inherited_classes)}, but the fields "
                 f"here are {listing(types)}. Match the names with {option('rename')}."
             )
+        if options.min_count and types and not options.transform and all(f.meaning != "label" for f in types.values()):
+            raise UsageError(
+                f"{option('min_count', options.min_count)} is for class names, but no field is a label. "
+                f"Declare some, as in {option('types', {'NAME': 'label'})}."
+            )
         return OutputTypes(
             types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"}
         )
@@ -199,22 +234,27 @@ class Survey:
         guess = self._guesses.get(name, Guess())
         return name in self._source.classes and name not in self._given_classes and bool(guess.shape) and guess.negative
 
-    def _classes(self, name: str) -> list[str]:
-        found = self._found_classes.get(name, set())
-        if name not in self._sorted or self._sorted[name][0] != len(found):
-            self._sorted[name] = len(found), self._class_list(name, found)
+    def _classes(self, name: str) -> Sequence[str]:
+        found = self._found_classes.get(name) or FoundNames()
+        progress = self.records if self._counts(name) else len(found)
+        if name not in self._sorted or self._sorted[name][0] != progress:
+            self._sorted[name] = progress, self._class_list(name, found)
         return self._sorted[name][1]
 
-    def _class_list(self, name: str, found: set[str]) -> list[str]:
+    def _class_list(self, name: str, found: FoundNames) -> Sequence[str]:
+        min_count = self._options.min_count
         if given := self._given_classes.get(name):
-            return list(given)
+            return with_unknown(tuple(given)) if min_count else tuple(given)
         stored = self._stored_classes.get(name, ())
         own = self._source.classes.get(name, ())
+        if min_count and self._counts(name):
+            shared = self._shared_classes.get(name)
+            return joined_lists(stored, shared) if shared else frequent_classes(stored, own, found, min_count)
         first = list(stored)
         if own or name not in self._numbered:
             first += self._shared_classes.get(name, ())
         if not own and found and all(map(is_number, found)) and not any(map(is_number, first)):
-            return list(stored)
+            return tuple(stored)
         mark = mark_among_numbers(found)
         if mark is not None and mark not in stored:
             raise InputError(
@@ -222,19 +262,21 @@ class Survey:
                 f"label, pass {option('missing', mark)} and {option('types', {name: 'label?'})}. "
                 f"If it is a class, give the list with {option('classes_from' if is_in_command() else 'classes')}."
             )
-        new = own or in_natural_order(found)
-        return list(dict.fromkeys([*first, *new])) if first or own else list(new)
+        return joined_lists(first, own or found.in_natural_order())
 
     @staticmethod
-    def class_names(surveys: Sequence["Survey"]) -> dict[str, set[str]]:
+    def class_names(surveys: Sequence["Survey"]) -> dict[str, Collection[str]]:
         """The names that these inputs have for each label without a given list, by the field's stored name."""
-        names: dict[str, set[str]] = {}
+        names: dict[str, list[FoundNames]] = {}
         for survey in surveys:
             found = {name: labels for name, labels in survey._found_classes.items() if not all(map(is_number, labels))}
-            for name, labels in {**found, **survey._source.classes}.items():
+            for name, own in survey._source.classes.items():
+                found[name] = FoundNames()
+                found[name].add(filter(is_unicode, own))
+            for name, labels in found.items():
                 if not survey._given_classes.get(name):
-                    names.setdefault(survey._options.rename.get(name, name), set()).update(labels)
-        return names
+                    names.setdefault(survey._options.rename.get(name, name), []).append(labels)
+        return {name: FoundNames.of_all(parts) for name, parts in names.items()}
 
     @staticmethod
     def share_classes(surveys: Sequence["Survey"], beside: Mapping[str, Sequence[str]]) -> None:
@@ -243,21 +285,44 @@ class Survey:
             name for survey in surveys for name in (*survey._found_classes, *survey._source.classes)
         ):
             first = beside.get(surveys[0]._options.rename.get(name, name), ())
+            if surveys[0]._counts(name):
+                Survey._share(surveys, name, Survey._counted_classes(surveys, name, first))
+                continue
             if len(surveys) == 1 and not first:
                 continue
             own = [label for survey in surveys for label in survey._source.classes.get(name, ())]
-            found = {label for survey in surveys for label in survey._found_classes.get(name, ())}
+            found = Survey._found_in(surveys, name)
             are_numbers = not own and all(map(is_number, found))
             if not (own or are_numbers) and any(name in survey._numbered for survey in surveys):
                 raise InputError(
                     f"Field {quote(name)} has numbers as labels in one split, and names in another. "
                     f"Say which name each number stands for, with {option('classes_from')}."
                 )
-            names = [] if are_numbers else in_natural_order(found)
-            shared = list(dict.fromkeys([*first, *own, *names]))
-            for survey in surveys:
-                survey._shared_classes[name] = shared
-                survey._sorted.pop(name, None)
+            Survey._share(surveys, name, joined_lists(first, own, () if are_numbers else found.in_natural_order()))
+
+    @staticmethod
+    def _found_in(surveys: Sequence["Survey"], name: str) -> FoundNames:
+        return FoundNames.of_all([survey._found_classes[name] for survey in surveys if name in survey._found_classes])
+
+    @staticmethod
+    def _share(surveys: Sequence["Survey"], name: str, classes: Sequence[str]) -> None:
+        for survey in surveys:
+            survey._shared_classes[name] = classes
+            survey._sorted.pop(name, None)
+
+    @staticmethod
+    def _counted_classes(surveys: Sequence["Survey"], name: str, first: Sequence[str]) -> Sequence[str]:
+        """Only the training split is counted, or the input as a whole if it has no splits."""
+        min_count = surveys[0]._options.min_count or 1
+        counted = [survey for survey in surveys if not survey.is_held_out]
+        if not counted and not first:
+            raise UsageError(
+                f"With {option('min_count', min_count)}, the training split decides the classes of field "
+                f"{quote(name)}, but there is none with that field. Pack it first, beside this split, or name it "
+                f"with {option('classes_from')}."
+            )
+        own = [label for survey in counted for label in survey._source.classes.get(name, ())]
+        return frequent_classes(first, own, Survey._found_in(counted, name), min_count)
 
     @property
     def given_classes(self) -> list[str]:

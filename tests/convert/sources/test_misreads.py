@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardfmt
-from shardfmt.convert.pack.labels import in_natural_order
+from shardfmt.convert.pack.labels import FoundNames
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.detect import sources
 from shardfmt.write.renumber import natural
@@ -197,7 +197,10 @@ def test_a_dictionary_that_expands_is_read_in_small_chunks(store_schema):
 def test_many_class_names_sort_as_few_do():
     rng = random.Random(0)
     names = {"".join(rng.choices("aB 0019-", k=rng.randrange(9))) for _ in range(5000)}
-    assert in_natural_order(names) == sorted(names, key=natural)
+    for some in (names, {f"customer {name}" for name in names}, names | {"É", "ß2", "\t"}, names | {"9" * 40}):
+        found = FoundNames()
+        found.add(some)
+        assert list(found.in_natural_order()) == sorted(some, key=natural)
 
 
 def test_hugging_face_media_by_path_streams_and_marked_lists(caplog):

@@ -72,7 +72,8 @@ class Cells:
         self._cells = cells
         self._style = style
         self._where = where
-        if name not in style.memory.texts:
+        declared = style.options.declared(name)
+        if name not in style.memory.texts and (declared is None or (declared.is_array and not declared.meaning)):
             _ = self._plain  # Now, because this runs on the thread that reads ahead.
 
     @functools.cached_property
