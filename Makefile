@@ -10,6 +10,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 # Two processes, whatever the cores: each loads both frameworks, and many tests start more.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 DAMAGE_TESTS := tests/safety/test_damage.py tests/safety/test_damage_in_loaders.py tests/safety/test_absurd.py
+TABLE_TESTS := tests/load/test_stack.py tests/convert/pack/test_min_count.py tests/convert/sources/test_tables.py
 FORMAT_TESTS := tests/conformance tests/released tests/test_round_trips.py
 IMAGE_TESTS := tests/load/test_vision.py tests/load/test_augment.py tests/load/test_vision_targets.py tests/media/test_image.py
 
@@ -29,7 +30,7 @@ demo: $(KERNEL)
 
 test: lint $(KERNEL)
 	$(PYTEST)
-	SHARDFMT_KERNEL=numpy $(PYTEST) tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS) $(IMAGE_TESTS)
+	SHARDFMT_KERNEL=numpy $(PYTEST) tests/read tests/write $(DAMAGE_TESTS) $(FORMAT_TESTS) $(TABLE_TESTS) $(IMAGE_TESTS)
 
 # torchvision needs another PyTorch than the other tests use. This downloads a ResNet-18.
 test-vision: $(VENV)-bench/ready $(KERNEL)
@@ -45,7 +46,7 @@ sanitize: $(VENV)/ready
 	cd build/sanitize && PYTHONPATH="$$PWD" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		"$(abspath $(BIN))/pytest" --capture=sys tests/kernel/test_loops.py tests/kernel/test_hashes.py \
-		tests/kernel/test_render.py tests/kernel/test_jpeg.py $(DAMAGE_TESTS)
+		tests/kernel/test_render.py tests/kernel/test_jpeg.py tests/write/test_compact.py $(DAMAGE_TESTS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -61,6 +62,7 @@ bench: $(VENV)-bench/ready $(KERNEL)
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing
 	$(VENV)-bench/bin/python -m benchmarks.converting
+	$(BIN)/python -m benchmarks.table_sizes
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.remote
 

@@ -112,7 +112,7 @@ def cases(tokenizer: str) -> dict[str, Case]:
             200_000,
             partial(make_clicks, quoting=quoting),
             read_csv,
-            2,
+            5 if kind == "label" else 3,
             {"types": {"C*": "label"}} if kind == "label" else {},
         )
         for kind in ("str", "label")

@@ -49,7 +49,7 @@ def test_a_quick_run_checks_and_measures_every_installed_reader(tmp_path):
 def test_the_kernel_benchmark_checks_and_measures_every_row_and_makes_its_data_once(tmp_path):
     tiny = ["--scale", "0.001", "--rounds", "1", "--data", tmp_path]
     results = results_in(run("kernel", *tiny, "--against", ROOT))
-    assert len(results) == 14
+    assert len(results) == 19
     assert sum(result not in ("met", "missed") for result in results) <= 1  # A folder in RAM has no cold epoch.
     made = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     assert len(results_in(run("kernel", *tiny, "--only", "ragged", "concat"))) == 3
@@ -61,6 +61,10 @@ def test_the_packing_benchmark_writes_every_workload():
     results = results_in(run("packing", "--scale", "0.001", "--rounds", "1", "--only", "write"))
     assert len(results) == len(ALL_WORKLOADS)
     assert set(results) <= {"met", "missed"}
+
+
+def test_tables_are_smaller_than_their_csv():
+    assert results_in(run("table_sizes", "--scale", "0.02"))[2:] == ["met"] * 2
 
 
 def test_the_baseline_of_writing_saves_all_that_is_needed_to_read_the_values(tmp_path):

@@ -1,4 +1,4 @@
-"""The loader on ragged arrays, text, cold files and many data sets, and beside a trainer: a table with the targets.
+"""The loader on arrays, tables, cold files and many data sets, and beside a trainer: a table with the targets.
 
 Every read is shuffled, with checksums on and default options. Each side's first epoch is compared with the source.
 Then the sides take turns, and the median counts.
@@ -14,7 +14,7 @@ from benchmarks.kernel.case import Case
 from benchmarks.kernel.cold import cold, wait_for_preloads
 from benchmarks.kernel.twin import twin
 from benchmarks.kernel.waiting import waiting
-from benchmarks.kernel.warm import clicks, concat, ragged
+from benchmarks.kernel.warm import clicks, concat, memmap, ragged, stacked
 from benchmarks.workloads import ALL_WORKLOADS
 from shardfmt import kernel
 
@@ -24,6 +24,8 @@ BENCHMARKS = {
     "ragged-list": ("ragged", partial(ragged, padded=False)),
     "ragged-padded": ("ragged", partial(ragged, padded=True)),
     "clicks": ("clicks", clicks),
+    "stack": ("clicks", stacked),
+    **{f"memmap-{name}": (name, memmap) for name in ("small", "tokens", "frames")},
     "waiting-frames": ("frames", waiting),
     "waiting-ragged": ("ragged", waiting),
     "cold": ("small", cold),

@@ -1,4 +1,4 @@
-"""Warm epochs of ragged arrays, of a table with text, and of many data sets, each compared with a baseline."""
+"""Warm epochs of ragged arrays, of a table, of plain arrays and of many data sets, each compared with a baseline."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
@@ -9,13 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 import shardfmt
-from benchmarks.delivery import need
+from benchmarks.delivery import check_epoch, need
 from benchmarks.kernel.case import Case
+from benchmarks.peers.readers import plain
 from benchmarks.tables import compared
 from benchmarks.timing import drain, interleave
 from benchmarks.writing import joined
 
 PARTS = 1000
+MEMMAP_TARGETS = {"small": 0.75, "tokens": 0.85, "frames": 1.2}
 
 Epochs = Callable[[], Iterable[Any]]
 
@@ -45,6 +47,47 @@ def clicks(case: Case) -> Iterator[list[str]]:
     case.check(pandas())
     what = f"clicks / `take` in RAM, of pandas {pd.__version__} with `{frame['C0'].dtype}` columns"
     yield _compare(what, case, loader.__iter__, pandas, 0.7)
+
+
+def stacked(case: Case) -> Iterator[list[str]]:
+    """The click table with its texts as labels. A shuffle over many shards meets another record layout in each row."""
+    numbers = {name: values for name, values in case.columns.items() if name[0] == "I"}
+    labels = {
+        name: pd.factorize(np.array(values, object))[0] for name, values in case.columns.items() if name[0] == "C"
+    }
+    y = case.columns["y"]
+    matrices = {"dense": np.stack(list(numbers.values()), 1), "cat": np.stack(list(labels.values()), 1)}
+
+    def take() -> Iterator[dict[str, Any]]:
+        for rows in _shuffled(case):
+            yield {name: matrix.take(rows, 0) for name, matrix in matrices.items()}
+
+    for shards in (1, 10):
+        path = case.root / f"clicks-{case.workload.records}" / f"labels-{shards}"
+        if not (path / "index.msgpack").exists():
+            record_size = sum(column.itemsize for column in (numbers | labels).values()) + 20
+            with shardfmt.Writer(
+                path, types=dict.fromkeys(labels, "label"), shard_size=record_size * len(y) // shards + 999
+            ) as writer:
+                writer.write_batch(numbers | labels | {"y": y})
+        stack = {"dense": "I*", "cat": "C*"}
+        check_epoch(case.loader(path, stack=stack), case.workload, matrices)
+        loader = case.loader(path, stack=stack, fields=list(stack))
+        what = f"clicks in {shards} shard{'s' * (shards > 1)}, through `stack` / `take` on the two matrices in RAM"
+        yield _compare(what, case, loader.__iter__, take, 0.7)
+
+
+def memmap(case: Case) -> Iterator[list[str]]:
+    folder = case.packed().with_name("npy")
+    if not (folder / "y.npy").exists():
+        folder.mkdir(exist_ok=True)
+        plain.pack_npy(case.workload, folder, case.columns)
+    loader = case.loader()
+    on_threads = plain.memmap_on_threads(case.workload, folder)
+    case.check(loader)
+    case.check({"x": x, "y": y} for x, y in on_threads())
+    what = f"{case.workload.name}: `Loader` / a memmap on two threads, unchecked"
+    yield _compare(what, case, loader.__iter__, on_threads, MEMMAP_TARGETS[case.workload.name])
 
 
 def concat(case: Case) -> Iterator[list[str]]:

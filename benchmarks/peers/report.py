@@ -21,7 +21,7 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 _FILES = {OURS: "shardfmt", NPY: "np.save", "plain:pack_files": "JPEG files"}
-_BORROWERS = ("limit", "slices", "generator", "grain")
+_BORROWERS = ("limit", "slices", "generator", "grain", "memmap-threads")
 _OURS = [name for name, reader in READERS.items() if reader.pack == OURS]
 _ON_DISK = [name for name, reader in READERS.items() if reader.disk and name not in _OURS]
 _TORCH = [name for name in _ON_DISK if READERS[name].framework == "PyTorch"]
@@ -35,6 +35,7 @@ def _each(*targets: float) -> dict[str, float]:
 # fmt: off
 TARGETS = [
     ("floor", "warm", ["loader"], ["limit"], _each(0.6, 0.7, 0.9)),
+    ("floor", "warm", ["loader"], ["memmap-threads"], _each(0.75, 0.85, 1.2)),
     ("floor", "warm", ["shardloader"], ["memmap-batched"], _each(1.5, 1.2, 1)),
     ("floor", "warm", ["sharddataset"], ["memmap"], _each(6, 5, 1.5)),
     ("floor", "warm", ["shardfmt-tf"], ["tfrecord"], _each(2.5, 3, 4) | {"jpeg": 1}),

@@ -72,6 +72,8 @@ _READERS = (
             "a stock DataLoader, sample by sample", settings=WORKERS, workloads=(*ARRAYS, SPARSE)),
     Reader("memmap-batched", "np.memmap, batched", "PyTorch", "stock_torch:memmap_batched", NPY,
             "a DataLoader with __getitems__: one take a batch", settings=WORKERS, workloads=ARRAYS),
+    Reader("memmap-threads", "np.memmap, two threads", "NumPy", "plain:memmap_on_threads", NPY,
+            "two threads that each take eight batches at once", workloads=ARRAYS),
     Reader("imagefolder", "ImageFolder, Pillow", "PyTorch", "image_folder:pillow", "plain:pack_files",
             "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
     Reader("imagefolder-decode", "ImageFolder, decode_image", "PyTorch", "image_folder:native", "plain:pack_files",
