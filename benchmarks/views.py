@@ -1,4 +1,4 @@
-"""Mixtures, buckets, sequences, windows and added columns, each beside its baseline: a table with the targets.
+"""Mixtures, buckets, budgets, sequences, windows and added columns, each beside its baseline, with the targets.
 
 Every read is shuffled and warm, with checksums on and default options. The sides take turns, and the median counts.
 """
@@ -80,6 +80,24 @@ def buckets(root: Path, scale: float) -> Rows:
         yield row if options else [*row[:3], "", ""]
 
 
+def budgets(root: Path, scale: float) -> Rows:
+    """The larger budget is the mean size of the baseline's batches. The large data set lists one shard many times."""
+    data = shardfmt.pack({"x": documents(max(2000, int(200_000 * scale)))}, root / "ragged", types={"x": "int32[*]"})
+    options = {"bucket_by": "x", "pad": {"x": 0}}
+    for budget in (16_384, 51_200):
+        by_budget = loader(data, 4096, budget=budget, **options)
+        tokens = [int(batch["x__length"].sum()) for batch in by_budget]
+        yield at_most(f"ragged: unused share of a budget of {budget:,}", 100 * (1 - np.mean(tokens) / budget), 10, "%")
+        yield compare(
+            f"ragged: a budget of {budget:,} / `bucket_by` alone", len(data), by_budget, loader(data, **options), 0.7
+        )
+    shardfmt.merge([root / "ragged"] * 50, root / "large")
+    large = partial(loader, root / "large", 4096, budget=51_200, **options)
+    seconds = interleave({"first batch": lambda: next(iter(large()))}, 3)["first batch"]
+    yield at_most(f"{50 * len(data):,} records by budget: first batch", seconds, 2, "s")
+    yield ["its `len()`", "", f"{timed(lambda: len(large())):.3g} s", "", ""]
+
+
 def sequences(root: Path, scale: float) -> Rows:
     texts = documents(max(2000, int(300_000 * scale)))
     tokens = np.concatenate(texts)
@@ -159,7 +177,8 @@ def columns(root: Path, scale: float) -> Rows:
 
 
 def main() -> None:
-    benchmarks = {each.__name__: each for each in (mixtures, start, buckets, sequences, planning, windows, columns)}
+    every = (mixtures, start, buckets, budgets, sequences, planning, windows, columns)
+    benchmarks = {each.__name__: each for each in every}
     parser = argparse.ArgumentParser("python -m benchmarks.views", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of records")

@@ -73,7 +73,7 @@ def test_every_loader_gives_the_same_batches_across_a_resume(ids, job, rank, thr
 
 @st.composite
 def mixtures(draw):
-    """The sizes of the groups, and options that use any of weights, an epoch size, buckets and lanes."""
+    """The sizes of the groups, and options that use any of weights, an epoch size, buckets, a budget and lanes."""
     sizes = draw(st.lists(st.integers(1, 34), min_size=1, max_size=3))
     options = draw(jobs())[1] | {"epoch": 0}
     if draw(st.booleans()):
@@ -82,6 +82,8 @@ def mixtures(draw):
         options["epoch_size"] = draw(st.integers(1, 150))
     if draw(st.booleans()):
         options["bucket_by"] = "length"
+        if draw(st.booleans()):
+            options["budget"] = draw(st.floats(20, 60))
     if options["shuffle"] == "blocks":
         options["lanes"] = draw(st.integers(1, 9))
     size, ranks = options.get("epoch_size", sum(sizes)), options["world_size"]
@@ -94,12 +96,34 @@ def groups_of(ids, sizes):
     return shardfmt.concat({str(group): data[34 * group :][:size] for group, size in enumerate(sizes)})
 
 
-@settings(max_examples=200)
+ALONE = {"world_size": 1, "drop_last": False}
+
+
+def check_budget(data, loaders, options, plain):
+    """Each epoch has the records of the order beneath, in as many steps as `len` says."""
+    lengths = dict(zip(data.column("id").tolist(), data.column("length").tolist(), strict=True))
+    for _ in range(2):
+        order = [i for batch in listed(plain) for i in batch]
+        counts = set(map(len, loaders))
+        steps = list(zip(*map(listed, loaders), strict=True))
+        assert counts == {len(steps)}
+        for batch in itertools.chain.from_iterable(steps):
+            assert 1 <= len(batch) <= options["batch_size"]
+            assert len(batch) * max(map(lengths.get, batch)) <= options["budget"]
+        kept = len(order) - len(order) % len(loaders) * options["drop_last"]
+        assert sorted(i for step in steps for batch in step for i in batch) == sorted(order[:kept])
+
+
+@settings(max_examples=250)
 @given(mixtures())
 def test_in_a_mixture_ranks_take_equal_steps_and_no_record_comes_twice_before_all_have_come_once(ids, job):
     sizes, options = job
     data, ranks, size = groups_of(ids, sizes), options["world_size"], options.get("epoch_size", sum(sizes))
     loaders = [shardfmt.Loader(data, fields="id", rank=rank, **options) for rank in range(ranks)]
+    if "budget" in options:
+        options = {name: value for name, value in options.items() if name not in ("budget", "bucket_by")}
+        check_budget(data, loaders, job[1], shardfmt.Loader(data, fields="id", **options | ALONE))
+        return
     whole_steps = {"world_size": 1, "batch_size": options["batch_size"] * ranks, "drop_last": False}
     alone, order = shardfmt.Loader(data, fields="id", **options | whole_steps), []
     for _ in range(2):
@@ -125,7 +149,7 @@ def test_every_loader_gives_the_same_mixture_across_a_resume(ids, job, rank, thr
     data, options = groups_of(ids, sizes), options | {"rank": rank % options["world_size"]}
     reading = options | {"fields": "id", "threads": threads}
     unbroken = shardfmt.Loader(data, **reading)
-    expected, following, stop = listed(unbroken), listed(unbroken), min(stop, len(unbroken))
+    expected, following, stop = listed(unbroken), listed(unbroken), min(stop, len(shardfmt.Loader(data, **reading)))
     states, column = [], data.column("id")
     for kind, given_options in ((shardfmt.Loader, reading), (ShardLoader, reading), (ShardSampler, options)):
         first, values = (

@@ -92,6 +92,9 @@ class _Passes:
         self._steps_done = 0
         self.plan = self.history.plan(self.next_epoch) if self._is_peeking else self._new_plan()
 
+    def coming_steps(self) -> int:
+        return self.history.plan(self.history.coming_epoch(self.next_epoch)).steps
+
     def _new_plan(self) -> Plan:
         return self.history.plan(self.history.begin(self.next_epoch))
 
@@ -176,7 +179,10 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def __len__(self) -> int:
         self._follow_distribution()
-        return self._history.steps * self._process_count
+        plan = self._history.plan(self._training.next_epoch)
+        return (
+            plan.steps if self._history.steps_vary and not plan.start else self._history.steps
+        ) * self._process_count
 
     @property
     def num_batches(self) -> int:
@@ -203,6 +209,8 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
         elif passes.history.plan(passes.next_epoch).start and internals.is_inside_fit():
             passes.move_to(passes.next_epoch + 1)  # The rest of a resumed epoch is for training. Validation needs all.
         passes.begin_epoch()
+        if self._history.steps_vary and request.adapter_id is not None:
+            internals.set_epoch_length(passes.coming_steps() * self._process_count)
 
     def on_epoch_end(self) -> None:
         request = internals.request_to(self)
@@ -220,6 +228,11 @@ class ShardPyDataset(keras.utils.PyDataset):  # type: ignore[misc]
             if passes is self._training:
                 self._follow_fit()
                 self._was_shuffled_by_keras |= request.is_shuffled
+            if self._history.steps_vary:
+                raise UsageError(
+                    "With a budget, each epoch has another number of steps, which a PyDataset that wraps this one "
+                    "cannot tell Keras. Give Keras this data set itself, and change its batches with batch_transform=."
+                )
             if passes.plan.steps < self._history.steps:
                 raise UsageError(
                     "The state leaves only a part of its epoch, which a PyDataset that wraps this one cannot tell "

@@ -3,7 +3,7 @@
 from types import FrameType
 from typing import Any, NamedTuple
 
-from shardfmt.callers import frames, keras_call
+from shardfmt.callers import caller, frames, keras_call
 
 
 class Request(NamedTuple):
@@ -41,6 +41,14 @@ def running_fit() -> Fit | None:
         return None
     is_restored = bool(getattr(names.get("self"), "_initial_epoch", None))
     return Fit(names.get("initial_epoch", 0), names.get("steps_per_epoch"), is_restored)
+
+
+def set_epoch_length(steps: int) -> None:
+    """Keras counts a data set's batches once. Call it as an epoch begins, with the steps of the next pass."""
+    iterator = caller("keras.src.trainers.", "EpochIterator")
+    is_in_mid_pass = getattr(iterator, "steps_per_epoch", None) and getattr(iterator, "_steps_seen", 0)
+    if iterator is not None and not (is_in_mid_pass and iterator._current_iterator is not None):
+        iterator._num_batches = steps
 
 
 def is_evaluating() -> bool:

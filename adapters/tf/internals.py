@@ -11,6 +11,14 @@ def is_sharded_by_keras() -> bool:
     )
 
 
+def keep_length_unknown() -> None:
+    """Keras would cut every epoch of a data set of unknown length to that of the first. Call it during that one."""
+    call = keras_call()
+    iterator = None if call is None else call.f_locals.get("epoch_iterator")
+    if iterator is not None and getattr(iterator, "_num_batches", 0) is None:
+        iterator._num_batches = 0
+
+
 def running_keras_method() -> str | None:
     call = keras_call()
     return None if call is None else call.f_code.co_name

@@ -24,7 +24,7 @@ from shardfmt.sampling.state import check_identity
 from shardfmt.storage.machine import ranks_here
 
 from .calls import call, plain
-from .internals import is_sharded_by_keras, running_keras_method
+from .internals import is_sharded_by_keras, keep_length_unknown, running_keras_method
 from .tensors import Carrier
 
 _RECORDS_PER_READ = 64  # When single records are delivered.
@@ -59,7 +59,9 @@ def dataset(path: PathOrDataset, *, batch_size: int | None = None, **options: An
     settings.experimental_warm_start = False  # An iterator that Keras makes and never uses would begin a pass.
     if given.world_size > 1:  # Sharding again would lose records.
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    if source.first.steps == source.steps:
+    if source.history.steps_vary:
+        elements = elements.with_options(settings)
+    elif source.first.steps == source.steps:
         elements = elements.apply(tf.data.experimental.assert_cardinality(source.steps)).with_options(settings)
     else:
         elements = _with_nominal_length(elements, source.steps, settings)
@@ -112,7 +114,7 @@ class _Source:
         types, dense = self._pipeline.find_types()
         self._carriers = {name: Carrier(field, name, name in dense) for name, field in types.items()}
         self._steps_per_call = _RECORDS_PER_READ if single else 1
-        if not single and all(field.placement == "record" for field in types.values()):
+        if not single and options.budget is None and all(field.placement == "record" for field in types.values()):
             size = fixed_size(types.values()) * options.batch_size
             self._steps_per_call = 1 if size > _LARGE_BATCH else max(2, steps_in(_BYTES_PER_CALL, size))
 
@@ -130,6 +132,8 @@ class _Source:
         self._first_state = cursor.state_dict() | {"epoch": 0}
         self._identity = timeline.identity()
         self._identity |= {name: getattr(options, name) for name in ("batch_size", "drop_last", "rank", "world_size")}
+        if options.budget is not None:
+            self._identity["budget"] = options.budget
         self._identity["state"] = _digest(self._first_state)
         self.signature = json.dumps(self._identity) + _IS_WATCHED
 
@@ -140,7 +144,7 @@ class _Source:
             short_state = {"version": 1} | {name: self._first_state.get(name) for name in names}
             if saved.get("state") == (None if self._options.state is None else _digest(short_state)):
                 saved["state"] = self._identity["state"]
-        check_identity(saved, self._identity, repr(self._pipeline.reader.view))
+        check_identity(saved, {"budget": None} | self._identity, repr(self._pipeline.reader.view))
 
     def _refuse_second_sharding(self) -> None:
         if self._options.world_size > 1 and not self._has_checked_sharding and is_sharded_by_keras():
@@ -153,6 +157,8 @@ class _Source:
         self._refuse_second_sharding()  # The distribution may be made after the data set.
         self._has_checked_sharding = True
         keras_method = running_keras_method()
+        if self.history.steps_vary:
+            keep_length_unknown()
         if keras_method == "fit":
             self.history.note_training(next_epoch)
         epoch = self.history.begin(next_epoch)
@@ -172,7 +178,9 @@ class _Source:
         The delivery of the second step is noted, because it shows that the pass is no peek, and so is that of the last.
         """
         steps = tf.constant(self.steps, tf.int64)
-        if self.first.steps != self.steps:
+        if self.history.steps_vary:
+            steps = _integer(lambda number: self.history.plan(number).steps, epoch)
+        elif self.first.steps != self.steps:
             steps = tf.where(epoch == self.first.epoch, tf.constant(self.first.steps, tf.int64), steps)
         tail_start = tf.maximum(steps - 2, 0)
 
@@ -203,7 +211,7 @@ class _Source:
         split_target = self._pipeline.split_target
         steps_per_call = 1 if is_tail else self._steps_per_call
         has_step_axis = steps_per_call > 1 and not self._single
-        rows = options.batch_size if options.drop_last else None
+        rows = options.batch_size if options.drop_last and options.budget is None else None
 
         def read(epoch: Any, signature: Any, first_step: Any) -> list[Any]:
             if signature != self.signature.encode():

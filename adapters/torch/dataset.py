@@ -42,7 +42,9 @@ class ShardDataset(Dataset[Any]):
 
     @method_takes(RecordOptions)
     def __init__(self, path: PathOrDataset, **options: Any) -> None:
-        pipeline = Pipeline(path, RecordOptions.parse(options), _STAGES)
+        parsed = RecordOptions.parse(options)
+        pipeline = Pipeline(path, parsed, _STAGES)
+        self._options = parsed
         self.dataset = pipeline.dataset
         self._pipeline = pipeline
         self._tensor_transform = next((each for each in pipeline.stages if isinstance(each, TensorTransform)), None)
@@ -114,6 +116,11 @@ class ShardDataset(Dataset[Any]):
         sample = PackedSample(*entries) if self._are_packed_rows else Sample(*entries)
         sample.objects = self._objects
         return sample
+
+
+def options_of(dataset: object) -> RecordOptions | None:
+    """For the sampler. It is no part of the public interface."""
+    return dataset._options if isinstance(dataset, ShardDataset) else None
 
 
 def targets_of(dataset: object) -> list[str]:

@@ -179,6 +179,31 @@ def set_active_loader(accelerator: Any, loader: object, is_active: bool) -> None
 # Lightning
 
 
+def is_in_lightning_fit() -> bool:
+    return caller(("lightning.", "pytorch_lightning."), "_FitLoop") is not None
+
+
+def set_lightning_epoch_length(loader: object, steps: int) -> bool:
+    """Do again what Lightning did with the first `len()` of its training loader. Gives whether that was possible."""
+    loop = caller(("lightning.", "pytorch_lightning."), "_FitLoop")
+    combined = getattr(loop, "_combined_loader", None)
+    loaders = getattr(combined, "flattened", ())
+    fetcher = getattr(loop, "_data_fetcher", None)
+    if caller(("lightning.", "pytorch_lightning."), "_EvaluationLoop") is not None or fetcher is None:
+        return False
+    if not any(loader is each or loader is getattr(each, "batch_sampler", None) for each in loaders):
+        return True  # The program's own code is reading it.
+    if len(loaders) > 1:
+        return False
+    trainer = loop.trainer
+    limit = trainer.limit_train_batches
+    steps = min(steps, limit) if isinstance(limit, int) else int(steps * limit)
+    loop._combined_loader.limits[0] = fetcher.length = loop.max_batches = steps
+    if isinstance(trainer.val_check_interval, float) and getattr(trainer, "val_check_batch", None) is not None:
+        trainer.val_check_batch = max(1, int(steps * trainer.val_check_interval))
+    return True
+
+
 def set_lightning_step(steps_done: int, steps_in_epoch: int) -> None:
     """Lightning ends an epoch by its own count of steps, which a resume with other ranks or batches makes wrong."""
     loop = caller(("lightning.", "pytorch_lightning."), "_TrainingEpochLoop")

@@ -17,12 +17,12 @@ from shardfmt.load.stages.stage import Batch
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.packed import are_packed_rows
 from shardfmt.sampling.passes import Pass
-from shardfmt.sampling.plan import FilledPlan, Plan
-from shardfmt.sampling.state import Start
+from shardfmt.sampling.plan import Plan, plan_of
 
 from . import internals
 from .accelerated import ScheduleLength, SkippedSteps
 from .device import copied_ahead, pinned
+from .lightning import tell_epoch_length
 from .packed import with_boundaries
 from .ranks import RankOptions, Ranks, ranks_sharing_cores
 from .tensors import map_tensors, to_tensors, with_lists
@@ -76,7 +76,7 @@ class ShardLoader(Loader):
         options = self._placed()
         if self._accelerator is None and self._schedule_length.counts_all_ranks(options.world_size):
             options = self._options.with_ranks(0, 1)
-        return self._plan_type()(self._cursor.whole_epoch(options)).steps
+        return self._cursor.steps_in_epoch(options, self._is_filled, leaves_finished=self._accelerator is not None)
 
     def __iter__(self) -> Iterator[Any]:
         return self._batches_from(0)
@@ -90,10 +90,12 @@ class ShardLoader(Loader):
         if self._accelerator is not None:  # Its programs go on with the next epoch, and call no `set_epoch`.
             self._cursor.leave_finished_epoch()
         current = self._cursor.begin(self._placed())
-        plan = self._plan_type()(current.order, current.position)
+        plan = plan_of(current.order, current.position, self._is_filled)
+        tell_epoch_length(self, self._cursor.timeline, plan)
         if plan.start:
             first_step = 0
-            steps_in_epoch = self._plan_type()(self._cursor.timeline.order(plan.options, Start(plan.epoch))).steps
+        if plan.start and internals.is_in_lightning_fit():
+            steps_in_epoch = self._cursor.timeline.steps_in_epoch(plan.options, plan.epoch, self._is_filled)
             internals.set_lightning_step(steps_in_epoch - plan.steps, steps_in_epoch)
         if self._accelerator is None:
             yield from self._steps(current, plan, first_step)
@@ -106,8 +108,9 @@ class ShardLoader(Loader):
             return self._ranks.placed(self._options)
         return self._options.with_ranks(self._accelerator.process_index, self._accelerator.num_processes)
 
-    def _plan_type(self) -> type[Plan]:
-        return FilledPlan if self._accelerator is not None and self._accelerator.even_batches else Plan
+    @property
+    def _is_filled(self) -> bool:
+        return self._accelerator is not None and bool(self._accelerator.even_batches)
 
     def _ranks_here(self) -> int:
         return ranks_sharing_cores()
@@ -215,13 +218,15 @@ class ShardLoader(Loader):
 
     def _prepared_steps(self, current: Pass, plan: Plan, first_step: int) -> Generator[Any, None, None]:
         """Tells Accelerate which step is the last, and how many of that step's records are no repeats."""
-        progress = _ActivePass(plan.remainder if isinstance(plan, FilledPlan) else 0)
+        progress = _ActivePass()
         internals.set_active_loader(self._accelerator, progress, True)
         hook = register_optimizer_step_post_hook(progress.note_optimizer_step)
         try:
             with closing(self._steps(current, plan, first_step)) as batches:
                 for step, batch in enumerate(batches, first_step):
-                    progress.end_of_dataloader = step == plan.steps - 1
+                    progress.end_of_dataloader = plan.is_last(step)
+                    if progress.end_of_dataloader and plan.is_filled:
+                        progress.remainder = plan.remainder
                     yield batch
         finally:
             internals.set_active_loader(self._accelerator, progress, False)
@@ -235,8 +240,8 @@ class ShardLoader(Loader):
 class _ActivePass:
     """One pass, as Accelerate sees an active DataLoader."""
 
-    def __init__(self, remainder: int) -> None:
-        self.remainder = remainder
+    def __init__(self) -> None:
+        self.remainder = 0
         self.end_of_dataloader = False
         self.has_trained = False
 

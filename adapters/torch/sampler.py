@@ -1,5 +1,6 @@
 """shardfmt's order, for a stock DataLoader."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,12 +16,13 @@ from shardfmt.read.dataset import PathOrDataset, open, reader_of
 from shardfmt.sampling.epoch import EpochOrder
 from shardfmt.sampling.order_options import OrderOptions
 from shardfmt.sampling.passes import Cursor, Pass
-from shardfmt.sampling.plan import Plan, RankShare
+from shardfmt.sampling.plan import Plan, RankShare, plan_of
 from shardfmt.storage.location import Location, is_url
 
 from . import internals
 from .accelerated import EpochCheckpoint, ScheduleLength
-from .dataset import ShardDataset, targets_of
+from .dataset import ShardDataset, options_of, targets_of
+from .lightning import tell_epoch_length
 from .ranks import RankOptions, Ranks
 
 _RUN = 1024
@@ -43,11 +45,16 @@ class _OpenPass:
     current: Pass
     share: RankShare
     consumer: internals.Consumer
-    items: int  # In the whole pass.
+    indices: int  # In the whole pass, if the items are indices.
     taken: int = 0
 
+    def is_all(self, items: int) -> bool:
+        if isinstance(self.share, Plan):
+            return self.share.steps_up_to(items + 1) == items
+        return items == self.indices
+
     def position_after(self, items: int) -> int:
-        if items == self.items:
+        if self.is_all(items):
             return self.share.size
         if isinstance(self.share, Plan):
             return self.share.position_after(items - 1)
@@ -86,7 +93,8 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         # A Location keeps a URL's password out of a pickle.
         self.dataset: Any = Location(dataset) if isinstance(dataset, str) and is_url(dataset) else dataset
         reader = reader_of(dataset.dataset if isinstance(dataset, ShardDataset) else open(dataset))
-        self._cursor = Cursor(timeline_of(reader, self._options, targets_of(dataset)), self._options)
+        timeline = timeline_of(reader, self._options, targets_of(dataset), options_of(dataset))
+        self._cursor = Cursor(timeline, self._options)
         self._open: list[_OpenPass] = []
         self._schedule_length = ScheduleLength(bool(self._options.shuffle))
         self.shuffle = bool(self._options.shuffle)
@@ -107,7 +115,8 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
 
     def __getattr__(self, name: str) -> Any:
         # Accelerate needs the size to gather each record once. Lightning, if it saw one, would build a sampler anew.
-        if name == "batch_size" and internals.is_asked_by_accelerate() and self._batched:
+        is_one_size = vars(self).get("_batched") and self._options.budget is None
+        if name == "batch_size" and is_one_size and internals.is_asked_by_accelerate():
             return self._options.batch_size
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -116,6 +125,11 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         """`prepare` asks what kind of sampler this is, and gives no other sign that it has been called."""
         accelerator = internals.preparing_accelerator() if internals.is_asked_by_accelerate() else None
         if accelerator is not None:
+            if self._options.budget is not None and accelerator.num_processes > 1:
+                raise UsageError(
+                    "Accelerate would deal the batches of a budget out unevenly. Give prepare a ShardLoader with the "
+                    "same options, or leave this DataLoader out of it."
+                )
             loader_number = len(internals.prepared(accelerator, "dataloaders"))
             EpochCheckpoint(accelerator, loader_number, self._epoch_to_resume, self._resume_epoch).register()
         return type(self)
@@ -140,20 +154,23 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         share = RankShare(self._order(options))
         if not self.drop_last:
             return share.count, share.size
-        total = share.size - share.size % (share.options.batch_size * share.options.world_size)
+        batch_size = share.options.batch_size if share.options.budget is None else 1
+        total = share.size - share.size % (batch_size * share.options.world_size)
         return total // share.options.world_size, total
 
     def __len__(self) -> int:
         world_size = self._ranks.placed(self._options).world_size
         is_undivided = internals.is_divided_by_accelerate() or self._schedule_length.counts_all_ranks(world_size)
         options = self._options.with_ranks(0, 1) if is_undivided else None
-        return Plan(self._order(options)).steps if self._batched else self._sizes(options)[0]
+        if not self._batched:
+            return self._sizes(options)[0]
+        return self._settled().steps_in_epoch(options or self._ranks.placed(self._options), leaves_finished=True)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because a DataLoader makes iterators that it never uses.
         run = self._begin(None if self._batched else sys._getframe(1).f_locals.get("self"))
         try:
-            for item in self._items(run.share, run.items):
+            for item in self._items(run.share, run.indices):
                 run.taken += 1
                 yield item
         except GeneratorExit:
@@ -176,13 +193,14 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
         options = self._options.with_ranks(0, 1) if is_divided else self._ranks.placed(self._options)
         current = cursor.begin(options)
         if self._batched:
-            plan = Plan(current.order, current.position)
+            plan = plan_of(current.order, current.position)
+            tell_epoch_length(self, cursor.timeline, plan)
             share: RankShare = plan
-            items = plan.steps
+            indices = 0
         else:
             share = RankShare(current.order, current.position)
             fewest, spare = divmod(share.size - share.start, options.world_size)
-            items = fewest if options.drop_last else share.count
+            indices = fewest if options.drop_last else share.count
             if spare and not options.drop_last:
                 _check_even(fewest, batcher)
         consumer = internals.Consumer(batcher)
@@ -191,12 +209,12 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
                 "The sampler's loaded state has skipped the batches that were done, and skip_first_batches would skip "
                 "as many again. Use only one of the two."
             )
-        self._open.append(_OpenPass(current, share, consumer, items))
+        self._open.append(_OpenPass(current, share, consumer, indices))
         return self._open[-1]
 
     def _items(self, share: RankShare, count: int) -> Iterator[Any]:
         if isinstance(share, Plan):
-            for step in range(count):
+            for step in itertools.takewhile(lambda step: share.steps_up_to(step + 1) > step, itertools.count()):
                 yield share.draws(step).records.tolist()
             return
         for begin in range(0, count, _RUN):
@@ -211,7 +229,7 @@ class ShardSampler(DistributedSampler[Any]):  # Lightning shards any other kind 
                 cursor.reach(run.current, run.position_after(delivered))
             batches = run.consumer.delivered
             is_more_than_a_peek = delivered > run.consumer.items_per_batch if batches is None else batches > 1
-            if is_more_than_a_peek or (delivered == run.items and batches != 0):
+            if is_more_than_a_peek or (run.is_all(delivered) and batches != 0):
                 cursor.confirm(run.current)
             if run.consumer.is_over:
                 cursor.end(run.current)

@@ -14,7 +14,7 @@ from shardfmt.load.threads import batches_of
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.read.ragged import listed
 from shardfmt.sampling.passes import Cursor, Pass
-from shardfmt.sampling.plan import Plan
+from shardfmt.sampling.plan import Plan, plan_of
 from shardfmt.storage.machine import ranks_here
 
 
@@ -34,12 +34,15 @@ class Loader:
         self._cursor = Cursor(timeline, self._options)
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, which are the same number on every rank."""
-        return Plan(self._cursor.whole_epoch(self._options)).steps
+        """The steps of a whole epoch, which are the same number on every rank.
+
+        With a `budget`, they are those of the running pass, or else of the next, and counting them reads every length.
+        """
+        return self._cursor.steps_in_epoch(self._options)
 
     def __iter__(self) -> Iterator[Any]:
         current = self._cursor.begin(self._options)
-        yield from self._steps(current, Plan(current.order, current.position))
+        yield from self._steps(current, plan_of(current.order, current.position))
 
     def _steps(self, current: Pass, plan: Plan, first_step: int = 0) -> Generator[Any, None, None]:
         """The batches of a pass, with the cursor and the statistics kept up to date."""

@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.arrays import Numbers, starts_of
-from shardfmt.errors import CorruptError, UsageError, quote
+from shardfmt.errors import CorruptError, UsageError, quote, whole
+from shardfmt.load.options import RecordOptions
 from shardfmt.load.threads import Threads
 from shardfmt.read.columns import Column, Columns, LengthOf
 from shardfmt.read.groups import groups_of, source_column
 from shardfmt.read.reader import Reader
-from shardfmt.read.sounds import durations
+from shardfmt.read.sounds import durations, sampled_rates
 from shardfmt.read.view import View
 from shardfmt.read.views.select import Selected
 from shardfmt.sampling.keys import derive_key, subkeys
@@ -31,9 +32,15 @@ _REQUESTS_AT_ONCE = 16
 _RECORDS = 512  # Whose labels are read. From an object store, each is a request.
 
 
-def timeline_of(reader: Reader, options: OrderOptions, targets: Collection[str]) -> Timeline:
+def timeline_of(
+    reader: Reader, options: OrderOptions, targets: Collection[str], form: RecordOptions | None = None
+) -> Timeline:
+    """`form` is what becomes of the records, if `options` does not say that too."""
+    form = options if isinstance(options, RecordOptions) else form
     groups = None if options.mix_by is None else groups_of(reader, options.mix_by, "mix_by")
     lengths = None if options.bucket_by is None else _FieldLengths(reader, options.bucket_by)
+    if lengths is not None and options.budget is not None:
+        lengths.count_as_costs(form)
     timeline = Timeline(reader.view, options, groups, lengths)
     _refuse_clustered_labels(reader, options, targets)
     return timeline
@@ -49,10 +56,44 @@ class _FieldLengths:
             raise UsageError(
                 f"bucket_by needs a field whose length varies, or a single number; {quote(name)} is {field}."
             )
+        self._reader = reader
+        self._field = field
         self._view = reader.view
         self._name = name
         self._name_to_read = LengthOf(name) if has_length else name
         self.is_audio = field.meaning == "audio"
+        self.greatest_cost: float | None = None
+        self._is_cut_by_truncate = has_length and (field.is_array or self.is_audio)
+
+    def count_as_costs(self, form: RecordOptions | None) -> None:
+        """A record costs what `truncate` leaves of it."""
+        if self._field.dtype.startswith("datetime"):
+            raise UsageError(f"budget counts lengths or numbers, but {quote(self._name)} is {self._field}.")
+        if form is None:
+            return
+        # After a transform, the length of a sound may count anything, such as the frames of a spectrogram.
+        self._is_cut_by_truncate &= not (self.is_audio and form.transform)
+        limits = (form.truncate or {}).get(self._name)
+        if limits is None or not self._is_cut_by_truncate:
+            return
+        limit = whole("truncate", limits[0] if isinstance(limits, tuple | list) and limits else limits, 0)
+        rate = (form.sample_rate or min(sampled_rates(self._view, self._name), default=1)) if self.is_audio else 1
+        self.greatest_cost = limit / rate
+
+    def refuse_over_budget(self, record: int, cost: float, budget: float) -> None:
+        try:
+            self._view.record(record, [self._name], True)
+        except CorruptError:
+            return
+        advice = "truncate does not change what this field costs, so leave such records out with filter"
+        if self._is_cut_by_truncate:
+            limit = f"{budget:.10g} * sample_rate" if self.is_audio else int(budget)
+            advice = f"Cut such records with truncate={{{quote(self._name)}: {limit}}}, leave them out with filter"
+        unit = " seconds" if self.is_audio else ""
+        raise UsageError(
+            f"{self._reader.where(record)}, field {quote(self._name)}: it costs {cost:,.10g}{unit}, and the budget of "
+            f"a whole batch is {budget:,.10g}. {advice}, or pass a greater budget."
+        )
 
     def __call__(self, records: Numbers, by_duration: bool) -> NDArray[Any]:
         """Unchecked, so that every rank sorts a damaged record alike. It is checked at its own step."""

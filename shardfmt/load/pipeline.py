@@ -123,7 +123,7 @@ class StepPipeline(Pipeline):
         super().__init__(source, options)
         self.options = options
         self._stand_ins = StandIns(self._run_shared_stages, len(self.dataset))
-        self._read_size = _JOB_SIZE  # The bytes that are read for a step.
+        self._record_size = _JOB_SIZE  # The bytes that are read for a record.
         self._made_size = 0  # The bytes of a recent batch, which casts and padding may have made larger.
         if self.is_vectorized and options.prefetch != 0:
             record_size = fixed_size(self.read_types.values())
@@ -132,15 +132,15 @@ class StepPipeline(Pipeline):
                 # The texts of a compact shard get their slots as they are read.
                 sizes = (max(index.size // max(1, index.records), index.layout.head_size) for index in indexes)
                 record_size += max(sizes)
-            self._read_size = record_size * options.batch_size
+            self._record_size = record_size
 
     def jobs(self, plan: Plan, first_step: int = 0) -> Iterator[Job]:
         """From that step to the end. Small steps are read together, but only while their records come from memory."""
         step = first_step
         most_steps = 1  # It grows, so that the first batch comes soon.
-        while step < plan.steps:
-            fitting = steps_in(_JOB_SIZE, max(self._read_size, self._made_size))
-            count = min(most_steps, fitting, plan.steps - 2 - step)  # The last two can be short.
+        while plan.steps_up_to(step + 1) > step:
+            fitting = steps_in(_JOB_SIZE, max(self._record_size * plan.usual_batch_size(), self._made_size))
+            count = plan.steps_up_to(step + min(most_steps, fitting) + 2) - 2 - step  # The last two can be short.
             if count < 2 or not self.read_ahead.is_all_in_memory:
                 count = 1
             yield self.job(plan, step, count)
@@ -157,12 +157,11 @@ class StepPipeline(Pipeline):
             together = None if job.steps == 1 else self._run_shared_stages(_context_of(job, map_rows))
         except Error:  # Again one by one, so that the batches before the bad one are delivered.
             together = None
-        size = self.options.batch_size
         for index in range(job.steps):
             if together is None:
                 batch = self.one_batch(job.part(index), map_rows)
             else:
-                rows = slice(index * size, (index + 1) * size)
+                rows = job.rows_of(index)
                 batch = {name: values[rows] for name, values in together.items()}
                 if self._step_stages:
                     batch = self._run_step_stages(batch, _context_of(job.part(index), map_rows))

@@ -112,11 +112,11 @@ class ReadAhead:
         if self._is_preload_due or self._preloader:
             self._preload(plan, count)
         end = step + count
-        if (self.is_warm and not self._reads_by_blocks) or end == plan.steps:
+        if (self.is_warm and not self._reads_by_blocks) or plan.is_last(end - 1):
             return None
         advised_plan, advised_end = self._advised
         first = max(end, advised_end if advised_plan is plan and step else 0)
-        last = min(end + min(count + step // _STEPS_PER_STEP_AHEAD, _MOST_STEPS_AHEAD), plan.steps)
+        last = plan.steps_up_to(end + min(count + step // _STEPS_PER_STEP_AHEAD, _MOST_STEPS_AHEAD))
         self._advised = (plan, last)
         plan.draws(step, last - step)  # Puts them all in the plan's window at once.
         return plan.draws(first, last - first).records if first < last else None
@@ -168,7 +168,7 @@ class ReadAhead:
         is_global_shuffle = self._options.shuffle is True
         if not self._steps:
             self._began_at = perf_counter()
-            self._short_run = min(_SHORT_RUN, _SHORT_RUN_SHARE * self._steps_to_read_all(self._options.batch_size))
+            self._short_run = min(_SHORT_RUN, _SHORT_RUN_SHARE * self._steps_to_read_all(plan.usual_batch_size()))
         self._steps += steps
         is_auto = self._options.preload == "auto"
         is_time = not is_auto or (self._has_used_disk and self._steps > self._short_run)

@@ -35,6 +35,9 @@ class OrderOptions(Options):
     mix_by: str | None = described(None, "A label field whose classes are the groups. Alone, it balances them.")
     epoch_size: int | None = described(None, "Records in an epoch, over all ranks. The next epoch continues.")
     bucket_by: str | None = described(None, "Give a step records of similar length, or value, in this field.")
+    budget: float | None = described(
+        None, "With bucket_by: the most that a batch's records times their greatest length, or value, may be."
+    )
     lanes: int = described(LANES, 'Shards in use at a time with shuffle="blocks": a multiple of the machines.')
     state: Mapping[str, Any] | None = described(None, "Start from what state_dict() gave.")
 
@@ -54,6 +57,11 @@ class OrderOptions(Options):
             self._need_whole("epoch_size", 1)
         self._need("mix_by", isinstance(self.mix_by, str | None), "a field's name")
         self._need("bucket_by", isinstance(self.bucket_by, str | None), "a field's name")
+        if self.budget is not None:
+            is_number = isinstance(self.budget, numbers.Real) and not isinstance(self.budget, bool)
+            self._need("budget", is_number and 0 < self.budget < math.inf, "a number above 0")
+            self._need("bucket_by", self.bucket_by is not None, "the field whose lengths the budget counts")
+            self._set("budget", float(self.budget))
         if self.weights is not None:
             self._set("weights", _checked_weights(self.weights))
             self._set("mix_by", self.mix_by or SOURCE)
@@ -62,6 +70,14 @@ class OrderOptions(Options):
     def order_lanes(self) -> int:
         """Only a shuffle by blocks has more than one lane."""
         return self.lanes if self.shuffle == "blocks" else 1
+
+    @property
+    def lane_sets(self) -> int:
+        """The lanes fall into this many sets, and each run of neighbouring ranks reads one of them.
+
+        With a budget there is one, because every rank must know the lengths in all the lanes.
+        """
+        return math.gcd(self.order_lanes, self.world_size) if self.budget is None else 1
 
     @property
     def is_continuous(self) -> bool:

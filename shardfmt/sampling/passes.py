@@ -16,7 +16,7 @@ from typing import Any
 from shardfmt.errors import UsageError, whole
 from shardfmt.sampling.epoch import EpochOrder
 from shardfmt.sampling.order_options import OrderOptions
-from shardfmt.sampling.plan import Plan
+from shardfmt.sampling.plan import Plan, plan_of
 from shardfmt.sampling.state import Start, Timeline, group_progress
 
 
@@ -76,6 +76,25 @@ class Cursor:
         """The order of the current epoch from its start, with the ranks of `options`."""
         return self.timeline.order(options, Start(self.epoch))
 
+    def steps_in_epoch(self, options: OrderOptions, is_filled: bool = False, leaves_finished: bool = False) -> int:
+        """What `len()` gives. With a budget, it is for the epoch of the running pass, or else of the next.
+
+        `leaves_finished` is for a loader that calls `leave_finished_epoch` before a pass.
+        """
+        epoch = self.epoch
+        if options.budget is not None and not self._is_running and self._on_trial is None:
+            epoch = self.next_start.epoch + self._skipped_epochs(options)
+            epoch += leaves_finished and self._is_at_finished_epoch
+        return self.timeline.steps_in_epoch(options, epoch, is_filled)
+
+    def _skipped_epochs(self, options: OrderOptions) -> int:
+        start = self.next_start
+        return _epochs_after_peeks(options, self._peeks, is_fixed=start.is_chosen or start.position > 0)
+
+    @property
+    def _is_at_finished_epoch(self) -> bool:
+        return self.next_start.position == self._latest.order.size > 0 and self._asked_epoch != self.next_start.epoch
+
     def set_epoch(self, epoch: int) -> None:
         """A position that was loaded for this same epoch is kept."""
         self._asked_epoch = whole("epoch", epoch, 0)
@@ -84,16 +103,15 @@ class Cursor:
 
     def leave_finished_epoch(self) -> None:
         """If a state was loaded that has nothing left of its epoch, go on to the next, unless `set_epoch` named it."""
-        start = self.next_start
-        if start.position == self._latest.order.size > 0 and self._asked_epoch != start.epoch:
-            self._move_to(Start(start.epoch + 1, is_chosen=True))
+        if self._is_at_finished_epoch:
+            self._move_to(Start(self.next_start.epoch + 1, is_chosen=True))
 
     def begin(self, options: OrderOptions) -> Pass:
         """A new pass, with the ranks of `options`."""
         if self._on_trial is not None:  # Its iterator was kept, but a new one is asked for.
             self.end(self._on_trial)
         start = self.next_start
-        skipped = _epochs_after_peeks(options, self._peeks, is_fixed=start.is_chosen or start.position > 0)
+        skipped = self._skipped_epochs(options)
         order = self.timeline.order(options, Start(start.epoch + skipped) if skipped else start)
         return Pass(order, start, start.position)
 
@@ -149,15 +167,18 @@ class PassHistory:
     """The framework keeps the number of the next epoch, and this says how each pass changes it.
 
     `first` is the plan of the first pass, which a state can make short, and `steps` the length of the others.
+    If `steps_vary`, which only a budget causes, that is the length of one of them.
     """
 
     def __init__(self, timeline: Timeline, options: OrderOptions, start: Start) -> None:
         self._timeline = timeline
         self._options = options
-        first = Plan(timeline.order(options, start), start.position)
+        first = plan_of(timeline.order(options, start), start.position)
         self.first = first
         self.plan: Callable[[int], Plan] = functools.lru_cache(4)(self._new_plan)
-        self.steps = self.plan(first.epoch + 1).steps
+        self.steps_vary = timeline.steps_vary(options)
+        self.steps = self.plan(first.epoch + (first.start > 0 or not self.steps_vary)).steps
+        self.steps_vary |= options.budget is not None and first.steps > self.steps
         self._resumed_epoch = first.epoch if first.start else None
         self._has_tried_resumed_pass = False
         self._chosen_epoch: int | None = None
@@ -173,7 +194,7 @@ class PassHistory:
         self._latest_read = (first.order, first.start)
 
     def _new_plan(self, epoch: int) -> Plan:
-        return self.first if epoch == self.first.epoch else Plan(self._timeline.order(self._options, Start(epoch)))
+        return self.first if epoch == self.first.epoch else plan_of(self._timeline.order(self._options, Start(epoch)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "plan"}
@@ -217,12 +238,16 @@ class PassHistory:
 
     def begin(self, next_epoch: int) -> int:
         """The epoch of a pass that is asked for its first step. It counts as a peek until it delivers a second."""
+        epoch = self.coming_epoch(next_epoch)
+        self._peeks = 1 + (self._peeks if next_epoch == self._peeked_epoch else 0)
+        self._peeked_epoch = next_epoch
+        return epoch
+
+    def coming_epoch(self, next_epoch: int) -> int:
+        """What `begin` would give."""
         peeks = self._peeks if next_epoch == self._peeked_epoch else 0
         is_fixed = next_epoch in (self._resumed_epoch, self._chosen_epoch)
-        epoch = next_epoch + _epochs_after_peeks(self._options, peeks, is_fixed)
-        self._peeked_epoch = next_epoch
-        self._peeks = peeks + 1
-        return epoch
+        return next_epoch + _epochs_after_peeks(self._options, peeks, is_fixed)
 
     def deliver(self, epoch: int, step: int, next_epoch: int) -> int:
         """Note that a pass delivers a step. Only its second and its last matter. Gives the next epoch from now on."""
@@ -260,6 +285,9 @@ class PassHistory:
         """
         steps = whole("steps", steps, 0)
         plan = self._counted_plan(self._first_counted_epoch if self._counted_from is None else self._counted_from)
+        while self.steps_vary and self.steps and steps > plan.steps:
+            steps -= plan.steps
+            plan = self._counted_plan(plan.epoch + 1)
         if steps > plan.steps and self.steps:
             whole_epochs, step = divmod(steps - plan.steps - 1, self.steps)
             plan = self._counted_plan(plan.epoch + 1, whole_epochs)

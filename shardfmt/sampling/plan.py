@@ -1,12 +1,14 @@
 """Which records each step of an epoch delivers to one rank. See "Steps and ranks" in `spec/order.md`."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError
+from shardfmt.sampling.bucket import BucketOrder
 from shardfmt.sampling.epoch import Draws, EpochOrder
 from shardfmt.sampling.keys import derive_key
 from shardfmt.sampling.lanes import EVERY_LANE, BlockUses
@@ -29,12 +31,12 @@ class RankShare:
         self.size = order.size
         self.start = start
         self._ranks = self.options.world_size
-        # The lanes fall into this many sets, and each run of neighbouring ranks reads one of them.
-        self.lane_sets = math.gcd(self.options.order_lanes, self._ranks)
+        self.lane_sets = self.options.lane_sets
         # Positions are dealt out in rounds of one for each rank. See "Steps and ranks" in spec/order.md.
         lane_set, member = divmod(self.options.rank, self._ranks // self.lane_sets)
         self._place_in_round = member * self.lane_sets + lane_set
-        if order.first_draw is not None and self.options.shuffle == "blocks":  # It keeps its lanes across epochs.
+        has_own_lanes = self.options.shuffle == "blocks" and self.options.budget is None
+        if order.first_draw is not None and has_own_lanes:  # It keeps them across epochs.
             self._place_in_round = (self._place_in_round - order.first_draw - start) % self._ranks
         self.blocks_in_use = self.options.order_lanes // self.lane_sets * order.blocks_per_lane
         self.count = len(range(start + self._place_in_round, self.size, self._ranks))
@@ -79,7 +81,9 @@ class RankShare:
 
 
 class Plan(RankShare):
-    """A share cut into steps. Every rank has the same number, and none is empty."""
+    """A share cut into steps. Every rank has the same number, and none is empty. `plan_of` makes one."""
+
+    is_filled = False  # Whether the last step is filled up with repeats.
 
     def __init__(self, order: EpochOrder, start: int = 0) -> None:
         super().__init__(order, start)
@@ -104,6 +108,21 @@ class Plan(RankShare):
         shortened_batch = (self._step_size + self.remainder) // (2 * self._ranks)
         self._last_step_index -= self._batch_size - shortened_batch
 
+    def steps_up_to(self, most: int) -> int:
+        """`steps`, or `most` if that is less. Unlike `steps`, it never needs the lengths of the whole epoch."""
+        return min(self.steps, most)
+
+    def is_last(self, step: int) -> bool:
+        return self.steps_up_to(step + 2) == step + 1
+
+    def usual_batch_size(self) -> int:
+        return self._batch_size
+
+    def rows_of(self, step: int, first_step: int) -> slice:
+        """Where a step's records lie among those of the steps from `first_step` on."""
+        first_index = self._first_index(first_step)
+        return slice(self._first_index(step) - first_index, self._first_index(step + 1) - first_index)
+
     def _first_index(self, step: int) -> int:
         return self._last_step_index if step == self.steps - 1 else step * self._batch_size
 
@@ -113,7 +132,7 @@ class Plan(RankShare):
 
     def position_after(self, step: int) -> int:
         """The position that all ranks have reached once each has taken this step."""
-        return self.size if step == self.steps - 1 else self.start + self._first_index(step + 1) * self._ranks
+        return self.size if self.is_last(step) else self.start + self._first_index(step + 1) * self._ranks
 
     def job(self, step: int, count: int = 1, upcoming: Numbers | None = None) -> "Job":
         return Job(self, step, count, self.draws(step, count), upcoming)
@@ -125,6 +144,8 @@ class FilledPlan(Plan):
     The last step is filled up with repeats, which come last when the ranks' batches are joined in the order of the
     ranks. Without a shuffle, all the batches joined in that way are in the epoch's order.
     """
+
+    is_filled = True
 
     def _arrange_last_step(self) -> None:
         self.count = (self.steps - bool(self.remainder)) * self._batch_size  # `between` adds the last step.
@@ -150,8 +171,85 @@ class FilledPlan(Plan):
         return Draws(*ours)
 
 
+class BudgetPlan(Plan):
+    """Steps whose sizes follow from the records' lengths. Those are read a pool at a time, when a step needs them."""
+
+    order: BucketOrder
+
+    def __init__(self, order: BucketOrder, start: int, is_filled: bool) -> None:
+        RankShare.__init__(self, order, start)
+        self.is_filled = is_filled
+        self._end = order.steps_end if self.options.drop_last else self.size
+        self._bounds = np.array([start], np.int64)  # The positions at which the steps known so far begin and end.
+
+    @cached_property
+    def steps(self) -> int:  # type: ignore[override]
+        return self.steps_up_to(self.size)
+
+    @cached_property
+    def remainder(self) -> int:  # type: ignore[override]
+        """The positions of the last step, if the ranks do not get equal numbers of them."""
+        return 0 if self._end == self.order.steps_end else self._end - int(self._bounds_up_to(self.size)[-2])
+
+    def steps_up_to(self, most: int) -> int:
+        return min(len(self._bounds_up_to(most)) - 1, most)
+
+    def usual_batch_size(self) -> int:
+        bounds = self._bounds_up_to(1)
+        return max(1, (bounds.item(-1) - self.start) // (max(1, len(bounds) - 1) * self._ranks))
+
+    def _bounds_up_to(self, step: int) -> Numbers:
+        """They reach the start of this step, or else the end of the pass."""
+        bounds = self._bounds
+        while len(bounds) <= step and bounds[-1] < self._end:
+            if bounds[-1] < self.order.steps_end:
+                bounds = np.concatenate([bounds, self.order.step_ends_after(int(bounds[-1]))])
+            if bounds[-1] == self.order.steps_end < self._end:
+                bounds = self._with_last_positions(bounds)
+            self._bounds = bounds
+        return bounds
+
+    def _with_last_positions(self, bounds: Numbers) -> Numbers:
+        """Those that do not fill a round join the last step, or else its last round."""
+        terms = self.order.terms
+        assert terms
+        starts = [int(bounds[-2]), int(bounds[-1]) - self._ranks] if len(bounds) > 1 else []
+        for start in starts:
+            costs = self.order.costs(self.order.at(np.arange(start, self.size)).records, terms)
+            if len(costs) <= terms.rounds_that_fit(costs).min() * self._ranks:
+                return np.append(bounds[bounds < start], [start, self.size])
+        if self.is_filled:
+            return np.append(bounds, self.size)
+        raise UsageError(
+            f"{self.order.population!r}: {self.size - self.start:,} records cannot give each of {self._ranks} ranks "
+            f"the same number of batches within the budget and batch_size. Pass drop_last=True to leave out the last "
+            f"{self.size - self.order.steps_end}."
+        )
+
+    def _first_index(self, step: int) -> int:
+        bounds = self._bounds_up_to(step)
+        return -((self.start - int(bounds[min(step, len(bounds) - 1)])) // self._ranks)
+
+    def draws(self, step: int, count: int = 1) -> Draws:
+        last = step + count - 1
+        if not (self.is_filled and self.is_last(last) and self.remainder):
+            return super().draws(step, count)
+        # As in a `FilledPlan`, the repeats come last when the ranks' batches are joined.
+        last_step = np.array(self.order.at(np.arange(self.size - self.remainder, self.size)))
+        batch_size = -(-self.remainder // self._ranks)
+        ours = last_step.take(self.options.rank * batch_size + np.arange(batch_size), axis=1, mode="wrap")
+        return Draws(*(np.concatenate([super().draws(step, count - 1), ours], axis=1) if count > 1 else ours))
+
+
+def plan_of(order: EpochOrder, start: int = 0, is_filled: bool = False) -> Plan:
+    """For a pass from position `start`, which the order was made for."""
+    if isinstance(order, BucketOrder) and order.terms:
+        return BudgetPlan(order, start, is_filled)
+    return FilledPlan(order, start) if is_filled else Plan(order, start)
+
+
 class Job(NamedTuple):
-    """What one thread makes at a time: one step, or several full ones in a row."""
+    """What one thread makes at a time: one step, or several in a row."""
 
     plan: Plan
     first_step: int
@@ -161,9 +259,11 @@ class Job(NamedTuple):
 
     def part(self, index: int) -> "Job":
         """The job of one of its steps, counted from 0."""
-        size = self.plan.options.batch_size
-        draws = self.draws.select(slice(index * size, (index + 1) * size))
-        return Job(self.plan, self.first_step + index, 1, draws, self.upcoming)
+        return Job(self.plan, self.first_step + index, 1, self.draws.select(self.rows_of(index)), self.upcoming)
+
+    def rows_of(self, index: int) -> slice:
+        """Those of one of its steps, counted from 0."""
+        return self.plan.rows_of(self.first_step + index, self.first_step)
 
     def record_key(self, row: int) -> int:
         """The key of a record's randomness."""

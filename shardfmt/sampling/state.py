@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardfmt.errors import Error, UsageError, listing, quote, whole
-from shardfmt.sampling.bucket import BucketOrder, Lengths, Pool
+from shardfmt.sampling.bucket import BucketOrder, Lengths, Pool, terms_of
+from shardfmt.sampling.budget import Cut, Terms
 from shardfmt.sampling.epoch import ContinuedOrder, EpochOrder, Population
 from shardfmt.sampling.groups import Groups
 from shardfmt.sampling.lanes import LANES
 from shardfmt.sampling.mix import GroupCounts, Mixture, MixtureOrder
 from shardfmt.sampling.order_options import OrderOptions
+from shardfmt.sampling.plan import plan_of
 
 VERSION = 2
 _IMPLIED_BY_VERSION_1 = {"version": VERSION, "mix_by": None, "bucket_by": None, "lanes": LANES, "continuous": False}
@@ -62,12 +64,28 @@ class Timeline:
         self._anchor = _Anchor(0, 0, self._epoch_size)
         self._mixture = None if groups is None else Mixture(groups, groups.shares(options.weights), options)
         self._saved_groups: dict[str, Any] = {}  # It remembers the groups that are no longer in the data.
+        self._counted_steps: dict[tuple[int, int, bool], int] = {}  # With a budget, counting reads every length.
 
     def order(self, options: OrderOptions, start: Start) -> EpochOrder:
         """The order of a pass, with the ranks of `options`."""
         first_new_position = start.open_pool.end if start.open_pool else start.position
         order = self._unsorted(options, start.epoch, first_new_position, self._mixture)
         return order if self._lengths is None else BucketOrder(order, self._lengths, start.position, start.open_pool)
+
+    def steps_in_epoch(self, options: OrderOptions, epoch: int, is_filled: bool = False) -> int:
+        """Of the whole epoch, with the ranks of `options`."""
+        key = (epoch if self.steps_vary(options) or options.is_continuous else 0, options.world_size, is_filled)
+        if key not in self._counted_steps:
+            self._counted_steps[key] = plan_of(self.order(options, Start(epoch)), 0, is_filled).steps
+        return self._counted_steps[key]
+
+    def steps_vary(self, options: OrderOptions) -> bool:
+        """Whether a budget may give each epoch another number of steps, because its pools have other records."""
+        terms = None if self._lengths is None else terms_of(options, self._lengths)
+        if terms is None or options.is_continuous:
+            return terms is not None
+        drops_records = options.drop_last and self._epoch_size % options.world_size > 0
+        return bool(options.shuffle) and (self._epoch_size > terms.pool_size or drops_records)
 
     def _unsorted(self, options: OrderOptions, epoch: int, position: int, mixture: Mixture | None) -> EpochOrder:
         if not options.is_continuous:
@@ -101,6 +119,9 @@ class Timeline:
             state["pool"] = {"start": pool.start, "end": pool.end, "step": pool.step_size}
             if pool.by_duration and self._lengths and self._lengths.is_audio:
                 state["pool"]["by_duration"] = True
+            cuts = [{"start": cut.start, **cut.terms._asdict()} for cut in pool.cuts if cut.start < position]
+            if cuts:
+                state["pool"]["cuts"] = cuts
         if isinstance(beneath, MixtureOrder):
             counts = beneath.counts_before(pool.start if pool else position)
             state["weights"] = dict(beneath.mixture.weights)
@@ -131,6 +152,7 @@ class Timeline:
 
     def _load(self, state: Mapping[str, Any]) -> Start:
         options = self._options
+        self._counted_steps = {}
         epoch = whole("epoch", state["epoch"], 0)
         size = whole("size", state["size"], 0) if options.is_continuous else len(self._population)
         position = whole("position", state["position"], 0, size)
@@ -157,8 +179,9 @@ class Timeline:
         open_pool = None
         if saved_pool:
             beneath = self._unsorted(options, epoch, pool_start, mixture_in_pool)
-            step_size = whole("step", saved_pool["step"], 1)
-            open_pool = Pool(pool_start, pool_end, step_size, beneath, "by_duration" in saved_pool)
+            step_size = whole("step", saved_pool["step"], 0)
+            cuts = tuple(_saved_cut(cut, pool_start, position) for cut in saved_pool.get("cuts", ()))
+            open_pool = Pool(pool_start, pool_end, step_size, beneath, "by_duration" in saved_pool, cuts)
         start = Start(epoch, position, open_pool)
         self.order(options, start)  # It checks the range of the draws.
         if options.is_continuous:
@@ -217,6 +240,13 @@ def _open_pool(order: EpochOrder, position: int) -> tuple[Pool | None, EpochOrde
         return None, order
     pool = order.pool_at(position)
     return (pool, pool.beneath) if pool.start < position < pool.end else (None, order.beneath)
+
+
+def _saved_cut(saved: Mapping[str, Any], pool_start: int, position: int) -> Cut:
+    greatest_cost = None if saved["greatest_cost"] is None else float(saved["greatest_cost"])
+    batch_size = whole("batch_size", saved["batch_size"], 1)
+    terms = Terms(float(saved["budget"]), batch_size, whole("ranks", saved["ranks"], 1), greatest_cost)
+    return Cut(whole("start", saved["start"], pool_start, position), terms)
 
 
 def _saved_counts(saved_groups: Mapping[str, Any], groups: Groups, lanes: int) -> GroupCounts:

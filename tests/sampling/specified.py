@@ -131,3 +131,35 @@ def rows(documents, length, eos=None, whole=False):
             rooms[best] -= len(piece)
         found += packed
     return found
+
+
+def budget_cut(records, cost_of, budget, batch_size, ranks, k):
+    """The steps, and what is left over."""
+    waiting, steps = sorted(records, key=lambda record: -cost_of(record)), []
+    while len(waiting) >= ranks:
+        fit = math.floor(budget / cost_of(waiting[0])) if cost_of(waiting[0]) > 0 else batch_size
+        size = min(fit, batch_size, len(waiting) // ranks) * ranks
+        steps.append(waiting[:size])
+        waiting = waiting[size:]
+    shuffled = max(0, len(steps) - bool(waiting))
+    return [steps[i] for i in sorted(range(shuffled), key=lambda i: subkey(k, i))] + steps[shuffled:], waiting
+
+
+def budget_steps(records, cost_of, budget, batch_size, ranks, seed, epoch, drop_last=False):
+    """Those of a whole epoch, each with the records of all ranks. `None` if the loader must refuse."""
+    size, end = ranks * min(512 * batch_size, max(4096, 2**20 // ranks)), len(records) - len(records) % ranks
+    steps, left = [], list(records) * (not drop_last)
+    for start in range(0, end, size):
+        stop = start + size if start + size < end else end if drop_last else len(records)
+        some, left = budget_cut(
+            records[start:stop], cost_of, budget, batch_size, ranks, key("budget", seed, epoch, start)
+        )
+        steps += some
+    if not left:
+        return steps
+    for kept in (0, -ranks) if steps else ():
+        last = steps[-1][kept:] + left
+        most = -(-len(last) // ranks)
+        if most <= batch_size and (max(map(cost_of, last)) <= 0 or most <= budget / max(map(cost_of, last))):
+            return [step for step in (*steps[:-1], steps[-1][:kept], last) if step]
+    return None
