@@ -6,6 +6,7 @@ enum {
     MOST_TILE_ROWS = 16,
     LEAD_BYTES = 4096, /* How far the prefetches run ahead of the loads. */
     MOST_LEAD_ROWS = 16,
+    MOST_BESIDE = 64,
 };
 
 INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
@@ -60,6 +61,28 @@ INLINE size_t whole_lines(size_t size) { return (size + 63) / 64 * 64; }
 
 size_t scratch_for_heads(size_t size) { return tile_rows(size) * whole_lines(size) + 64; }
 
+/* The part that is all of a long head but for a few bytes, as an array beside its label is; or NULL. */
+static const Part *main_part(size_t size, size_t part_count, const Part *parts) {
+    for (const Part *part = parts; size > LONGEST_SHORT && part < parts + part_count; part++) {
+        if (size - part->size <= MOST_BESIDE) return part;
+    }
+    return NULL;
+}
+
+/* Hashes a head while copying it to where its main part belongs, which saves copying that part twice. What lies before
+ * the part spills over the end of the row before, which is put back, and what lies behind it over the next row. */
+INLINE uint64_t hash_in_place(const uint8_t *head, size_t size, const Part *bulk, size_t row, uint8_t *copy,
+                              uintptr_t next) {
+    uint8_t *place = bulk->out + row * bulk->size - bulk->offset, kept[MOST_BESIDE];
+    size_t end = bulk->offset + bulk->size;
+    copy_bytes(kept, place, bulk->offset);
+    uint64_t found = hash_long(head, size, place, next);
+    copy_bytes(copy, place, bulk->offset);
+    copy_bytes(copy + end, place + end, size - end);
+    copy_bytes(place, kept, bulk->offset);
+    return found;
+}
+
 /* A mapped file can change between two reads of a byte. So a head that is checked is read once, into `scratch`, and
  * its parts are taken from the copy that was hashed. A head that is wanted whole goes straight to its place. */
 bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
@@ -67,11 +90,17 @@ bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets,
     size_t span = size + 8, tile = tile_rows(size);
     size_t lead = least(1 + LEAD_BYTES / span, MOST_LEAD_ROWS);
     bool is_whole = ties && part_count == 1 && parts[0].size == size;
+    const Part *bulk = ties && !is_whole ? main_part(size, part_count, parts) : NULL;
+    for (size_t p = 0; bulk && p < part_count; p++) { /* No other part may lie within it. */
+        size_t start = parts[p].offset, end = start + parts[p].size;
+        if (parts + p != bulk && end > bulk->offset && start < bulk->offset + bulk->size) bulk = NULL;
+    }
     const uint8_t *heads[MOST_TILE_ROWS];
     uint64_t hashes[MOST_TILE_ROWS], checksums[MOST_TILE_ROWS];
     if (ties) scratch += -(uintptr_t)scratch % 64;
     for (size_t first = 0; first < count; first += tile) {
         size_t rows = least(tile, count - first);
+        const Part *in_place = first && first + rows < count ? bulk : NULL; /* The ends have no row to spill over. */
         for (size_t i = 0, row = first; i < rows; i++, row++) {
             const uint8_t *head = heads[i] = in_source(sources, row, offsets[row], span);
             if (!head) return false;
@@ -84,7 +113,8 @@ bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets,
             }
             if (!ties) continue;
             uint8_t *copy = is_whole ? parts[0].out + row * size : scratch + i * whole_lines(size);
-            if (size > LONGEST_SHORT) hashes[i] = hash_long(head, size, copy, next);
+            if (in_place) hashes[i] = hash_in_place(head, size, in_place, row, copy, next);
+            else if (size > LONGEST_SHORT) hashes[i] = hash_long(head, size, copy, next);
             else copy_bytes(copy, head, size);
             checksums[i] = load64(head + size);
             heads[i] = copy;
@@ -93,7 +123,9 @@ bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets,
             uint64_t found = size > LONGEST_SHORT ? hashes[i] : hash(heads[i], size, 0);
             compare(mismatch, 0, first + i, found + ties[first + i], checksums[i]);
         }
-        for (size_t p = 0; p < part_count && !is_whole; p++) copy_part(parts + p, heads, first, rows);
+        for (size_t p = 0; p < part_count && !is_whole; p++) {
+            if (parts + p != in_place) copy_part(parts + p, heads, first, rows);
+        }
     }
     return true;
 }

@@ -103,8 +103,8 @@ typedef struct {
 } Records;
 bool suits_size(const Output *output);
 bool fits_head(const ShardForms *shard, size_t form_count, const Output *output);
-size_t scratch_for_fields(size_t longest_head);
-bool gather_fields(size_t count, const Records *records, size_t output_count, const Output *outputs, uint8_t *scratch,
+size_t scratch_for_fields(size_t longest_head, size_t shards);
+bool gather_fields(size_t count, const Records *records, size_t output_count, const Output *outputs, void *scratch,
                    Mismatch *mismatch, bool *changed);
 
 /* texts.c */

@@ -173,7 +173,8 @@ FUNCTION(gather_fields) {
         outputs[o] = take_output(&call, cells, size, out, count);
     }
     records.longest_head = check_forms(&call, &records.forms, count, output_count, outputs);
-    if (!call.failed) call.scratch = allocated(&call, PyMem_Malloc(scratch_for_fields(records.longest_head)));
+    size_t room = scratch_for_fields(records.longest_head, records.forms.count);
+    if (!call.failed) call.scratch = allocated(&call, PyMem_Malloc(room));
     Mismatch mismatch = {0};
     bool changed = false;
     RUN(call, true, gather_fields(count, &records, output_count, outputs, call.scratch, &mismatch, &changed))

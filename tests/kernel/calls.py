@@ -70,6 +70,10 @@ def gather_heads(rng, _):
         shards[home] += (head := rng.randbytes(size)) + _checksum(rng, head, tie).to_bytes(8, "little")
     lengths = [min(length, size) for length in _sizes(rng, rng.randint(0, 4))]
     parts = tuple((_place(rng, length, size), length, _noise(rng, count * length)) for length in lengths)
+    if size > 240 and rng.random() < 0.5:  # An array with a few bytes on either side.
+        before, after = rng.choices([0, 1, 8, 32], k=2)
+        ranges = [(0, before), (before, size - before - after), (size - after, after)]
+        parts = tuple((offset, length, _noise(rng, count * length)) for offset, length in ranges)
     sources = [np.frombuffer(shard, np.uint8).copy().data for shard in shards]
     return sources, _words(homes), _words(offsets), _words(ties) if rng.random() < 0.8 else None, size, parts
 
@@ -83,12 +87,13 @@ def _form(rng, head_size):
         return [rng.randint(0, 8 * (head_size - 32)), mask, step, rng.choice([0, 0, 16, 2**64 - 9, 2**24, 2**63])]
 
     nulls = [rng.randrange(head_size), rng.choice([0, 0, 1, 128])]
+    nan = rng.choice([rng.randrange(9), 2**64 - 1])
     sign, divisor = rng.choice([0, 0, 0, 128]), rng.choice([0, 0, 0, 1, 100])
-    return [rng.randrange(3), rng.choice([4, 8, 32]), *nulls, sign, divisor, rng.randrange(9), 77, *code(), *code()]
+    return [rng.randrange(3), rng.choice([4, 8, 32]), *nulls, sign, divisor, nan, 77, *code(), *code()]
 
 
 def gather_fields(rng, _):
-    count, fields = rng.choice([0, 1, 2, 5, 64, 65, 150]), rng.choice([1, 3, 20])
+    count, fields = rng.choice([0, 1, 2, 5, 64, 65, 150] * 9 + [2100]), rng.choice([1, 3, 20])
     head_sizes = rng.choices([32, 33, 61, 240, 241, 1025], k=rng.choice([1, 1, 2, 9]))
     forms = [_words([size, *(word for _ in range(fields) for word in _form(rng, size))]) for size in head_sizes]
     shards, ties = [rng.randrange(len(forms)) for _ in range(count)], [rng.getrandbits(64) for _ in range(count)]
