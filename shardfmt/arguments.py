@@ -124,7 +124,8 @@ def option(name: str, value: Any = ...) -> str:
     else:
         after_flag = value
         in_python = json.dumps(value)
-    return f"{flag_of(name)} {after_flag}".rstrip() if _in_command else f"{name}={in_python}"
+    flag = "--no-exif" if name == "exif" and value is False else flag_of(name)
+    return f"{flag} {after_flag}".rstrip() if _in_command else f"{name}={in_python}"
 
 
 def is_in_command() -> bool:

@@ -44,6 +44,9 @@ def _with_options(function: Any) -> Any:
         kind: dict[str, Any] = {"default": default, "show_default": True, "type": int if metavar == "N" else str}
         if name in repeated:
             kind = {"multiple": True, "callback": repeated[name]}
+        elif name == "exif":  # Its default is neither of the two.
+            function = click.option("--exif/--no-exif", default=None, help=help)(function)
+            continue
         elif type(default) is bool:
             # Not `flag_value`: click 8.3.1 takes `default=True` to mean that the flag was given.
             kind = {"is_flag": True, "callback": lambda _, __, given, default=default: given != default}
@@ -63,9 +66,9 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
     """Pack files into a data set.
 
     A SOURCE is a folder, zip or tar of images or sounds, a data set, or files of one format: CSV, TSV, spreadsheets,
-    ARFF, JSON Lines, JSON, COCO, Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or IDX,
-    compressed or not. It may be a folder of such files, a glob or a brace pattern. NAME=PATH names the field of an
-    array, or of a folder whose files are paired by name.
+    ARFF, JSON Lines, JSON, COCO, YOLO, Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or
+    IDX, compressed or not. It may be a folder of such files, a glob or a brace pattern. NAME=PATH names the field of
+    an array, or of a folder whose files are paired by name.
 
     \b
     Examples:
@@ -73,7 +76,8 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack data/photos --shuffle -o data/shuffled
       shardfmt pack labels.csv --type file=image --type breed=label --root photos/ -o data/dogs
       shardfmt pack instances.json --root train2017/ -o data/coco
-      shardfmt pack image=images/ mask=masks/ --type mask=mask -o data/voc
+      shardfmt pack data.yaml -o data/yolo
+      shardfmt pack image=photos/ mask=labels/ -o data/scenes
       shardfmt pack 'train-*.tfrecord' --type 'image=uint8[32,32,3]' -o data/train
       shardfmt pack corpus.bin --dtype uint16 --blocks 1024 -o data/tokens
       shardfmt pack 'c4/*.jsonl.zst' --tokenizer gpt2 -o data/c4

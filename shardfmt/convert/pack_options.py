@@ -58,9 +58,12 @@ class InputOptions(Options):
         ),
         "FOLDER",
     )
-    resize: int | None = described(None, "Shrink images to this shorter side, with masks and boxes.", "N")
+    resize: int | None = described(None, "Shrink images to this shorter side, with their targets.", "N")
     decoded: bool = described(False, "Store images as pixels, which load with no decoding.", "")
     pixels: str | Sequence[int] | None = described(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")
+    exif: bool | None = described(
+        None, "Whether targets were made for the image after its EXIF rotation. If not, it is stored without.", ""
+    )
     per_file: bool = described(False, "Make one record of each array file or text file.", "")
     raw: bool = described(False, "Pack each record of a TFRecord file as bytes.", "")
     blocks: int | None = described(None, "Cut tokens into blocks of this length.", "N")
@@ -121,7 +124,7 @@ class AllPackOptions(PackOptions):
             if value is not None:
                 self._need(name, isinstance(value, int) and value >= least, f"a whole number of at least {least}")
         self._need("workers", self.workers is None or self.workers >= 1, "a whole number of at least 1")
-        self._need_booleans("shuffle", "per_file", "single_writer")
+        self._need_booleans("exif", "shuffle", "per_file", "single_writer")
         if self.delimiter is not None:
             is_valid = isinstance(self.delimiter, str) and re.fullmatch(r"[^\r\n]+", self.delimiter)
             self._need("delimiter", is_valid, 'one or more characters on one line, or "tab"')

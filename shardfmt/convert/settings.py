@@ -162,7 +162,7 @@ def _inherited_classes(options: AllPackOptions) -> dict[str, Sequence[str]]:
         return {}
     dataset = open(source if isinstance(source, Dataset) else Location.of(source, options.storage_options))
     labels = [name for name, field in dataset.schema.items() if field.meaning == "label" and dataset.classes(name)]
-    if not labels:
+    if not labels and "mask_colours" not in dataset.metadata:
         raise UsageError(f"{reader_of(dataset).view!r}: it has no class names for {option('classes_from')} to take.")
     return {name: dataset.classes(name) for name in labels}
 

@@ -1,9 +1,12 @@
 """What makes boxes and points valid. Boxes are rows of x1, y1, x2, y2, and points of x, y, visibility, in pixels."""
 
+import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+POINTS_NAME = re.compile(r"key_?points?|landmarks?|joints|kpts", re.IGNORECASE)  # Of a field that may hold them.
 
 
 def box_problem(boxes: NDArray[Any]) -> str | None:

@@ -49,6 +49,8 @@ def encode_map(values: NDArray[Any]) -> bytes:
 
 def is_deep(data: bytes) -> bool:
     """Whether decoding this image file to 8-bit colours would lose bits, bands or pages. `False` if it is broken."""
+    if data.startswith(b"\xff\xd8"):
+        return False
     try:
         with image_errors():
             if data.startswith(_TIFF):
@@ -69,7 +71,7 @@ def is_photograph(data: bytes) -> bool:
             if data.startswith(_TIFF[:2]) and _has_more_bands(_tiff_tags(data)):
                 return False
             image = open_image(data)
-            if getattr(image, "is_animated", False):
+            if getattr(image, "is_animated", False) or _has_band_as_alpha(image):
                 return False
             values = np.nan_to_num(np.asarray(image))
     except CorruptError:
@@ -153,6 +155,14 @@ def _has_more_bands(tags: Any) -> bool:
     return bool(tags.get(_TIFF_SAMPLES, 1) > _COLOUR_SAMPLES.get(tags.get(_TIFF_COLOURS, 1), 1) + has_alpha)
 
 
+def _has_band_as_alpha(image: Any) -> bool:
+    """Programs often mark the fourth band of a TIFF as alpha. Real alpha leaves much of an image wholly opaque."""
+    if image.format != "TIFF" or image.mode != "RGBA":
+        return False
+    counts = image.getchannel("A").histogram()
+    return bool(counts[255] < sum(counts[1:255]) / 20)
+
+
 def _is_deep_tiff(data: bytes) -> bool:
     if data.startswith(_TIFF[2:]):  # BigTIFF is for scientific data, and not every Pillow reads it.
         return True
@@ -161,6 +171,8 @@ def _is_deep_tiff(data: bytes) -> bool:
         return True
     image = open_image(data)
     size = image.size
+    if _has_band_as_alpha(image):
+        return True
     if image.is_animated:
         image.seek(1)
         return bool(image.size == size)  # A smaller second page is a preview.

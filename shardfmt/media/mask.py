@@ -1,5 +1,7 @@
 """Masks: image files whose pixels are ids, which are never scaled, coloured or blended."""
 
+import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ from numpy.typing import NDArray
 from shardfmt.errors import CorruptError
 from shardfmt.media.geometry import Size
 from shardfmt.media.open_image import image_errors, open_image, orientation, save_image, upright
+
+MOST_COLOURS = 255  # So that the id 255 stays free for a border.
 
 # Their offsets in the file.
 _PNG_DEPTH = 24
@@ -25,7 +29,10 @@ def decode_mask(data: bytes, exif: bool = True) -> NDArray[Any]:
     if ids.ndim == 3:
         colours = ids[..., : 1 if image.mode in ("LA", "PA") else 3]
         if image.mode not in ("RGB", "RGBA", "LA", "PA") or (most or 0) > 255 or (colours != ids[..., :1]).any():
-            raise CorruptError("the mask has colours, not ids. Save it as a palette image, or as a grey one")
+            raise CorruptError(
+                "the mask has colours, not ids. Pack it from files with its field declared as a mask, which makes "
+                "each colour a class, or save it as a palette image"
+            )
         ids = ids[..., 0]
     if ids.dtype.kind == "f" and not (np.isfinite(ids) & (ids == ids.round())).all():
         raise CorruptError("the mask has values that are not whole numbers")
@@ -58,10 +65,40 @@ def _highest_sample(image: Any, data: bytes) -> Any:
 
 
 def encode_mask(ids: NDArray[Any]) -> bytes:
-    """A file that keeps every id: a PNG of 8 or 16 bits, or for ids outside those a TIFF."""
+    """A file that keeps every id: a PNG of 1, 8 or 16 bits, or for ids outside those a TIFF."""
+    if ids.dtype == bool:
+        return save_image(ids, "PNG", compress_level=3)
     if ids.min() < 0 or ids.max() > 65535:
         return save_image(ids.astype(np.int32), "TIFF", compression="tiff_adobe_deflate")
     return save_image(ids.astype(np.uint8 if ids.max() < 256 else np.uint16), "PNG")
+
+
+def colours_in(data: bytes) -> tuple[set[str], bool]:
+    """A mask's colours as in "#ff8000", or too many of them; and whether it is an RGB file. Raises `CorruptError`."""
+    with image_errors():
+        image = open_image(data)
+        counted = image.convert("RGB").getcolors(image.width * image.height)[: MOST_COLOURS + 1]
+    is_rgb = image.mode in ("RGB", "RGBA") and image.format != "JPEG"
+    return {"#" + bytes(colour).hex() for _, colour in counted}, is_rgb
+
+
+def with_colours_as_ids(data: bytes, colours: Sequence[str]) -> bytes:
+    """A palette PNG that looks the same, and in which each pixel's id is the place of its colour."""
+    from PIL import Image
+
+    with image_errors():
+        image = open_image(data)
+        pixels = upright(np.asarray(image.convert("RGBA")), orientation(image))
+    numbers = pixels.view(">u4")[..., 0] >> 8
+    known = np.array([int(colour[1:], 16) for colour in colours])
+    order = known.argsort()
+    ids = order[np.searchsorted(known, numbers, sorter=order).clip(max=len(known) - 1)]
+    if (known[ids] != numbers).any():
+        raise CorruptError(f"the mask has the colour #{numbers[known[ids] != numbers][0]:06x}, which is no class")
+    mask = Image.fromarray(ids.astype(np.uint8))
+    mask.putpalette(bytes.fromhex("".join(colours).replace("#", "")))
+    mask.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def size_mismatch(mask: Size, image: Size, image_name: str, kind: str = "mask") -> CorruptError:

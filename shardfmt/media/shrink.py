@@ -1,6 +1,5 @@
-"""Making an image smaller for storage, with its masks and boxes. Pillow resizes, so the kernel makes no difference."""
+"""Making an image smaller for storage. Pillow resizes, so the kernel makes no difference."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +8,7 @@ from numpy.typing import NDArray
 from shardfmt.kernel.image_twin import WINDOW
 from shardfmt.media.geometry import Framing, Size, reductions
 from shardfmt.media.image import ImageFile, decode_image
-from shardfmt.media.mask import decode_mask, encode_mask, size_mismatch
 from shardfmt.media.open_image import save_image
-from shardfmt.media.targets import stretched
 
 _JPEG_QUALITY = 90
 
@@ -65,19 +62,3 @@ def central_pixels(data: bytes, size: Size) -> NDArray[np.uint8]:
     pixels, scale, (down, across) = file.decode(3, int(reductions(frame[None])[0]))
     left, top, right, bottom = ((frame[WINDOW] + [across, down, across, down]) / scale).tolist()
     return np.array(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR, (left, top, right, bottom)))
-
-
-def shrink_mask(data: bytes, image: Shrunk, image_name: str = "its image") -> bytes:
-    """The mask's file at the new size of `image`. Raises `CorruptError` if it is broken or had another size."""
-    ids = decode_mask(data)
-    if ids.shape != image.before:
-        raise size_mismatch(ids.shape, image.before, image_name)
-    if image.after == image.before:
-        return data
-    return encode_mask(stretched(ids, image.after))
-
-
-def shrink_boxes(boxes: Sequence[Sequence[float]] | NDArray[Any], image: Shrunk) -> NDArray[np.float32]:
-    """The boxes, scaled as `image` was. They are not clipped."""
-    scale = np.divide(image.after, image.before)[[1, 0, 1, 0]]
-    return np.array(np.reshape(boxes, (len(boxes), 4)) * scale, np.float32)

@@ -68,8 +68,13 @@ class Dataset:
         return copy.deepcopy(self._metadata)
 
     def classes(self, name: str) -> list[str]:
-        """The class names of a label field, by number. Empty if its labels were written as plain numbers."""
+        """The class names of a label field, by number. Empty if its labels were written as plain numbers.
+
+        For a mask that was packed from colours, they are those colours.
+        """
         field = self._reader.field(name)
+        if field.meaning == "mask" and name in self._metadata.get("mask_colours", ()):
+            return list(self._metadata["mask_colours"][name])
         if field.meaning != "label":
             raise UsageError(f"{self._source!r}: field {quote(name)} is {field}, not a label, so it has no classes.")
         return list(self._classes.get(name, ()))

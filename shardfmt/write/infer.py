@@ -70,8 +70,6 @@ class Guess(NamedTuple):
         dtype = self.dtype or ("float64" if shape else "str")
         if dtype in ELEMENT_SIZES:
             return Field(dtype, shape, self.nullable or self.spelled_nulls)
-        if dtype == "image" and shape:
-            dtype = "bytes"
         if dtype in (MIXED, "json") or len(shape) > 1:
             return Field(self.fallback if dtype == MIXED else "json", (), self.nullable)
         return Field.parse(dtype + "[*]" * len(shape) + "?" * self.nullable)
@@ -95,7 +93,7 @@ def of_value(value: Any) -> Guess:
         if isinstance(value, kinds):
             return Guess("image" if isinstance(value, ImageFile) else dtype, ())
         if isinstance(value, list | tuple) and value and all(isinstance(item, kinds) for item in value):
-            return Guess(dtype, (None,))
+            return Guess("image" if all(isinstance(item, ImageFile) for item in value) else dtype, (None,))
     try:
         array = as_array(value)
     except Misfit:

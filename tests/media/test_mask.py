@@ -6,10 +6,8 @@ import pytest
 from PIL import Image
 
 from shardfmt import CorruptError
-from shardfmt.media.image import decode_image
 from shardfmt.media.mask import decode_mask, encode_mask
-from shardfmt.media.shrink import shrink_boxes, shrink_image, shrink_mask
-from tests.media.scenes import COLOURS, palette, saved, scene, scene_record
+from tests.media.scenes import COLOURS, palette, saved, scene
 
 IDS = np.array([[0, 1, 2, 3], [3, 0, 0, 1]], np.uint8)
 
@@ -58,21 +56,3 @@ def test_every_kind_of_file_gives_the_ids_that_it_stores(name):
 def test_a_file_that_has_no_ids_is_refused(data, says):
     with pytest.raises(CorruptError, match=says):
         decode_mask(data)
-
-
-@pytest.mark.parametrize("decoded", [False, True])
-def test_shrinking_keeps_an_image_its_mask_and_its_boxes_together(decoded):
-    record = scene_record(3, scale=4)
-    shrunk = shrink_image(record["image"], 64, decoded)
-    pixels, ids = (
-        shrunk.image if decoded else decode_image(shrunk.image),
-        decode_mask(shrink_mask(record["mask"], shrunk)),
-    )
-    assert (min(ids.shape), pixels.shape[:2]) == (64, ids.shape)
-    assert (abs(pixels.astype(int) - COLOURS[ids]) > 200).sum() == 0
-    for number, box in enumerate(shrink_boxes(record["boxes"], shrunk), 1):
-        rows, columns = np.nonzero(ids == number)
-        assert abs(box - [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]).max() <= 0.5
-    assert shrink_image(record["image"], 4000).image == record["image"]
-    with pytest.raises(CorruptError, match="the mask is 4 by 2, but its image is"):
-        shrink_mask(saved(IDS), shrunk)

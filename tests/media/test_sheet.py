@@ -4,7 +4,8 @@ from PIL import Image
 
 import shardfmt
 from shardfmt.media.sheet import draw_sheet, sheet_fields
-from tests.media.scenes import SCHEMA, write_scenes
+from tests.load.test_vision_targets import write_all
+from tests.media.scenes import SCHEMA, saved, write_scenes
 from tests.support import cli
 
 FIELDS = {name: shardfmt.Field.parse(kind) for name, kind in (SCHEMA | {"image": "image[*,*,3]"}).items()}
@@ -46,3 +47,18 @@ def test_the_command_draws_chosen_records(out, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "s.png"), expected)
     assert "there is no record 12" in show("12").stderr
     assert "as in 3,17,40-45" in show("5-1").stderr
+
+
+def test_instances_points_a_map_and_several_images_are_drawn(out):
+    data = shardfmt.open(write_all(out), fields=["image", "masks", "points", "depth"])
+    record = data[3] | {"image": saved(np.zeros((108, 69), np.uint8))}
+    pixels = np.asarray(draw_sheet([(3, record)], data.schema, {}, size=276))[36:252, 6:282]
+    centres = ((record["points"][:, 0, :2] + record["points"][:, 1, :2]) / 2 * 2).astype(int)
+    assert len({tuple(pixels[y + 10, x]) for x, y in centres} - {(0, 0, 0)}) == 3
+    assert [pixels[y, 138 + x, 0] for x, y in centres] == [85, 170, 255]
+    x, y = (record["points"][0, 0, :2] * 2).astype(int)
+    assert pixels[y, x].tolist() == [255, 38, 38]
+
+    views = {"views": [saved(np.full((4, 4), level, np.uint8)) for level in (0, 50, 100, 150)]}
+    grid = np.asarray(draw_sheet([(0, views)], {"views": shardfmt.Field.parse("image[*]")}, {}, size=100))
+    assert grid[30:100:50, 30:100:50, 0].tolist() == [[0, 50], [100, 150]]

@@ -1,7 +1,6 @@
 """Our geometry and our evaluation crop, compared with torchvision's. `make test-vision` runs these."""
 
 import io
-import re
 
 import numpy as np
 import pytest
@@ -11,8 +10,10 @@ from sklearn.datasets import load_sample_images
 
 import shardfmt
 from adapters.torch import ShardDataset, ShardLoader
+from tests import pages
 from tests.media.scenes import SCHEMA, saved, scene, scene_record
-from tests.support import ROOT, write
+from tests.media.test_pages import write_inputs_for_vision
+from tests.support import write
 
 torchvision, v2 = pytest.importorskip("torchvision"), pytest.importorskip("torchvision.transforms.v2")
 tv_tensors = torchvision.tv_tensors
@@ -136,12 +137,27 @@ def test_colour_jitter_comes_before_normalize(out):
     torch.testing.assert_close(ours, finish(ShardDataset(out)[0]["image"]))
 
 
-def test_faster_r_cnn_learns_the_boxes_of_the_first_class_from_the_manuals_recipe(tmp_path, monkeypatch):
+def test_torchvisions_detectors_train_on_the_manuals_recipes_and_are_scored_by_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    record = scene_record(3)
-    write(tmp_path / "data/pets", SCHEMA, [record | {"label": ["red"] * len(record["boxes"])}] * 2)
-    recipe = re.search(r"```python\n(detection = .*?)```", (ROOT / "docs/vision.md").read_text("utf-8"), re.DOTALL)[1]
-    names = {"ShardLoader": ShardLoader}
-    exec(recipe, names)
-    model = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None, num_classes=2)
-    assert model(list(names["batch"]["image"]), names["targets"])["loss_box_reg"] > 0
+    write_inputs_for_vision()
+    torch.manual_seed(0)
+    small = {"weights_backbone": None, "num_classes": 3, "min_size": 160, "max_size": 160}
+    detectors = torchvision.models.detection
+    model = detectors.fasterrcnn_mobilenet_v3_large_320_fpn(box_score_thresh=0, **small)
+    blocks, names = pages.blocks("docs/vision.md"), {"shardfmt": shardfmt, "ShardLoader": ShardLoader}
+
+    def run(start):
+        pages.run([block for block in blocks if start in block[1]], keep=names, **names)
+
+    run("shardfmt pack coco/")
+    run("detection = ")
+    losses = model(list(names["batch"]["image"]), names["targets"])
+    assert losses["loss_box_reg"] > 0  # It is 0 if the first class is taken for the background.
+    sum(losses.values()).backward()
+    names["model"] = model.eval()
+    run("COCOeval(")
+    assert {each["category_id"] for each in names["results"]} == {17, 18}
+    assert 0 <= names["scores"].stats[0] < 1
+
+    run("instances = ")
+    assert detectors.maskrcnn_resnet50_fpn(**small)(list(names["batch"]["image"]), names["targets"])["loss_mask"] > 0

@@ -123,7 +123,7 @@ class Converter:
             return [None] * chunk.length
         if name == self._source.seconds:
             return chunk.columns[name].values(Field("str"))
-        if field.meaning == "image" and field.shape and (files := _as_files(chunk.columns[name])) is not None:
+        if field.meaning == "image" and field.is_array and (files := _as_files(chunk.columns[name])) is not None:
             return files
         values = chunk.columns[name].values(field)
         if isinstance(values, list) and self._options.declared(name) and not (field.meaning or field.shape):

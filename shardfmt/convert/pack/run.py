@@ -82,6 +82,7 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     """
     require_pyarrow()
     # Not at the top, because these load Arrow.
+    from shardfmt.convert.pack.mask_colours import with_mask_colours
     from shardfmt.convert.pack.packer import Packer, write_splits
     from shardfmt.convert.pack.part import write_parts
     from shardfmt.convert.pack.tokenize import with_named_tokenizer
@@ -92,6 +93,7 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     splits, settings = with_named_tokenizer(sources(source, settings), settings)
     root = settings.locate(out)
     folders = {"": root} if list(splits) == [""] else {split: split_folder(root, split) for split in splits}
+    settings = with_mask_colours(splits, folders, settings)
     results: dict[str, Any]
     if settings.share is not None:
         results = write_parts(splits, folders, settings.share.part, settings.share.of, settings)

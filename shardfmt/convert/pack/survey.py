@@ -16,14 +16,18 @@ from shardfmt.convert.pack.labels import (
     mark_among_numbers,
     with_unknown,
 )
+from shardfmt.convert.pack.media_types import better_type
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
 from shardfmt.format.canonical import is_unicode
 from shardfmt.format.field import Field
+from shardfmt.media.boxes import POINTS_NAME
 from shardfmt.media.shrink import shrunk_size
 from shardfmt.read.dataset import Dataset
 from shardfmt.write.infer import Guess
+
+_TARGETS = ("mask", "map", "boxes", "points")
 
 
 class OutputTypes(NamedTuple):
@@ -58,6 +62,11 @@ class Survey:
                 if field.meaning == "label":
                     self._stored_classes[inputs.get(name, name)] = base.classes(name)
         self._known_types |= {name: field for name, field in options.types.items() if name not in options.patterns}
+        stored = [
+            name for name in self._known_types if base is not None and options.rename.get(name, name) in base.schema
+        ]
+        # For each field that has been looked at: "map" or "mask" if its files are that, and not images.
+        self._meanings: dict[str, str | None] = dict.fromkeys(stored)
         self._seen: dict[str, None] = {}
         self._meet(dict.fromkeys([*source.names, *source.types]))
         self._guesses = {name: Guess() for name in self._seen if options.wants(name)}
@@ -97,9 +106,17 @@ class Survey:
                 self._guesses[name] = before.merge(column.guess() if column else Guess(nullable=True))
             if field is not None and name in self._may_widen:
                 field = self._known_types[name] = _widened(field, self._guesses[name])
+            if column and name not in self._meanings and not self._source.checked:
+                self._look_at_files(name, field, chunk)
             if column and self._collects(name):
                 self._collect(name, column.values(field or Field("str")), chunk)
         self.records += chunk.length
+
+    def _look_at_files(self, name: str, field: Field | None, chunk: Chunk) -> None:
+        guess = self._guesses[name]
+        if field is not None or guess.dtype is not None:
+            better = better_type(name, field or guess.field(), chunk, self._source, self._options)
+            self._meanings[name] = better.meaning if better else None
 
     def watched(self, chunks: Iterable[Chunk], output: OutputTypes) -> Iterator[Chunk]:
         """`chunks`, added one by one. Raises `Outgrown` at the first that `output` does not fit."""
@@ -198,12 +215,15 @@ class Survey:
             field = self._known_types.get(name) or guess.field()
             if (
                 name not in self._known_types
+                and not self._meanings.get(name)
                 and (name in self._given_classes or name in self._source.classes)
                 and not self._is_marked(name)
             ):
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
+            if self._meanings.get(name) and (field.is_file or field.dtype == "str"):
+                field = Field("bytes", field.shape, field.nullable, self._meanings[name])
             types[name] = field
-            self._check_not_boxes(name, field)
+            self._check_not_coordinates(name, field)
         if options.inherited_classes and not options.inherited_classes.keys() & types.keys():
             raise UsageError(
                 f"{option('classes_from')} has classes for {listing(options.inherited_classes)}, but the fields "
@@ -218,7 +238,7 @@ class Survey:
             types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"}
         )
 
-    def _check_not_boxes(self, name: str, field: Field) -> None:
+    def _check_not_coordinates(self, name: str, field: Field) -> None:
         options = self._options
         if not (options.resize or options.pixels) or field.meaning or options.declared(name):
             return
@@ -227,6 +247,12 @@ class Survey:
                 f"Field {quote(name)} may hold boxes, which would no longer match the shrunk images. If its rows are "
                 f"x1, y1, x2, y2 in pixels, pass {option('types', {name: 'boxes'})}, with {option('resize')}. "
                 f"To store its numbers as they are, pass {option('types', {name: field})}."
+            )
+        if field.is_array and field.shape and POINTS_NAME.search(name):
+            raise UsageError(
+                f"Field {quote(name)} may hold points, which would no longer match the shrunk images. If it has x, y "
+                f"and visibility for each point of each instance, pass {option('types', {name: 'points'})}, with "
+                f"{option('resize')}. To store its numbers as they are, pass {option('types', {name: field})}."
             )
 
     def _is_marked(self, name: str) -> bool:
@@ -342,8 +368,13 @@ def _widened(field: Field, guess: Guess) -> Field:
 
 def stored_field(field: Field, options: PackSettings) -> Field:
     """The type of a field after `pixels`, `decoded` and `resize`."""
+    if field.meaning in ("mask", "map") and field.is_array and options.resize:
+        first = int(field.meaning == "mask" and len(field.shape) == 3)  # The axis of the height.
+        return dataclasses.replace(field, shape=(*field.shape[:first], None, None, *field.shape[first + 2 :]))
     if field.meaning != "image":
         return field
+    if field.is_list:
+        return Field("uint8", (None, *options.pixels, 3), field.nullable) if options.pixels else field
     if field.is_file and options.pixels:
         return Field("uint8", (*options.pixels, 3), field.nullable)
     if field.is_file:
@@ -355,15 +386,19 @@ def stored_field(field: Field, options: PackSettings) -> Field:
 
 def stored_types(output: OutputTypes, options: PackSettings) -> dict[str, Field]:
     """The data set's schema."""
+    resized = ("image", "map") if options.resize else ("image",)
     images = [
-        field for field in output.types.values() if field.meaning == "image" and (field.is_file or not options.pixels)
+        field for field in output.types.values() if field.meaning in resized and (field.is_file or not options.pixels)
     ]
     given = next((name for name in ("pixels", "resize", "decoded") if getattr(options, name)), None)
-    if (given) and not images:
+    lists = [name for name, field in output.types.items() if field in images and field.is_list]
+    if options.decoded and lists:
+        raise UsageError(f"{option('decoded', True)} cannot store {listing(lists)}, where a record has several images.")
+    if given and not images:
         raise UsageError(
             f"{option(given)} needs an image field. Declare one with {option('types', {'NAME': 'image'})}."
         )
-    if options.pixels and (targets := [n for n, field in output.types.items() if field.meaning in ("mask", "boxes")]):
+    if options.pixels and (targets := [n for n, field in output.types.items() if field.meaning in _TARGETS]):
         raise UsageError(
             f"{option('pixels')} crops the images, so {listing(targets)} would no longer match them. "
             f"Pass {option('resize')} and {option('decoded', True)}, and crop when loading."

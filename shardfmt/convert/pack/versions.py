@@ -85,7 +85,9 @@ def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:
 
 
 def _is_read(field: Field, options: PackSettings) -> bool:
-    return field.meaning in ("image", "mask", "audio") or (field.dtype == "bytes" and options.root_folder is not None)
+    return field.meaning in ("image", "mask", "map", "audio") or (
+        field.dtype == "bytes" and options.root_folder is not None
+    )
 
 
 def _may_list(name: str, source: Source, options: PackSettings) -> bool:

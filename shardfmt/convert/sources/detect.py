@@ -27,7 +27,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources import per_file
 from shardfmt.convert.sources.arrays import array_files, hdf5
 from shardfmt.convert.sources.data_files import data_files, without_descriptions
-from shardfmt.convert.sources.media import coco, paired
+from shardfmt.convert.sources.media import coco, layouts, paired, yolo
 from shardfmt.convert.sources.media.image_files import is_image
 from shardfmt.convert.sources.media.image_folder import holds_media, media_folders
 from shardfmt.convert.sources.python import datasets, objects
@@ -126,6 +126,8 @@ def _named_files(paths: list[Location], options: PackSettings) -> dict[str, Sour
     """Files that were named or that patterns matched. There may be folders among them."""
     if options.format == "images":
         raise InputError(f"{paths[0]}: {option('format', 'images')} takes folders, zip files and tar files.")
+    if len(paths) == 1 and not options.format and yolo.is_description(paths[0]):
+        return yolo.read(paths[0], options)
     if len(paths) == 1 and not options.per_file:
         kind = options.format or _format(paths[0], options)
         if kind in _ARRAY_FINDERS:
@@ -144,6 +146,9 @@ def _folders(folders: list[Location], options: PackSettings) -> dict[str, Source
         splits = _named_splits(folders, options) or {"": folders}
     else:
         top = _unwrapped(folders[0])
+        if annotated := layouts.read_layout(top, options):
+            _note_unused("images", options)
+            return annotated
         inside = split_folders(top)
         splits = {split: [folder] for split, folder in inside.items()} or {"": folders}
         if inside:

@@ -51,7 +51,9 @@ class Source:
     names: Sequence[str] = ()  # Fields that come first, in this order.
     listed: Collection[str] = ()  # Fields whose text names a file to read, relative to the chunk's folder.
     seconds: str | None = None  # A listed field that stores the length of the sound file that it names.
-    sizes: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)  # Stated for listed images.
+    # The listed images whose targets may ignore an EXIF rotation, each with the size that the input states for it.
+    sizes: Mapping[str, tuple[float, float] | None] = dataclasses.field(default_factory=dict)
+    by_size: Collection[str] = ()  # Fields whose values are made from the size of their image.
     datasets: Sequence[Dataset] = ()  # The data sets that it reads, one after another, if it is made of those.
     frame_order: Mapping[str, str] | None = None  # Hashes of its pandas index, if that is out of order.
     from_step: Callable[[int], Iterator[Chunk]] | None = None  # The chunks from a `step` on, with no work before it.

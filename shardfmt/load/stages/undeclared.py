@@ -12,12 +12,12 @@ from shardfmt.kernel.image_twin import SIZE
 from shardfmt.load.stages.decode import some_values
 from shardfmt.load.stages.stage import Batch, Setup
 from shardfmt.load.stages.vision_targets import DecodedImages
+from shardfmt.media.boxes import POINTS_NAME
 from shardfmt.media.maps import is_deep, is_photograph
 from shardfmt.media.pictures import Pictures
 from shardfmt.read.ragged import Ragged, listed
 from shardfmt.read.reader import Reader
 
-_POINTS = re.compile(r"key_?points?|landmarks?|joints|kpts", re.IGNORECASE)
 _BOXES = re.compile(r"box", re.IGNORECASE)
 _LARGEST_FRACTION = 2  # Coordinates that are fractions of the image may reach a little past it.
 _IMAGES_TO_SEE = 16
@@ -81,7 +81,7 @@ def _meaning_by_name(name: str, field: Field) -> str | None:
         return "boxes"
     return (
         "points"
-        if _POINTS.search(name) and field.shape and (len(field.shape) == 1 or field.shape[-1] in (2, 3))
+        if POINTS_NAME.search(name) and field.shape and (len(field.shape) == 1 or field.shape[-1] in (2, 3))
         else None
     )
 

@@ -3,7 +3,7 @@
 import io
 import json
 import logging
-import re
+import os
 import tarfile
 
 import numpy as np
@@ -84,8 +84,7 @@ def test_a_table_lists_masks_and_a_declared_type_is_not_doubted(caplog):
     assert (found["image"][1], found["boxes"][1]) == ([COLOURS[IDS % 4].tolist()] * 2, [[[0, 1, 2, 3]], []])
     assert packed("t.csv", types={"image": "image", "seg": "image"})["seg"] == ("image", [palette(IDS)] * 2)
     assert not warned(caplog)
-    with pytest.raises(shardfmt.InputError, match=r'line 2, field "image": "a.png": the mask has colours'):
-        packed("t.csv", types={"image": "mask"})
+    assert decode_mask(packed("t.csv", types={"image": "mask"})["image"][1][0])[0].tolist() == [0, 3, 2, 1]
 
 
 def test_decoded_images_can_be_appended_to():
@@ -135,11 +134,15 @@ def test_coco_gives_a_record_for_each_image(indent, caplog):
         "boxes": ("boxes", [[[2, 4, 12, 24.5], [0, 0, 40, 30]], [], [[0, 0, 1, 1]]]),
         "label": ("label[*]", [[2, 0], [], [0]]),
         "iscrowd": ("bool[*]", [[False, True], [], [False]]),
+        "category_id": ("int64[*]", [[90, 3], [], [3]]),
+        "masks": ("mask[*]?", [None, [], None]),
+        "image_id": ("int64", [9, 7, 5]),
         "path": ("str", ["a.jpg", "b.jpg", "c.jpg"]),
     }
     assert (shardfmt.open("out").classes("label"), warned(caplog)) == (["zèbre", "unused", "ant"], "")
     assert packed(write_coco(), root="d/train2017", resize=15)["boxes"][1][0] == [[1, 2, 6, 12.25], [0, 0, 20, 15]]
-    with pytest.raises(shardfmt.InputError, match=r"this is COCO's layout.*instances\.json.*root="):
+    os.rename("d/annotations", "d/notes")
+    with pytest.raises(shardfmt.InputError, match=r"COCO's annotations.*instances\.json.*root="):
         packed("d")
     assert list(packed("d", fields=["image", "path"])) == ["image", "path"]
 
@@ -180,8 +183,8 @@ def test_a_coco_image_of_another_size_than_was_annotated_is_refused(options, cap
     (exif := Image.Exif())[0x0112] = 6
     Image.new("RGB", (40, 30)).save("d/train2017/c.jpg", exif=exif)
     kept = packed(path, root="d/train2017", on_error="skip", **options)["path"][1]
-    assert kept == (["a.jpg"] if options else ["a.jpg", "c.jpg"])  # Unchanged, it can be loaded with exif=False.
-    assert re.search(r'"c.jpg".* is 30 by 40, .* exif=False', warned(caplog))
+    assert kept == ["a.jpg", "c.jpg"]  # Its stated size shows that its boxes ignore the rotation.
+    assert next(iter(shardfmt.Loader("out", batch_size=2)))["image"][1].shape[1] in (40, 20)
 
 
 @pytest.mark.parametrize(
@@ -225,9 +228,9 @@ def test_masks_that_would_spoil_training_are_refused_when_they_are_packed():
     with pytest.raises(shardfmt.UsageError, match='Field "seg" has images with few distinct values'):
         packed(["image=d/images", "seg=d/masks"])
     assert list(shardfmt.pack(["image=d/images", "seg=d/masks"], "splits", types={"seg": "image"})) == ["train", "val"]
-    with pytest.raises(shardfmt.InputError, match="the mask is 4 by 3, but its image is 40 by 30"):
+    with pytest.raises(shardfmt.InputError, match='the mask is 4 by 3, but field "image" is 40 by 30'):
         packed(["image=d/images", "seg=d/masks"], types={"seg": "mask"})
-    with pytest.raises(shardfmt.InputError, match='pack "image=d/images" and "mask=d/masks"'):
+    with pytest.raises(shardfmt.InputError, match="the mask is 4 by 3"):
         packed("d")
     Image.new("L", (4, 4)).save(jpeg := io.BytesIO(), "JPEG")
     with pytest.raises(shardfmt.InputError, match="this mask is a JPEG"):

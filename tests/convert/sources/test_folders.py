@@ -6,6 +6,7 @@ import http.server
 import io
 import json
 import lzma
+import os
 import tarfile
 import threading
 import zipfile
@@ -132,7 +133,7 @@ def save_all(names):
         (["a/x/1.jpg", "a/y/1.jpg", "b/x/1.jpg", "b/y/1.jpg"], "hold only folders", {"types": {"label": "label"}}),
         (["a_train/1.jpg", "a_val/1.jpg", "b/1.jpg"], "look like splits", {"types": {"label": "label"}}),
         (["images/train/1.jpg", "labels/train/1.txt"], "YOLO", {"fields": ["image", "path"]}),
-        (["images/1.jpg", "masks/1.jpg"], "mask=in/masks", {"types": {"label": "label"}}),
+        (["images/1.jpg", "segmentation/1.jpg"], "mask=in/segmentation", {"types": {"label": "label"}}),
         (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "val/B/1.jpg"], '"B" is "b"', {"types": {"label": "label"}}),
     ],
 )
@@ -187,9 +188,12 @@ def test_images_are_detected_by_content():
 def test_float_images_that_decoding_would_clip_are_refused():
     for value, name in ((0.5, "fine"), (80, "wide")):
         Image.fromarray(np.full((2, 2), value, np.float32)).save(save(f"{name}/a.tif", ""))
-    assert packed("fine")["image"][0] == "image"
-    with pytest.raises(shardfmt.InputError, match=r'out of the range 0 to 1.*types=\{"image": "bytes"\}'):
-        packed("wide")
+    assert packed("fine")["image"][0] == packed("wide")["image"][0] == "map"
+    assert packed("fine", types={"image": "image"})["image"][0] == "image"
+    os.rename("fine/a.tif", "wide/b.tif")
+    with pytest.raises(shardfmt.InputError, match=r'out of the range 0 to 1.*types=\{"image": "map"\}'):
+        packed("wide", types={"image": "image"})
+    os.remove("wide/b.tif")
     with open("wide/a.tif", "rb") as file:
         assert packed("wide", types={"image": "bytes"})["image"] == ("bytes", [file.read()])
 

@@ -153,7 +153,7 @@ class _MediaInput:
         for file in islice((file for file in others if file.name.lower().endswith(".json")), 100):
             if looks_like_coco(file.path):
                 raise InputError(
-                    f"{self._where}: this is COCO's layout, and boxes are not read from a folder. Pack "
+                    f"{self._where}: it has COCO's annotations, in a layout that is not known. Pack "
                     f"{quote(file.path)}, with the folder of its images as {option('root')}. {self._only_the_files()}"
                 )
 
@@ -185,7 +185,8 @@ class _MediaInput:
             is_yolo = _YOLO_BOX.match(text) or (not text and "labels" in file.name.split("/"))
             if is_yolo and not options.declared("text"):
                 raise InputError(
-                    f"{file.path}: this is YOLO's layout, whose boxes are not read. {self._only_the_files()}"
+                    f"{file.path}: these are YOLO's boxes, but no data.yaml names their classes and splits. Write one, "
+                    f"such as {{train: images, names: [cat, dog]}}, and pack that. {self._only_the_files()}"
                 )
 
     def sources(self) -> dict[str, Source]:

@@ -80,6 +80,8 @@ def _record_for_each_name(named: Named, options: PackSettings) -> dict[str, Sour
         )
     files = _aligned(files)
     types = {name: options.declared(name) or Field.parse(kind) for name, kind in kinds.items() if kind != "array"}
+    if kinds.get("depth") == "array" and "image" in kinds.values():
+        types["depth"] = options.declared("depth") or Field.parse("map")
     needed = [name for name in files if options.wants(name) and not _may_be_missing(name, options)]
     stems = _whole_stems(files, needed, options, types)
 

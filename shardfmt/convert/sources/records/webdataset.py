@@ -26,6 +26,7 @@ from shardfmt.convert.sources.source import Chunk, Source, in_groups, transposed
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location
 from shardfmt.write.infer import ImageFile, of_column
+from shardfmt.write.renumber import natural
 
 KEY = "__key__"
 
@@ -78,8 +79,9 @@ def _refuse_dotted_names(records: list[dict[str, Any]], path: Location) -> None:
     if dotted and all(isinstance(value, ImageFile) for value in values.values()):
         raise InputError(
             f"{path}: the file names have dots, so those that agree up to the first would be one record, with fields "
-            f"such as {quote(dotted[0])}. Pass {option('format', 'images')} if each image is a record, or "
-            f"{option('format', 'webdataset')} if they do belong together."
+            f"such as {quote(dotted[0])}. Pass {option('format', 'images')} if each image is a record, "
+            f"{option('types', {'images': 'image[*]'})} for one list of a record's images, or "
+            f"{option('format', 'webdataset')} for a field of each."
         )
 
 
@@ -150,7 +152,26 @@ def _decoded(path: Location, options: PackSettings) -> Iterator[tuple[dict[str, 
                 f"To keep it as it is, pass {option('types', {field: 'bytes'})}."
             )
         else:
-            yield record, sum(map(len, members.values()))
+            yield _with_image_lists(record, options), sum(map(len, members.values()))
+
+
+def _with_image_lists(record: dict[str, Any], options: PackSettings) -> dict[str, Any]:
+    """A field that is declared as image[*] takes the images whose names start with its own, or else all the others.
+
+    So `left.0.jpg` and `left.1.jpg` go into `left`, and `0.jpg` and `1.jpg` into `images`.
+    """
+    lists = [name for name, field in options.types.items() if field.is_list and field.meaning in ("image", "mask")]
+    if not lists:
+        return record
+    joined: dict[str, Any] = {name: [] for name in lists}
+    catch_all = next((name for name in lists if options.types[name].meaning == "image"), None)
+    for name in sorted(record, key=natural):
+        home = next((each for each in lists if re.match(rf"{re.escape(each)}[._-]?\d*\.", name)), catch_all)
+        if home and isinstance(record[name], ImageFile) and (name in lists or name not in options.named()):
+            joined[home].append(record[name])
+        else:
+            joined[name] = record[name]
+    return {KEY: record[KEY]} | joined
 
 
 def _unzipped(data: bytes) -> bytes:
