@@ -42,6 +42,9 @@ DROPS_REASONING = turns(
         "{% else %}<think></think>{{ m.content }}{% endif %}"
     )
 )
+DROPS_ALL_REASONING = turns("{{ m.content.split('</think>')[-1] }}")
+OTHER_LAST_TOKEN = turns(close="{{ '</s>' if loop.last and m.role == 'assistant' else '<|end|>' }}")
+ENDLESS = turns(close="")
 NO_SYSTEM = turns(messages="messages if m.role != 'system'")
 RAISES = turns(start="{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}")
 COUNTS_TURNS = turns(start="{{ messages | length }}")
@@ -61,6 +64,7 @@ TRAPS = {
         turns(end="{% if add_generation_prompt %}<|turn|>assistant\n{% else %}</s>{% endif %}"),
         "{}<|end|>".format,
     ),
+    "closes with two tokens": (turns(for_answers("{{ m.content }}</s>")), "{}</s><|end|>".format),
     "has no header for answers": (
         "{% for m in messages %}" + for_answers(" {{ m.content }}</s>", "<s>[{{ m.content }}]") + "{% endfor %}",
         " {}</s>".format,

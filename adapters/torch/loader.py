@@ -22,7 +22,7 @@ from shardfmt.sampling.plan import Plan, plan_of
 from . import internals
 from .accelerated import ScheduleLength, SkippedSteps
 from .device import copied_ahead, pinned
-from .lightning import tell_epoch_length
+from .epoch_length import tell_epoch_length
 from .packed import with_boundaries
 from .ranks import RankOptions, Ranks, ranks_sharing_cores
 from .tensors import map_tensors, to_tensors, with_lists

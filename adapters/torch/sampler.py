@@ -22,7 +22,7 @@ from shardfmt.storage.location import Location, is_url
 from . import internals
 from .accelerated import EpochCheckpoint, ScheduleLength
 from .dataset import ShardDataset, options_of, targets_of
-from .lightning import tell_epoch_length
+from .epoch_length import tell_epoch_length
 from .ranks import RankOptions, Ranks
 
 _RUN = 1024

@@ -45,8 +45,14 @@ class Steps(NamedTuple):
     ends: Numbers  # Where each step ends among them. What does not fill a round comes after the last.
 
 
+def _dearest_first(costs: Costs) -> NDArray[np.intp]:
+    """NumPy sorts 16-bit numbers in linear time, and most lengths are such."""
+    narrow = costs.clip(0, 2**16 - 1).astype(np.uint16)
+    return np.argsort(~narrow if np.array_equal(narrow, costs) else -costs, kind="stable")
+
+
 def cut_into_steps(costs: Costs, terms: Terms, key: int) -> Steps:
-    dearest_first = np.argsort(-costs, kind="stable")
+    dearest_first = _dearest_first(costs)
     rounds, left_over = divmod(len(costs), terms.ranks)
     fitting = terms.rounds_that_fit(costs[dearest_first[:: terms.ranks]])
     round_bounds = [0]

@@ -227,8 +227,19 @@ class BudgetPlan(Plan):
         )
 
     def _first_index(self, step: int) -> int:
-        bounds = self._bounds_up_to(step)
-        return -((self.start - int(bounds[min(step, len(bounds) - 1)])) // self._ranks)
+        return -((self.start - self._start_of(step)) // self._ranks)
+
+    def _start_of(self, step: int) -> int:
+        """A position. For a step after the last, it is where the last ends."""
+        bounds = self._bounds
+        if step >= len(bounds):
+            bounds = self._bounds_up_to(step)
+            step = min(step, len(bounds) - 1)
+        return bounds.item(step)
+
+    def position_after(self, step: int) -> int:
+        position = self._start_of(step + 1)
+        return self.size if position == self._end else position
 
     def draws(self, step: int, count: int = 1) -> Draws:
         last = step + count - 1

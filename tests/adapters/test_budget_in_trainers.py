@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 import torch
 from torch.utils.data import DataLoader
+from transformers import Trainer, TrainingArguments
 
 import adapters.keras
 import adapters.tf
@@ -116,6 +117,16 @@ def test_keras_takes_every_step_of_each_epoch_and_resumes(ids, epochs, adapter):
     assert steps_taken(resumed, 3) == [counts[2] - 2, *counts[3:]]
     again = adapter.dataset(ids, fields="id", **OPTIONS)
     assert [[list(map(int, batch)) for batch in again] for _ in range(EPOCHS)] == epochs
+
+
+def test_the_trainer_of_transformers_is_refused_where_it_would_cut_an_epoch(ids, tmp_path):
+    class WithLoader(Trainer):
+        def get_train_dataloader(self):
+            return ShardLoader(ids, **OPTIONS)
+
+    arguments = TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True, report_to=[])
+    with pytest.raises(shardfmt.UsageError, match="Trainer would cut"):
+        WithLoader(torch.nn.Linear(2, 1), arguments).train()
 
 
 def test_keras_on_jax_takes_every_step_too(ids, epochs):

@@ -56,35 +56,42 @@ class _TurnForm(NamedTuple):
     """What a template puts around a last answer."""
 
     header: str = ""  # Before it, if the template has no generation prompt to hold that.
-    closing: str = ""  # After it, up to and with the end-of-turn token.
+    closings: tuple[
+        str, ...
+    ] = ()  # After it, up to and with the end-of-turn token. An earlier answer may have another.
     end_token: str = ""
     trailer: str = ""  # After that token. The model never writes it.
+    is_endless: bool = False  # Whether only the next turn's first token ends an answer.
 
 
 def placeholder(number: int) -> str:
     return f"Placeholder{number}Text"
 
 
-def probe(in_parts: bool) -> list[Message]:
-    """A question and an answer, to see what a template makes of them."""
+def probe(in_parts: bool, turns: int = 1) -> list[Message]:
+    """Questions and answers, to see what a template makes of them."""
     return [
         {"role": role, "content": [{"type": "text", "text": placeholder(place)}] if in_parts else placeholder(place)}
-        for place, role in enumerate(("user", ASSISTANT))
+        for place, role in enumerate(("user", ASSISTANT) * turns)
     ]
 
 
 class SpanFinder:
-    """`template_for` gives the text of the template for a chat's tools. `added_tokens` are the tokenizer's own."""
+    """`template_for` gives the template's text for a chat's tools. `added_tokens` and `eos` are the tokenizer's."""
 
-    def __init__(self, render: Render, template_for: Callable[[Any], str], added_tokens: Sequence[str]) -> None:
+    def __init__(
+        self, render: Render, template_for: Callable[[Any], str], added_tokens: Sequence[str], eos: str | None
+    ) -> None:
         self._render = render
         self._template_for = template_for
-        self._form = _turn_form(render, added_tokens)
+        self._form = _turn_form(render, added_tokens, eos)
         self._outline = functools.lru_cache(_OUTLINES)(self._new_outline)
 
     def spans(self, chat: Chat, whole: str) -> list[Span]:
         """Those of the learned messages, in `whole`, which is the rendered chat."""
         messages = chat.messages
+        if self._form.is_endless and not _MARKER.search(self._template_for(chat.tools)):
+            raise TemplateProblem("the chat template puts no token after an answer, so a model would not learn to stop")
         if chat.tools is None and all(len(each) == 2 and isinstance(each["content"], str) for each in messages):
             outline = self._outline(tuple(each["role"] for each in messages), tuple(chat.learned))
             spans = outline and _carried_over(outline, [each["content"] for each in messages], whole)
@@ -126,9 +133,14 @@ class SpanFinder:
             span = self._turn_span(chat, place, whole)
             if span.start <= text.start and text.end <= span.end:
                 return span
-        if not self._form.closing or not whole.startswith(self._form.closing, text.end):
+        closing = next((each for each in self._form.closings if each and whole.startswith(each, text.end)), None)
+        if closing is None:
             raise _unproved(place)
-        return Span(text.start, text.end + len(self._form.closing))
+        start = text.start
+        if place:
+            before = self._render(chat.messages[:place], with_prompt=True) + self._form.header
+            start = min(start, len(before)) if whole.startswith(before) else start
+        return Span(start, text.end + len(closing))
 
     def _turn_span(self, chat: Chat, place: int, whole: str) -> Span:
         form = self._form
@@ -204,6 +216,9 @@ class SpanFinder:
                     raise TemplateProblem(
                         f"the chat template leaves out message {place + 1}, whose role is {message['role']}"
                     )
+        reasoning = text_of(chat.messages[-1]).rpartition("</think>")[0].replace("<think>", "").strip()
+        if chat.learned[-1] == len(chat.messages) - 1 and reasoning not in whole:
+            raise TemplateProblem("the chat template leaves out the reasoning of the last answer")
         names = [tool.get("function", tool) for tool in chat.tools or ()]
         names = [str(function.get("name")) for function in names if isinstance(function, dict)]
         if not all(name in whole for name in names):
@@ -217,29 +232,48 @@ def _unproved(place: int) -> TemplateProblem:
     )
 
 
-def _turn_form(render: Render, added_tokens: Sequence[str]) -> _TurnForm:
+def _turn_form(render: Render, added_tokens: Sequence[str], eos: str | None) -> _TurnForm:
     for in_parts in (False, True):
         with suppress(TemplateProblem):  # Each chat will show the problem, if it has it too.
-            messages = probe(in_parts)
-            whole = render(messages)
-            if placeholder(1) in whole:
-                before = render(messages[:1], with_prompt=True)
-                return _form_in(whole, before, before != render(messages[:1]), added_tokens)
+            messages = probe(in_parts, turns=2)
+            opening, answer, ending = render(messages[:2]).partition(placeholder(1))
+            if answer:
+                between = render(messages).partition(placeholder(1))[2].partition(placeholder(2))[0]
+                form = _closed_form(opening.partition(placeholder(0))[2], between, ending, added_tokens, eos)
+                return form._replace(header=_header(render, messages[:1], opening))
     return _TurnForm()
 
 
-def _form_in(whole: str, before: str, has_prompt: bool, added_tokens: Sequence[str]) -> _TurnForm:
-    opening, _, ending = whole.partition(placeholder(1))
-    header = "" if has_prompt or not opening.startswith(before) else opening[len(before) :]
-    header = header if header.strip() else ""
+def _header(render: Render, question: Sequence[Message], opening: str) -> str:
+    before = render(question, with_prompt=True)
+    if before != render(question) or not opening.startswith(before) or not opening[len(before) :].strip():
+        return ""
     # A header's last space belongs to the first word, in most vocabularies. It is missing if a template trims.
-    header = header.rstrip(" ")
-    end_tokens = [token for token in added_tokens if token.strip() and token in ending]
-    if not end_tokens:
-        return _TurnForm(header)
-    end_token = min(end_tokens, key=lambda token: (ending.find(token), -len(token)))
+    return opening[len(before) :].rstrip(" ")
+
+
+def _closed_form(after_question: str, between: str, ending: str, tokens: Sequence[str], eos: str | None) -> _TurnForm:
+    """`between` follows an answer that is not the last, and `ending` the last."""
+
+    def first_token(text: str) -> str:
+        found = [token for token in tokens if token.strip() and token in text]
+        return min(found, key=lambda token: (text.find(token), -len(token)), default="")
+
+    end_token = first_token(ending)
+    next_token = first_token(between)
+    earlier_closing = between[: between.find(next_token) + len(next_token)] if next_token else ""
+    if not end_token:
+        return _TurnForm(is_endless=bool(next_token) and not ending.strip() and earlier_closing.strip() == next_token)
+    # Some close an answer with two tokens, of which the second ends the turn.
+    question_token = first_token(after_question)
+    candidates = [token for token in (eos, question_token) if token and token in ending]
+    candidates = [token for token in candidates if between.startswith(ending.partition(token)[0] + token)]
+    end_token = max([end_token, *candidates], key=ending.find)
     closing, _, trailer = ending.partition(end_token)
-    return _TurnForm(header, closing + end_token, end_token, trailer)
+    closing += end_token
+    # Some keep a token of its own for the last answer, and close the others as they close a question.
+    closings = (closing, earlier_closing) if next_token == question_token else (closing,)
+    return _TurnForm("", closings, end_token, trailer)
 
 
 @functools.lru_cache(4)

@@ -1,6 +1,7 @@
 """Chats as tokens and a loss mask, through the `apply_chat_template` of Transformers."""
 
 import functools
+import json
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -146,13 +147,18 @@ class ChatTokenizer:
 
     @functools.cached_property
     def _takes_arguments_as_text(self) -> bool:
-        """A template that expects an object fails on JSON text, or quotes it once more."""
-        arguments = f'{{"key": "{placeholder(1)}"}}'
-        call = {"id": "call00000", "type": "function", "function": {"name": "function", "arguments": arguments}}
-        question = {"role": "user", "content": placeholder(0)}
-        with suppress(TemplateProblem):
-            return arguments in self._render([question, {"role": ASSISTANT, "content": "", "tool_calls": [call]}])
-        return False
+        """Most templates expect an object, and quote JSON text again. Others fail on one, or print its `repr`."""
+
+        def rendered(arguments: Any) -> str:
+            call = {"id": "call00000", "type": "function", "function": {"name": "function", "arguments": arguments}}
+            with suppress(TemplateProblem):
+                return self._render([probe(False)[0], {"role": ASSISTANT, "content": "", "tool_calls": [call]}])
+            return ""
+
+        arguments = {"key": placeholder(1)}
+        of_text = rendered(json.dumps(arguments))
+        of_object = rendered(arguments)
+        return json.dumps(arguments) in of_text and (of_object in ("", of_text) or repr(arguments) in of_object)
 
     @functools.cached_property
     def _added_tokens(self) -> dict[int, str]:
@@ -161,7 +167,7 @@ class ChatTokenizer:
     @functools.cached_property
     def _span_finder(self) -> SpanFinder:
         template_for = functools.partial(self._loaded.get_chat_template, None)
-        return SpanFinder(self._render, template_for, list(self._added_tokens.values()))
+        return SpanFinder(self._render, template_for, list(self._added_tokens.values()), self._loaded.eos_token)
 
     def _tokenized(self, chats: Sequence[_Rendered]) -> list[_Tokens]:
         """Each text is tokenized whole, because tokens can merge across the ends of a span."""

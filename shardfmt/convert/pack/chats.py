@@ -1,6 +1,7 @@
 """The layouts in which chats are stored, and each as the list of messages that a chat template takes."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ _ROLES = {
     "human": "user",
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content|from|value)"\s*:')
 
 
 class BadChat(Exception):
@@ -100,6 +102,8 @@ def layout_of(names: Collection[str]) -> Layout | None:
 
 def is_message_list(value: Any) -> bool:
     """Whether a value is plainly a chat, whatever its field is called."""
+    if isinstance(value, str):
+        return bool(_JSON_MESSAGES.match(value))
     is_list = isinstance(value, list) and bool(value) and isinstance(value[0], dict)
     return is_list and ("role" in value[0] or "from" in value[0])
 
@@ -193,7 +197,7 @@ def _message(given: Any) -> Message:
         raise BadChat(f"expected an object with a role and content, found {given!r:.60}")
     message = {key: value for key, value in given.items() if value is not None}
     speaker = message.pop("role" if "role" in message else "from", None)
-    role = _ROLES.get(speaker.lower()) if isinstance(speaker, str) else None
+    role = _ROLES.get(speaker.strip().lower()) if isinstance(speaker, str) else None
     if role is None:
         raise BadChat(f"the role is {speaker!r:.40}, and not one of {listing(_ROLES, len(_ROLES))}")
     content = message.pop("content" if "content" in message else "value", None)

@@ -122,7 +122,7 @@ def _named(text: str, first: Chunk, options: PackSettings) -> TextFields:
     if len(names) > 2 or not all([output, *names]):
         raise UsageError(f"{option('text')} takes FIELD, FIELD,FIELD or NAME=FIELD, found {quote(text)}.")
     names = [options.rename.get(name, name) for name in names]
-    if len(names) == 1 and any(map(is_message_list, _nested_values(first, names[0], options))):
+    if len(names) == 1 and _holds_chats(first, names[0], options):
         return _chat_fields(Layout(None, (names[0],)), [output], options)
     for name in names:
         if name not in known:
@@ -174,7 +174,7 @@ def _recognised(source: Source, first: Chunk, options: PackSettings) -> TextFiel
         (name,) = possible
         is_chosen = name in (options.fields or ())
         is_text = (types[name].dtype, types[name].shape) == ("str", ()) and (is_chosen or not _IDENTIFIER.search(name))
-        if is_text and not (layout and _holds_chats(first, layout, options)):
+        if is_text and not (layout and _holds_chats(first, layout.answers[0], options)):
             return TextFields((options.rename.get(name, name),), (INPUT_IDS,))
     if layout:
         tokens = [f"{side}_{INPUT_IDS}" for side in SIDES] if layout.answers == SIDES else [INPUT_IDS]
@@ -187,9 +187,6 @@ def _recognised(source: Source, first: Chunk, options: PackSettings) -> TextFiel
     )
 
 
-def _holds_chats(first: Chunk, layout: Layout, options: PackSettings) -> bool:
-    """Whether the layout is meant, though only one field has text: a field "conversation" may be a plain transcript."""
-    if len(layout.main_fields) > 1:
-        return True
-    values = _nested_values(first, layout.answers[0], options)
-    return any(not isinstance(value, str) or re.match(r"\s*\[\s*\{", value) for value in values if value is not None)
+def _holds_chats(first: Chunk, name: str, options: PackSettings) -> bool:
+    """Whether a field has lists of messages. One that is called "conversation" may also be a plain transcript."""
+    return any(map(is_message_list, _nested_values(first, name, options)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -18,13 +18,13 @@ from shardfmt.convert.pack.token_blocks import chat_blocks
 from shardfmt.convert.pack.tokenizer import Encoded, Tokenizer, flat_of
 from shardfmt.convert.pack.workers import running
 from shardfmt.convert.settings import PackSettings
+from shardfmt.convert.sources.media.media_tables import SomeRows
 from shardfmt.convert.sources.python.python_column import FlatColumn
-from shardfmt.convert.sources.source import Chunk, InputColumn, Source
+from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import Error, UsageError, listing
 from shardfmt.format.field import Field
 from shardfmt.read.views.sequence_recipe import CHAT_TEMPLATE_HASH, LABELS
 from shardfmt.write.heap_column import Flat
-from shardfmt.write.infer import Guess
 
 _FACTS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size", CHAT_TEMPLATE_HASH)
 
@@ -166,7 +166,7 @@ def _with_tokens(
     if problems:
         rows = [row for row in range(chunk.length) if row not in problems]
         flats = {name: _some_of(flat, rows) for name, flat in flats.items()}
-        others = {name: _SomeRows(column, rows) for name, column in others.items()}
+        others = {name: SomeRows(column, rows) for name, column in others.items()}
         where = chunk.where
         places = [*rows, 0]  # A chunk without records is still asked where it is.
         chunk = chunk._replace(length=len(rows), where=lambda row: where(places[row]))
@@ -177,21 +177,6 @@ def _with_tokens(
 def _some_of(flat: Flat, rows: list[int]) -> Flat:
     values = [flat.elements[flat.offsets[row] : flat.offsets[row + 1]] for row in rows]
     return flat_of(values, flat.elements.dtype, None if flat.present is None else flat.present[rows])
-
-
-class _SomeRows(NamedTuple):
-    column: InputColumn
-    rows: list[int]
-
-    def guess(self) -> Guess:
-        return self.column.guess()
-
-    def values(self, field: Field) -> Any:
-        values = self.column.values(field)
-        if isinstance(values, np.ndarray):
-            return values[self.rows]
-        listed = list(values)
-        return [listed[row] for row in self.rows]
 
 
 def _without_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:

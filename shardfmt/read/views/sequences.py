@@ -21,7 +21,7 @@ from shardfmt.read.views.sequence_rows import BestFit, Concatenated, OverBlocks,
 from shardfmt.storage import buffers
 from shardfmt.storage.shared import Shared
 
-_MASKS_AT_ONCE = 256
+_MASKED_TOKENS_AT_ONCE = 2**20
 
 
 class Sequences(View):
@@ -117,8 +117,9 @@ class Sequences(View):
         too_long = np.flatnonzero(lengths > length)
         is_kept = np.zeros(len(too_long), bool)
         if self._recipe.overflow == "truncate":
-            for start in range(0, len(too_long), _MASKS_AT_ONCE):
-                rows = slice(start, start + _MASKS_AT_ONCE)
+            count = max(1, _MASKED_TOKENS_AT_ONCE // length)
+            for start in range(0, len(too_long), count):
+                rows = slice(start, start + count)
                 is_kept[rows] = self._learns_within_a_row(numbers[too_long[rows]])
         self._overflows.update(truncated=int(is_kept.sum()), dropped=int((~is_kept).sum()))
         fitted = lengths.copy()

@@ -233,6 +233,28 @@ def test_a_template_that_drops_earlier_reasoning_is_masked_where_the_answers_are
     assert learned(theirs, plain) == ["A heron.<|end|>", "<think></think>A kite, I think.<|end|>"]
 
 
+def test_the_last_answer_may_end_with_another_token_but_not_with_none(pack, theirs):
+    (record,) = pack([{"messages": TALK}], chats.OTHER_LAST_TOKEN)
+    assert learned(theirs, record) == ["A heron.<|end|>", "A kite, I think.</s>"]
+    with pytest.raises(shardfmt.InputError, match="would not learn to stop"):
+        pack([{"messages": TALK}], chats.ENDLESS)
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("{{ '' + a }}", '{"day":3}'),
+        ("{{ a }}", '{"day":3}'),
+        ("{{ a if a is string else a | tojson }}", '{"day":3}'),
+        ("{% if a is string %}({{ a }}){% else %}{% for k in a %}{{ k }}={{ a[k] }}{% endfor %}{% endif %}", "day=3"),
+    ],
+)
+def test_arguments_are_given_in_the_form_that_the_template_is_written_for(pack, theirs, form, expected):
+    calls = "{% for c in m.tool_calls %}{% set a = c.function.arguments %}{{ c.function.name }}" + form + "{% endfor %}"
+    (record,) = pack([{"messages": calling(call("f", '{"day":3}'))}], chats.turns("{{ m.content }}" + calls))
+    assert learned(theirs, record) == [f"f{expected}<|end|>"]
+
+
 def test_a_template_that_takes_typed_parts_gets_them(pack, theirs):
     template = chats.turns("{% for part in m.content %}[{{ part.text }}]{% endfor %}")
     (record,) = pack([{"messages": in_parts(TALK[:2])}], template)
@@ -257,6 +279,7 @@ def test_a_template_that_takes_typed_parts_gets_them(pack, theirs):
         ({"messages": TALK, "tools": TOOLS}, None, 'leaves out the "tools"'),
         ({"messages": calling(call("weather", "{"))}, chats.WITH_TOOLS, "not JSON"),
         ({"messages": [SYSTEM, *TALK]}, chats.NO_SYSTEM, "leaves out message 1, whose role is system"),
+        ({"messages": [TALK[0], answer("<think>Hm.</think>So.")]}, chats.DROPS_ALL_REASONING, "out the reasoning"),
         ({"messages": [SYSTEM, *TALK]}, chats.RAISES, "failed with TemplateError: no system"),
         (
             {"messages": [each | {"name": "n"} for each in TALK]},
@@ -289,6 +312,10 @@ def test_a_tokenizer_without_a_template_is_refused_until_it_is_given_one(folder,
 def test_fields_of_other_names_are_named_or_renamed(pack, theirs, caplog):
     (record,) = pack([{"dialog": TALK, "title": "t"}], text="dialog")
     assert (learned(theirs, record), record["title"]) == (TALK_LEARNED, "t")
+    (record,) = pack([{"dialog": json.dumps(TALK)}], text="dialog")
+    assert learned(theirs, record) == TALK_LEARNED
+    for plain in ({"conversation": "A: Hello."}, {"sentence": "Hello.", "chosen": 1, "rejected": 0}):
+        assert "loss_mask" not in pack([plain]).schema
     (record,) = pack([{"q": "What is it?", "a": "A heron."}], rename={"q": "prompt", "a": "completion"})
     assert learned(theirs, record) == TALK_LEARNED[:1]
     both = [LAYOUTS["Alpaca"][0] | {"text": "All of it."}]
