@@ -53,9 +53,10 @@ def _crossings(corners: NDArray[np.float64], size: Size) -> NDArray[np.int64]:
 def fill_runs(runs: Sequence[int] | str, size: Size) -> NDArray[np.bool_]:
     """From the lengths of runs outside and inside the object in turn, down the columns; or from COCO's text of them."""
     lengths = _lengths_in(runs) if isinstance(runs, str) else runs
-    if not all(type(length) is int and length >= 0 for length in lengths) or sum(lengths) != size[0] * size[1]:
+    are_counts = all(type(length) in (int, float) and length >= 0 and length % 1 == 0 for length in lengths)
+    if not are_counts or sum(lengths) != size[0] * size[1]:
         raise CorruptError(f"the runs of a mask do not add up to the {size[1]:,} by {size[0]:,} pixels of its image")
-    return _from_changes(np.cumsum(lengths), size)
+    return _from_changes(np.cumsum(lengths, dtype=np.int64), size)
 
 
 def _lengths_in(text: str) -> list[int]:

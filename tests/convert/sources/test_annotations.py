@@ -14,6 +14,7 @@ from shardfmt.media.mask import decode_mask
 from shardfmt.media.outlines import fill_polygons, fill_runs
 from tests.load.test_vision import first
 from tests.media.scenes import palette, saved
+from tests.support import bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # From pycocotools.
 
@@ -300,3 +301,10 @@ def test_images_beside_masks_and_depths_are_paired_with_no_option(layout):
 def test_classes_named_mask_and_no_mask_stay_classes():
     files({"d/mask/a.jpg": PHOTO, "d/no_mask/b.jpg": PHOTO})
     assert pack("d", "out").classes("label") == ["mask", "no_mask"]
+
+
+def test_coco_with_a_point_after_every_number_gives_the_same():
+    text = json.dumps(coco("a.jpg", [CROWD, HERON]))
+    files({"a.jpg": PHOTO, "whole.json": text, "points.json": json.loads(text, parse_int=float)})
+    whole, points = pack("whole.json", "whole"), pack("points.json", "points")
+    assert (bits(points[0]), points.metadata) == (bits(whole[0]), whole.metadata)

@@ -144,7 +144,9 @@ def source_of(files: Sequence[Annotations]) -> Source:
     if classes:
         types = {"boxes": "boxes", "label": "label[*]", "iscrowd": "bool[*]"}
         types["category_id"] = "int64[*]" if are_categories_numbered else "str[*]"
-        metadata["category_ids"] = {name: key if are_categories_numbered else str(key) for key, name in classes.items()}
+        metadata["category_ids"] = {
+            name: int(key) if are_categories_numbered else str(key) for key, name in classes.items()
+        }
     if True in has_outline:
         types["masks"] = "mask[*]?" if False in has_outline else "mask[*]"
     if point_count:
@@ -172,7 +174,7 @@ def source_of(files: Sequence[Annotations]) -> Source:
             "masks": None if any(each is None for each in outlines) else BySize(partial(_masks, outlines)),
             "points": points,
             "captions": image.captions,
-            "image_id": image.id if are_images_numbered else str(image.id),
+            "image_id": int(image.id) if are_images_numbered else str(image.id),
         }
 
     annotated = [
@@ -185,7 +187,7 @@ def source_of(files: Sequence[Annotations]) -> Source:
 
 
 def _is_number(key: Any) -> bool:
-    return type(key) is int and -(2**63) <= key < 2**63
+    return type(key) in (int, float) and -(2**63) <= key < 2**63 and key % 1 == 0
 
 
 def _masks(outlines: Sequence[Any], size: Size) -> list[NDArray[np.bool_]]:
