@@ -1,5 +1,6 @@
 """The record of a compact shard: each field in the form that suits the values in that one shard."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from shardfmt.errors import quote
 from shardfmt.format import canonical
 from shardfmt.format.canonical import Malformed, member, number
+from shardfmt.format.field import Field
 from shardfmt.format.layout import AXES, MAX_RECORD_SIZE, WORD, Layout, Member, Span
 from shardfmt.kernel import twin
 
@@ -32,7 +34,6 @@ _KEYS = {
 }
 _INTEGER_DTYPES = ("bool", "int", "uint", "datetime64")
 _WORDS = 2**64
-_NANS = {4: 0x7FC00000, 8: 0x7FF8000000000000}
 
 
 class Code(NamedTuple):
@@ -48,7 +49,8 @@ class Code(NamedTuple):
         return head >> self.bit & (1 << self.bits) - 1
 
     def number_in(self, head: int) -> int:
-        return (self.base + self.code_in(head) * self.step) % _WORDS
+        bit, bits, base, step = self
+        return (base + (head >> bit & (1 << bits) - 1) * step) % _WORDS
 
 
 class Form(NamedTuple):
@@ -67,15 +69,17 @@ class Form(NamedTuple):
     def dump(self) -> dict[str, Any]:
         return {"form": self.kind, "null_bit": self.null_bit} | {key: getattr(self, key) for key in _KEYS[self.kind]}
 
-    def element_in(self, head: int, size: int) -> bytes:
-        """The `size` bytes of a number that is stored as a code."""
+    def value_in(self, head: int, field: Field) -> Any:
+        """A number that is stored as a code: a NumPy scalar, or an `int` for a label."""
         word = self.value.number_in(head)
-        if self.kind == INTEGER:
-            return word.to_bytes(WORD, "little")[:size]
-        if self.value.code_in(head) == self.nan:
-            return _NANS[size].to_bytes(size, "little")
         signed = word - _WORDS * (word >> 63)
-        return struct.pack("<f" if size == 4 else "<d", float(signed) / 10.0**self.digits)
+        dtype = field.numpy_dtype
+        if self.kind == DECIMAL:
+            is_nan = self.nan is not None and self.value.code_in(head) == self.nan
+            return dtype.type(math.nan if is_nan else signed / 10.0**self.digits)
+        if field.dtype == "int64":
+            return signed if field.meaning == "label" else np.int64(signed)
+        return np.frombuffer(word.to_bytes(WORD, "little"), dtype, 1)[0]
 
 
 @dataclass(frozen=True)

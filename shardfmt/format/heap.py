@@ -69,6 +69,14 @@ def decode(field: Field, stored: memoryview, raw_length: int, axes: Sequence[int
         raise Malformed(f"the value is not a valid {field}: {error}") from error
 
 
+def decode_text(field: Field, raw: bytes) -> Any:
+    """`decode` for the raw bytes of a value that has no axes."""
+    try:
+        return raw.decode() if field.dtype == "str" else _decode_item(field.dtype, raw)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"the value is not a valid {field}: {error}") from error
+
+
 def _decode_item(dtype: str, raw: bytes | memoryview) -> Any:
     if dtype == "bytes":
         return bytes(raw)

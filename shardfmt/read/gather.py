@@ -8,6 +8,7 @@ texts into slots, so the second is the same for every shard.
 import mmap
 import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from time import thread_time
 from typing import Any, NamedTuple
 
@@ -79,6 +80,11 @@ class _InHeads(NamedTuple):
     checksum_follows: NDArray[np.bool_] | None = None  # Only for texts, and only if a shard may be compact.
 
 
+@lru_cache(maxsize=2**12)
+def _cells(fields: tuple[int, ...], conversions: tuple[int, ...], fillers: tuple[int, ...]) -> NDArray[np.uint64]:
+    return np.array([fields, conversions, fillers], np.uint64).T.copy()
+
+
 class FieldOutputs:
     """The arrays that one call of `kernel.gather_fields` is to fill."""
 
@@ -87,26 +93,36 @@ class FieldOutputs:
         self._count = count
         self.outputs: list[tuple[NDArray[np.uint64], int, NDArray[np.uint8]]] = []
 
-    def add(
-        self, names: Sequence[str], conversions: Sequence[int], size: int, fillers: Sequence[int] = ()
-    ) -> NDArray[np.uint8]:
-        numbers = [self._layout.field_numbers[name] for name in names]
-        cells = np.array([numbers, conversions, fillers or [0] * len(names)], np.uint64).T.copy()
-        data = buffers.empty(self._count * len(names) * size)
-        self.outputs.append((cells, size, data))
+    def add_matrix(self, matrix: MatrixOf) -> _InHeads:
+        numbers = tuple(map(self._layout.field_numbers.__getitem__, matrix.fields))
+        width = len(numbers)
+        data = buffers.empty(self._count * width * matrix.dtype.itemsize)
+        self.outputs.append(
+            (_cells(numbers, tuple(matrix.conversions), tuple(matrix.fillers)), matrix.dtype.itemsize, data)
+        )
+        if not matrix.with_flags:
+            return _InHeads(data, None)
+        flags = buffers.empty(self._count * width)
+        self.outputs.append((_cells(numbers, (twin.IS_PRESENT,) * width, (0,) * width), 1, flags))
+        return _InHeads(data, flags.view(bool).reshape(self._count, width))
+
+    def add_field(self, name: str) -> _InHeads:
+        number = self._layout.field_numbers[name]
+        span = self._layout.spans[number]
+        present = None if span.null_bit is None else self._flags(number, twin.IS_PRESENT)
+        size = span.size if span.checksum is None else WORD
+        if is_text_slot(span):
+            slots = self._add(number, twin.AS_SLOT, size, buffers.scratch(self._count * size))
+            return _InHeads(slots, present, self._flags(number, twin.CHECKSUM_FOLLOWS))
+        how = twin.AS_IS if size in (1, 2, 4, 8) else twin.AS_BYTES
+        return _InHeads(self._add(number, how, size, buffers.empty(self._count * size)), present)
+
+    def _add(self, field: int, how: int, size: int, data: NDArray[Any]) -> NDArray[Any]:
+        self.outputs.append((_cells((field,), (how,), (0,)), size, data))
         return data
 
-    def flags(self, names: Sequence[str], question: int) -> NDArray[np.bool_]:
-        return self.add(names, [question] * len(names), 1).view(bool)
-
-    def add_field(self, name: str) -> tuple[NDArray[np.uint8], NDArray[np.bool_] | None, NDArray[np.bool_] | None]:
-        """A field's bytes in the schema's head, which values are present, and which checksums follow their texts."""
-        span = self._layout.spans[self._layout.field_numbers[name]]
-        present = None if span.null_bit is None else self.flags([name], twin.IS_PRESENT)
-        if is_text_slot(span):
-            return self.add([name], [twin.AS_SLOT], span.size), present, self.flags([name], twin.CHECKSUM_FOLLOWS)
-        size = span.size if span.checksum is None else WORD
-        return self.add([name], [twin.AS_IS if size in (1, 2, 4, 8) else twin.AS_BYTES], size), present, None
+    def _flags(self, field: int, question: int) -> NDArray[np.bool_]:
+        return self._add(field, question, 1, np.empty(self._count, np.uint8)).view(bool)
 
 
 class Gather:
@@ -237,15 +253,8 @@ class Gather:
         layout = table.layout
         count = len(self._numbers)
         outputs = FieldOutputs(layout, count)
-        found = []
-        for member in members:
-            name = member.name
-            if isinstance(name, MatrixOf):
-                data = outputs.add(name.fields, name.conversions, name.dtype.itemsize, name.fillers)
-                flags = outputs.flags(name.fields, twin.IS_PRESENT) if name.with_flags else None
-                found.append(_InHeads(data, None if flags is None else flags.reshape(count, len(name.fields))))
-            else:
-                found.append(_InHeads(*outputs.add_field(name)))
+        names = [member.name for member in members]
+        found = [outputs.add_matrix(name) if isinstance(name, MatrixOf) else outputs.add_field(name) for name in names]
         sources, homes, offsets = self._heads_at_hand()
         shards, places, _ = self._locations
         ties = self._locations.ties if self._verify else None
@@ -296,7 +305,8 @@ class Gather:
         if row is not None:
             raise self._damage(row, member, OUTSIDE)
         is_bare = not field.shape and field.dtype != "json"
-        room = _Values(slots, offsets, buffers.empty(int(offsets[-1])), checksum_follows)
+        size = int(offsets[-1])
+        room = _Values(slots, offsets, buffers.empty(size) if unit else buffers.scratch(size), checksum_follows)
         return room, is_raw and (unit > 0 or is_bare)
 
     def _values(self, members: Sequence[Member], wanted: tuple[_Values, ...]) -> None:

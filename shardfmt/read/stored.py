@@ -111,50 +111,40 @@ class Stored(View):
         shards = shards or self.shards
         shard, position = shards.find(number)
         file, table, salt, compact = shards.open(shard)
-        sizes = compact or self._layout
-        head_size = sizes.head_size
+        head_size = (compact or self._layout).head_size
         if perf_counter() > shards.probe_at:
             shards.probe([shard])
-        start = table + position * sizes.record_size
-        head = file.read(start, head_size + WORD)
+        start = table + position * (compact or self._layout).record_size
+        head: Any = file.read(start, head_size + WORD)
         if compact:  # Its fields are all taken from the copy that is checked.
-            head = memoryview(bytes(head))
+            head = bytes(head)
         if verify:
             found = (xxh3_64_intdigest(head[:head_size]) + salt + position) % 2**64
             self._compare(number, None, found, _word(head, head_size))
         bits = int.from_bytes(head, "little") if compact else 0
         record: dict[str, Any] = {}
-        data: Any
         for name in names:
             member = self._members[name]
             field = member.field
             form = compact.forms[self._layout.field_numbers[name]] if compact else None
             place = form or member
-            is_coded = form is not None and form.kind != PLAIN
-            if place.null_bit is not None and head[place.null_bit // 8] >> place.null_bit % 8 & 1:
+            null_bit = place.null_bit
+            if null_bit is not None and head[null_bit // 8] >> null_bit % 8 & 1:
                 record[name] = None
             elif field.placement == "heap":
-                if form and is_coded:
-                    data, checksum = _text(file, table, form, head, bits)
-                    slot: Sequence[int] = (0, 0, checksum, len(data or b""))
-                else:
-                    slot = struct.unpack_from(f"<{member.size // WORD}Q", head, place.offset)
-                    is_inside = len(HEADER) <= slot[OFFSET] <= table - slot[LENGTH]
-                    data = file.read(slot[OFFSET], slot[LENGTH]) if is_inside else None
-                if data is None:
-                    raise damage(shards, number, member, OUTSIDE)
-                if verify:
-                    self._compare(number, member, xxh3_64_intdigest(data), slot[CHECKSUM])
                 try:
-                    record[name] = heap.decode(field, data, slot[RAW_LENGTH], slot[AXES:])
+                    if form and form.kind != PLAIN:
+                        text = _text(file, table, form, head, bits, verify)
+                        record[name] = heap.decode_text(field, text)
+                    else:
+                        record[name] = _heap_value(file, table, member, head, place.offset, verify)
                 except Malformed as error:
                     raise damage(shards, number, member, str(error)) from error
+            elif form and form.kind != PLAIN:
+                record[name] = form.value_in(bits, field)
             else:
-                if form and is_coded:
-                    data = form.element_in(bits, member.size)
-                elif member.checksum is None:
+                if member.checksum is None:
                     data = head[place.offset : place.offset + member.size]
-                    data = bytes(data) if form else data  # A compact record aligns nothing.
                 else:
                     data = file.read(start + member.offset, member.size)
                     if verify:
@@ -216,17 +206,33 @@ def stored_in(view: View) -> list[Stored]:
     return list(dict.fromkeys(stored for base in view.bases for stored in stored_in(base)))
 
 
-def _text(file: File, table: int, form: Form, head: memoryview, bits: int) -> tuple[memoryview | None, int]:
-    """A text of a compact shard and the hash that it should have, or `None` if it lies where it may not."""
+def _heap_value(file: File, table: int, member: Member, head: memoryview, offset: int, verify: bool) -> Any:
+    """That of the slot at `offset` in the head. Raises `Malformed`."""
+    slot = struct.unpack_from(f"<{member.size // WORD}Q", head, offset)
+    if not len(HEADER) <= slot[OFFSET] <= table - slot[LENGTH]:
+        raise Malformed(OUTSIDE)
+    data = file.read(slot[OFFSET], slot[LENGTH])
+    if verify and xxh3_64_intdigest(data) != slot[CHECKSUM]:
+        raise Malformed(wrong_checksum(xxh3_64_intdigest(data), slot[CHECKSUM]))
+    return heap.decode(member.field, data, slot[RAW_LENGTH], slot[AXES:])
+
+
+def _text(file: File, table: int, form: Form, head: bytes, bits: int, verify: bool) -> bytes:
+    """The bytes of a text in a compact shard. `bits` is the head as an integer. Raises `Malformed`."""
     length = form.length.number_in(bits)
     if form.kind == INLINE:
-        text = head[form.offset : form.offset + length]
-        return text if length <= form.size else None, xxh3_64_intdigest(text)
+        if length > form.size:
+            raise Malformed(OUTSIDE)
+        return head[form.offset : form.offset + length]
     offset = form.value.number_in(bits)
     if not len(HEADER) <= offset <= table - length - WORD:
-        return None, 0
-    stored = memoryview(bytes(file.read(offset, length + WORD)))
-    return stored[:length], (_word(stored, length) - form.salt - offset) % 2**64
+        raise Malformed(OUTSIDE)
+    stored = file.read(offset, length + WORD).tobytes()
+    text = stored[:length]
+    expected = (int.from_bytes(stored[length:], "little") - form.salt - offset) % 2**64
+    if verify and xxh3_64_intdigest(text) != expected:
+        raise Malformed(wrong_checksum(xxh3_64_intdigest(text), expected))
+    return text
 
 
 def _word(data: memoryview, offset: int) -> int:

@@ -53,6 +53,11 @@ def empty(size: int) -> NDArray[np.uint8]:
     return lease
 
 
+def scratch(size: int) -> NDArray[np.uint8]:
+    """`empty` for bytes that no framework gets. They are aligned only for words, which takes less time."""
+    return np.empty(size, np.uint8) if size < _LEAST_KEPT else empty(size)
+
+
 def array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """`empty`, as an array."""
     return np.ndarray(shape, dtype, empty(math.prod(shape) * dtype.itemsize))

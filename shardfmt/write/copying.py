@@ -33,13 +33,15 @@ def stored_batches(
     stored: Stored, names: Sequence[str], start: int = 0, record_at: RecordAt | None = None
 ) -> Iterator[dict[str, Any]]:
     """Columns as a writer takes them, a few megabytes at a time."""
-    records_that_fit = _BATCH_SIZE * len(stored) // max(1, stored.index.size)
-    step = max(1, min(_MOST_RECORDS, records_that_fit))
-    for first in range(start, len(stored), step):
-        numbers = np.arange(first, min(first + step, len(stored)))
+    step = 1  # The size of the shards says little: a compact one has each distinct text only once.
+    while start < len(stored):
+        numbers = np.arange(start, min(start + step, len(stored)))
+        start += step
         if record_at:
             numbers = record_at(numbers)
         columns = stored.read(numbers, names, True)
+        size = sum(column.nbytes for column in columns.values()) + step * stored.index.layout.head_size
+        step = max(1, min(8 * step, _MOST_RECORDS, _BATCH_SIZE * step // size))
         yield {name: with_missing(column) for name, column in columns.items()}
 
 

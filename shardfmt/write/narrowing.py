@@ -145,10 +145,6 @@ def _codes(values: NDArray[Any], code: Code) -> Codes:
     return codes
 
 
-def _present_values(column: FixedValues) -> NDArray[Any]:
-    return column.values if column.present is None else column.values[column.present]
-
-
 class _Integers(Narrowing):
     """Also booleans, labels and times."""
 
@@ -160,7 +156,7 @@ class _Integers(Narrowing):
 
     def _observe(self, column: FixedValues) -> FixedValues:
         column = column._replace(values=column.values.view(self._as_integers))
-        self._range.add(_present_values(column))
+        self._range.add(column.values if column.present is None else column.values[column.present])
         reach = self._range.high if self._range.low >= 0 else min(self._range.low, -self._range.high - 1)
         narrow = np.min_scalar_type(reach)
         return column._replace(values=column.values.astype(narrow)) if narrow.itemsize < self.span.size else column
@@ -177,50 +173,76 @@ class _Integers(Narrowing):
         return Stored(value=_codes(waiting.values, form.value))
 
 
+class _WaitingDecimals(NamedTuple):
+    wholes: NDArray[np.signedinteger[Any]]  # The values times ten to the power of `digits`, or 0 for a NaN.
+    digits: int
+    is_nan: NDArray[np.bool_] | None
+    present: Present
+
+
 class _Decimals(Narrowing):
     """Floats that are a whole number divided by a power of ten, as most that people write down are."""
 
     def __init__(self, span: Member) -> None:
         super().__init__(span)
+        self._dtype = span.field.numpy_dtype
+        self._bits = np.dtype(f"<u{span.size}")
+        self._nan = np.array(np.nan, self._dtype).view(self._bits)
+        self._limit = _DECIMAL_LIMITS[span.size]
         self._digits = 0
         self._range = _Range()
         self._has_nan = False
         self._is_possible = True
-        self._bits = np.dtype(f"<u{span.size}")
-        self._nan = np.array(np.nan, span.field.numpy_dtype).view(self._bits)
 
-    def _observe(self, column: FixedValues) -> FixedValues:
-        if self._is_possible:
-            values = _present_values(column)
-            is_nan = values.view(self._bits) == self._nan
-            if is_nan.any():
-                self._has_nan = True
-                values = values[~is_nan]
-            self._add_digits_for(values[:_SAMPLE])  # It usually shows how many are needed, or that none will do.
-            self._add_digits_for(values)
-        return column
+    def _observe(self, column: FixedValues) -> FixedValues | _WaitingDecimals:
+        if not self._is_possible:
+            return column
+        values, present = column
+        is_nan = values.view(self._bits) == self._nan
+        has_nan = bool(is_nan.any())
+        if has_nan:
+            self._has_nan = True
+            values = np.where(is_nan, self._dtype.type(0), values)
+        if not self._digits:  # A few values usually show how many are needed, or that none will do.
+            self._wholes(values[:_SAMPLE])
+        wholes = self._wholes(values)
+        if wholes is None:
+            return column
+        if has_nan:
+            present = ~is_nan if present is None else present & ~is_nan
+        self._range.add(wholes if present is None else wholes[present])
+        return _WaitingDecimals(wholes, self._digits, is_nan if has_nan else None, column.present)
 
-    def _add_digits_for(self, values: NDArray[Any]) -> None:
-        limit = _DECIMAL_LIMITS[self.span.size]
-        while self._is_possible and len(values):
+    def _wholes(self, values: NDArray[Any]) -> NDArray[np.signedinteger[Any]] | None:
+        """Takes more digits until every value comes back from its whole number, or gives up."""
+        while self._is_possible:
             with np.errstate(all="ignore"):
-                scaled = self._scaled(values)
-                if not (scaled.min() > -limit and scaled.max() < limit):
-                    self._is_possible = False
-                    return
-                whole = scaled.astype(np.int64)
-                again = (whole / 10.0**self._digits).astype(values.dtype, copy=False)
-            if (again.view(self._bits) == values.view(self._bits)).all():
-                self._range.add(whole)
-                return
+                scaled = np.multiply(values, 10.0**self._digits, dtype=np.float64)
+                np.rint(scaled, out=scaled)
+            reach = max(-scaled.min(), scaled.max())
+            if not reach < self._limit:
+                break
+            wholes: NDArray[Any] = scaled.astype(np.int32 if reach < 2**31 else np.int64)
+            if (self._floats(wholes, self._digits).view(self._bits) == values.view(self._bits)).all():
+                return wholes
             self._digits += 1
             self._range.scale(10)
-            self._is_possible = self._digits <= MAX_DIGITS and -limit < self._range.low and self._range.high < limit
+            self._is_possible = self._digits <= MAX_DIGITS and max(-self._range.low, self._range.high) < self._limit
+        self._is_possible = False
+        return None
 
-    def _scaled(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        scaled: NDArray[np.float64] = np.multiply(values, 10.0**self._digits, dtype=np.float64)
-        np.rint(scaled, out=scaled)
-        return scaled
+    def _floats(self, wholes: NDArray[Any], digits: int) -> NDArray[Any]:
+        floats = wholes.astype(np.float64)
+        floats /= 10.0**digits
+        return floats.astype(self._dtype, copy=False)
+
+    def restored(self, waiting: FixedValues | _WaitingDecimals) -> FixedValues:
+        if isinstance(waiting, FixedValues):
+            return waiting
+        values = self._floats(waiting.wholes, waiting.digits)
+        if waiting.is_nan is not None:
+            values.view(self._bits)[waiting.is_nan] = self._nan
+        return FixedValues(values, waiting.present)
 
     def choose(self, is_final: bool) -> Choice:
         if not self._is_possible:
@@ -228,11 +250,13 @@ class _Decimals(Narrowing):
         code = self._range.code(spare=self._has_nan)
         return Choice(Form(DECIMAL, value=code, digits=self._digits, nan=2**code.bits - 1 if self._has_nan else None))
 
-    def stored(self, waiting: FixedValues, form: Form) -> Stored:
-        with np.errstate(invalid="ignore"):
-            codes = _codes(self._scaled(waiting.values).astype(np.int64), form.value)
-        if form.nan is not None:
-            codes[np.isnan(waiting.values)] = form.nan
+    def stored(self, waiting: _WaitingDecimals, form: Form) -> Stored:
+        wholes = waiting.wholes
+        if waiting.digits < form.digits:
+            wholes = wholes.astype(np.int64) * 10 ** (form.digits - waiting.digits)
+        codes = _codes(wholes, form.value)
+        if waiting.is_nan is not None and form.nan is not None:
+            codes[waiting.is_nan] = form.nan
         return Stored(value=codes)
 
 

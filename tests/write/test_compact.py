@@ -10,6 +10,7 @@ import pytest
 
 import shardfmt
 from shardfmt.write import builder, compact_shard, narrowing
+from shardfmt.write.copying import stored_batches
 from shardfmt.write.text_table import TextTable
 from spec import reference_reader
 from tests import forge
@@ -174,6 +175,17 @@ def test_numbers_do_not_wait_in_memory(out):
     tracemalloc.stop()
     assert compact_shards(out) == [True]
     assert peak < column.size * 16 / 4
+
+
+def test_a_long_text_that_repeats_is_copied_a_little_at_a_time(out):
+    ds = shardfmt.pack({"text": ["x" * 50_000] * 2000, "n": np.arange(2000)}, out)
+    tracemalloc.start()
+    batches = [len(batch["n"]) for batch in stored_batches(ds._source, ["text", "n"])]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert ds._source.index.size < 200_000
+    assert sum(batches) == 2000
+    assert peak < 50_000 * 2000 / 2
 
 
 def test_plain_and_compact_shards_append_merge_and_concat(tmp_path):

@@ -217,7 +217,8 @@ def _rewritten(parts: Parts, number: int, part: Stored, schema: dict[str, Field]
     place = f"{number}-rewritten"
     folder = parts.folder(place)
     classes = {n: names for n, f in schema.items() if f.meaning == "label" and (names := part.index.classes.get(n))}
-    size = max(2**20, *(entry.size for entry in part.index.shards))
+    record_size = part.index.layout.record_size  # `shard_size` counts plain records, also for a compact shard.
+    size = max(2**20, *(max(entry.size, entry.records * record_size) for entry in part.index.shards))
     try:
         with parts.writer(place, schema, classes=classes, shard_size=size) as writer:
             schemas.copy_part(part, writer)
