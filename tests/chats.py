@@ -81,10 +81,11 @@ def conversations(count, seed=0):
     return [[each(text()) for _ in range(rng.randint(1, 3)) for each in (question, answer)] for _ in range(count)]
 
 
-def save_tokenizer(folder):
+def save_tokenizer(folder, normalizer=None):
     """Like those of many models, it adds a start token that the template has already, and trims its offsets."""
     made = Tokenizer(models.BPE())
     made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    made.normalizer = normalizer
     made.decoder = decoders.ByteLevel()
     special = ["<s>", "</s>", "<|turn|>", "<|end|>"]
     alphabet = pre_tokenizers.ByteLevel.alphabet()

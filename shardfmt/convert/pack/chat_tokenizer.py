@@ -3,19 +3,17 @@
 import functools
 import json
 import os
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from shardfmt.ahead import map_ahead
 from shardfmt.arguments import option
-from shardfmt.convert.pack.chat_spans import Span, SpanFinder, TemplateProblem, placeholder, probe
+from shardfmt.convert.pack.chat_spans import SpanFinder, TemplateProblem, placeholder, probe
 from shardfmt.convert.pack.chats import (
     ASSISTANT,
     BadChat,
@@ -26,25 +24,14 @@ from shardfmt.convert.pack.chats import (
     text_of,
     with_parsed_arguments,
 )
-from shardfmt.convert.pack.tokenizer import NO_TOKENS, Encoded, Fault, Tokenizer, flat_of
+from shardfmt.convert.pack.token_masks import Masker, Rendered
+from shardfmt.convert.pack.tokenizer import Encoded, Fault, Tokenizer, flat_of
 from shardfmt.convert.settings import PackSettings
 from shardfmt.errors import UsageError, needs_extra, storage_errors
 from shardfmt.format.canonical import is_unicode
 
 _RECORDS_AT_ONCE = 128  # These are tokenized while the next are rendered.
-
-
-class _Rendered(NamedTuple):
-    text: str
-    spans: list[Span]
-
-
-class _Tokens(NamedTuple):
-    ids: NDArray[Any]
-    mask: NDArray[Any]
-
-
-_NOTHING = _Rendered("", [])
+_NOTHING = Rendered("", [])
 
 
 class ChatTokenizer:
@@ -80,7 +67,7 @@ class ChatTokenizer:
         faults: dict[int, Fault] = {}
         sides = len(layout.answers)
 
-        def rendered(row: int) -> list[_Rendered]:
+        def rendered(row: int) -> list[Rendered]:
             try:
                 return [self._rendered(chat) for chat in layout.chats(records[row])]
             except BadChat as error:
@@ -93,7 +80,7 @@ class ChatTokenizer:
             for start in rows[::_RECORDS_AT_ONCE]
         )
         with ThreadPoolExecutor(1) as thread:
-            tokenized = map_ahead(lambda group: thread.submit(self._tokenized, group), groups, 3)
+            tokenized = map_ahead(lambda group: thread.submit(self._masker, group), groups, 3)
             chats = [chat for group in tokenized for chat in group]
         for number, chat in enumerate(chats):
             if not chat.mask[1:].any():  # Nothing comes before the first token to predict it from.
@@ -119,7 +106,7 @@ class ChatTokenizer:
             raise TemplateProblem(f"the chat template failed with {type(error).__name__}: {error}") from None
         return text
 
-    def _rendered(self, chat: Chat) -> _Rendered:
+    def _rendered(self, chat: Chat) -> Rendered:
         chat = chat._replace(messages=[self._in_template_form(message) for message in chat.messages])
         text = self._render(chat.messages, chat.tools)
         if not is_unicode(text):
@@ -128,7 +115,7 @@ class ChatTokenizer:
             ids = self._loaded.apply_chat_template(chat.messages, tools=chat.tools, return_dict=False)
             if ids != self._loaded.encode(text, add_special_tokens=False):
                 raise BadChat("a message has a control token, which this tokenizer would split into plain text")
-        return _Rendered(text, self._span_finder.spans(chat, text))
+        return Rendered(text, self._span_finder.spans(chat, text))
 
     def _in_template_form(self, message: Message) -> Message:
         if not isinstance(message["content"], str) and not self._takes_parts:
@@ -161,40 +148,13 @@ class ChatTokenizer:
         return json.dumps(arguments) in of_text and (of_object in ("", of_text) or repr(arguments) in of_object)
 
     @functools.cached_property
-    def _added_tokens(self) -> dict[int, str]:
-        return {number: token for token, number in self._loaded.get_added_vocab().items()}
-
-    @functools.cached_property
     def _span_finder(self) -> SpanFinder:
         template_for = functools.partial(self._loaded.get_chat_template, None)
-        return SpanFinder(self._render, template_for, list(self._added_tokens.values()), self._loaded.eos_token)
+        return SpanFinder(self._render, template_for, list(self._loaded.get_added_vocab()), self._loaded.eos_token)
 
-    def _tokenized(self, chats: Sequence[_Rendered]) -> list[_Tokens]:
-        """Each text is tokenized whole, because tokens can merge across the ends of a span."""
-        # The template has put in the special tokens.
-        batch = self._loaded(
-            [chat.text for chat in chats], add_special_tokens=False, return_attention_mask=False, verbose=False
-        )
-        return [
-            _Tokens(np.array(ids, np.uint32), self._mask(ids, encoding, chat.spans))
-            if ids
-            else _Tokens(*[NO_TOKENS] * 2)
-            for ids, encoding, chat in zip(batch["input_ids"], batch.encodings, chats, strict=True)
-        ]
-
-    def _mask(self, ids: list[int], encoding: Any, spans: Sequence[Span]) -> NDArray[np.uint8]:
-        """1 for each token that has a character of a span."""
-        mask = np.zeros(len(ids), np.uint8)
-        tokens = range(len(ids))
-        characters = encoding.token_to_chars
-        for span in spans:
-            first = bisect_right(tokens, span.start, key=lambda token: characters(token)[1])
-            end = bisect_left(tokens, span.end, first, key=lambda token: characters(token)[0])
-            # A header's special token may have swallowed the whitespace that the answer begins with.
-            if first < end and ids[first] in self._added_tokens and characters(first)[0] < span.start:
-                first += bool(self._added_tokens[ids[first]].strip())
-            mask[first:end] = 1
-        return mask
+    @functools.cached_property
+    def _masker(self) -> Masker:
+        return Masker(self._loaded)
 
 
 def _loaded(name: str, tokenizer: Tokenizer) -> tuple[Any, bool]:

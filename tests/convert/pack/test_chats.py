@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import shardfmt
 from tests import chats
@@ -215,6 +216,32 @@ def test_under_each_kind_of_template_the_mask_is_the_answers_and_their_end_token
         expected = [form(each["content"]) for each in talk[1::2]]
         # A token may hold both the whitespace that ends the header and the start of the answer.
         assert [text.lstrip() for text in found] == [text.lstrip() for text in expected]
+
+
+def sentence_pieces(folder):
+    """Its spaces are part of the next word, and its header swallows the whitespace after it."""
+    made = Tokenizer(models.BPE(unk_token="<unk>"))
+    made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    special = ["<unk>", "<s>", "<|end|>", AddedToken("<|turn|>", rstrip=True)]
+    trainer = trainers.BpeTrainer(special_tokens=special, show_progress=False)
+    made.train_from_iterator(["Why? A kite. é e\u0301 猫"], trainer)
+    PreTrainedTokenizerFast(tokenizer_object=made, bos_token="<s>").save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("make", [sentence_pieces, lambda folder: chats.save_tokenizer(folder, normalizers.NFC())])
+def test_tokens_that_do_not_spell_the_text_are_masked_by_their_offsets(make):
+    theirs = AutoTokenizer.from_pretrained(make("tokenizer"))
+    template = (
+        "{% for m in messages %}<|turn|>{{ m.content }}<|end|>{% endfor %}{{ '<|turn|>' * add_generation_prompt }}"
+    )
+    talks = [[question(f"Why? {text * 3}"), answer(" A kite. 猫"), question("Why?")] for text in ("e\u0301", "é")]
+    records = [{"messages": talk} for talk in talks]
+    data = shardfmt.pack(records, "out", tokenizer="tokenizer", chat_template=save("t.jinja", template))
+    for record, talk in zip(data, talks, strict=True):
+        assert record["input_ids"].tolist() == ids_of(theirs, talk, template)
+        expected = theirs.encode("<|turn|> A kite. 猫<|end|>", add_special_tokens=False)[1:]
+        assert record["input_ids"][record["loss_mask"] == 1].tolist() == expected
 
 
 def test_generation_markers_give_the_mask_of_transformers(pack, theirs):
