@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from shardfmt.arguments import Options, choices_of, described
 from shardfmt.errors import UsageError, listing, quote, whole
+from shardfmt.format.video import MAX_FRAMES
+from shardfmt.media.clip import Clip
 from shardfmt.media.geometry import MAX_PIXELS, Framing
 from shardfmt.media.operations import Operation
 from shardfmt.media.recipe import Recipe
@@ -34,6 +36,7 @@ _CROP_OPTIONS = (
     "augment",
     "normalize",
 )
+_LEAST_SPAN = 1e-6
 _MOST_CROPS = 1024
 _MOST_SIDE = 2**15
 _MOST_SAMPLE_RATE = 10**6
@@ -51,7 +54,7 @@ class RecordOptions(Options):
     stack: Mapping[str, str | Sequence[str]] | None = described(
         None, 'Fields as the columns of matrices, such as {"dense": "I*", "cat": "C*"}.'
     )
-    decode: bool = described(True, "Decode images with their targets, and audio. False gives what is stored.")
+    decode: bool = described(True, "Decode images with their targets, audio and video. False gives what is stored.")
     image_size: int | Sequence[int | None] | None = described(
         None, "Resize images to a side, or to (height, width). One of the two may be None, to keep the aspect."
     )
@@ -77,6 +80,9 @@ class RecordOptions(Options):
     mask_fill: int = described(255, 'The id of a missing mask, and of the border with resize="pad".')
     channels: int = described(3, "3 for RGB images, or 1 for grey ones.")
     exif: bool = described(True, "Rotate images as their EXIF data says.")
+    clip: Mapping[str, Any] | None = described(
+        None, "A part of each video, such as dict(frames=8, stride=4), or of each sound: dict(seconds=5)."
+    )
     sample_rate: int | None = described(None, "Resample audio fields to this many samples a second.")
     transform: Any = described(None, "A function that changes each record.")
     truncate: Mapping[str, Any] | None = described(None, 'The greatest lengths, such as {"tokens": 2048}.')
@@ -102,10 +108,11 @@ class RecordOptions(Options):
         self._check_normalize()
         self._check_augment()
         self._check_crops()
+        self._check_clip()
         self._need_whole("mask_fill", -(2**31), 2**31 - 1)
         if self.sample_rate is not None:
             self._need_whole("sample_rate", 1, _MOST_SAMPLE_RATE)
-        for name in ("image_size", "flip", "augment", "crops", "normalize", "sample_rate"):
+        for name in ("image_size", "flip", "augment", "crops", "normalize", "clip", "sample_rate"):
             self._need(name, self.decode or not getattr(self, name), "left out with decode=False")
 
     @property
@@ -138,6 +145,15 @@ class RecordOptions(Options):
     @cached_property
     def crop_recipes(self) -> dict[str, Recipe]:
         return {name: self._crop_recipe(name, dict(given)) for name, given in (self.crops or {}).items()}
+
+    @cached_property
+    def chosen_clip(self) -> Clip | None:
+        return Clip(**{"random": self._is_for_training, **self.clip}) if self.clip else None
+
+    @property
+    def _is_for_training(self) -> bool:
+        """A map-style data set is not told whether it is shuffled."""
+        return self.recipe.is_random
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -180,6 +196,22 @@ class RecordOptions(Options):
         )
         self._need("augment", is_valid, "a list such as [shardfmt.augment.RandAugment()]")
         self._set("augment", tuple(given))
+
+    def _check_clip(self) -> None:
+        if self.clip is None:
+            return
+        given = self.clip if isinstance(self.clip, Mapping) else {}
+        expected = "dict(frames=8), with stride or fps or neither, or dict(seconds=5); either may have random"
+        has_known_keys = given.keys() <= {field.name for field in dataclasses.fields(Clip)}
+        spacings = given.keys() & {"stride", "fps"}
+        is_whole = "frames" in given or ("seconds" in given and not spacings)
+        self._need("clip", has_known_keys and is_whole and len(spacings) < 2, expected)
+        self._need("clip", given.get("random", False) in (False, True), "given random as True or False")
+        for name in given.keys() & {"frames", "stride"}:
+            whole(f"clip's {name}", given[name], 1, MAX_FRAMES)
+        for name in given.keys() & {"fps", "seconds"}:
+            is_valid = isinstance(given[name], Real) and _LEAST_SPAN <= given[name] <= 1 / _LEAST_SPAN
+            self._need("clip", is_valid, f"given {name} as a positive number")
 
     def _check_crops(self) -> None:
         crops = self.crops or {}
@@ -250,6 +282,10 @@ class LoaderOptions(RecordOptions, OrderOptions):
         for name in ("threads", "prefetch"):
             if getattr(self, name) is not None:
                 self._need_whole(name, 0, _MOST_THREADS)
+
+    @property
+    def _is_for_training(self) -> bool:
+        return bool(self.shuffle)
 
     @property
     def has_transform(self) -> bool:
