@@ -1,9 +1,10 @@
 """Mapping a function over items ahead of their use: in order, and with a bounded number under way."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import repeat
 from typing import Protocol, TypeVar
@@ -46,3 +47,21 @@ def one_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
             if item is None:
                 return
             yield item
+
+
+def map_on_threads(function: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
+    """`map` on two threads, for work that spends much of its time outside the GIL."""
+
+    def start(item: A) -> Future[T]:
+        try:
+            return threads.submit(function, item)
+        except RuntimeError:
+            if threading.main_thread().is_alive():
+                raise
+        # Pools take no work once the main thread has ended, but a writer may be closed later than that.
+        done = Future[T]()
+        done.set_result(function(item))
+        return done
+
+    with ThreadPoolExecutor(2) as threads:
+        yield from map_ahead(start, items, 3)

@@ -2,8 +2,9 @@
 
 import json
 import weakref
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -16,10 +17,11 @@ from shardfmt.errors import UsageError
 from shardfmt.load.options import LoaderOptions
 from shardfmt.load.order import timeline_of
 from shardfmt.load.pipeline import StepPipeline, fixed_size, report_without_waiting, steps_in
-from shardfmt.load.stages.stage import MapRows, map_in_turn
+from shardfmt.load.stages.stage import Batch, MapRows, map_in_turn
 from shardfmt.load.threads import Threads, thread_count
 from shardfmt.read.dataset import PathOrDataset
 from shardfmt.sampling.passes import Cursor, PassHistory
+from shardfmt.sampling.plan import Job, Plan
 from shardfmt.sampling.state import check_identity
 from shardfmt.storage.machine import ranks_here
 
@@ -120,7 +122,10 @@ class _Source:
 
         self._map_rows: MapRows = map_in_turn
         threads = thread_count(self._pipeline, ranks_here())
+        self._ahead = None
         if self._pipeline.is_vectorized and options.threads is None:
+            if threads > 1 and options.prefetch is None and not options.has_transform:
+                self._ahead = _OneCallAhead(self._pipeline, self._steps_per_call)
             # `prefetch` below reads on a thread of TensorFlow's.
             threads = 1 if options.prefetch else 0
         if threads:
@@ -218,9 +223,12 @@ class _Source:
                 self._check_signature(bytes(signature))
             plan = self.history.plan(int(epoch))
             step = int(first_step)
-            count = 1 if is_tail else min(steps_per_call, plan.steps - 2 - step)
-            job = self._pipeline.job(plan, step, count)
-            batch = self._pipeline.one_batch(job, self._map_rows)
+            if has_step_axis and self._ahead:
+                job, batch = self._ahead.read(plan, step)
+            else:
+                job = self._pipeline.job(plan, step, 1 if is_tail else min(steps_per_call, plan.steps - 2 - step))
+                batch = self._pipeline.one_batch(job, self._map_rows)
+            count = job.steps
             self._pipeline.stats.count_batches(count, len(job.draws.records))
             self.history.note_read(plan, step + count - 1)
             parts = [part for name, carrier in carriers.items() for part in carrier.flatten(batch[name])]
@@ -256,6 +264,37 @@ class _Source:
         if prefetch:
             elements = elements.prefetch(prefetch)
         return elements.unbatch().map(plain(finish_record)) if self._single else elements
+
+
+class _OneCallAhead:
+    """tf.data copies each batch out of a call's result, which takes as long as the read. The next is read meanwhile.
+
+    A parallel map would do the same, but it is another operation than the one that checkpoints name.
+    """
+
+    def __init__(self, pipeline: StepPipeline, steps_per_call: int) -> None:
+        self._pipeline = pipeline
+        self._steps_per_call = steps_per_call
+        self._thread = Threads(1, "shardfmt-batches")
+        weakref.finalize(self, self._thread.shutdown, wait=False)
+        self._started = deque[tuple[Job, Future[Batch]]](maxlen=1)
+
+    def read(self, plan: Plan, step: int) -> tuple[Job, Batch]:
+        """The steps of one call, from the body of a pass. Iterators may share it: a wrong guess costs only time."""
+        try:
+            job, future = self._started.pop()
+        except IndexError:
+            future = None
+        if future is None or job.plan is not plan or job.first_step != step:
+            job = self._job(plan, step)
+            future = self._thread.submit(self._pipeline.one_batch, job)
+        if step + job.steps < plan.steps - 2:
+            following = self._job(plan, step + job.steps)
+            self._started.append((following, self._thread.submit(self._pipeline.one_batch, following)))
+        return job, future.result()
+
+    def _job(self, plan: Plan, step: int) -> Job:
+        return self._pipeline.job(plan, step, min(self._steps_per_call, plan.steps - 2 - step))
 
 
 def _digest(state: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from shardfmt.format.index import Entry
 from shardfmt.format.layout import AXES, RAW_LENGTH, WORD, Layout, Member
 from shardfmt.storage.draft import Draft
 from shardfmt.write.compact_shard import MOST_RECORDS, PIECE_SIZE, CompactShard, may_be_compact
-from shardfmt.write.heap_column import HeapColumn, HeapValue
+from shardfmt.write.heap_column import Flat, HeapColumn, HeapValue
 from shardfmt.write.numbers import cast
 from shardfmt.write.piece import FixedValues, HeapValues, Piece
 from shardfmt.write.plain_shards import BUFFER_SIZE, PlainShards
@@ -139,6 +139,9 @@ def _own_copy(value: Any) -> Any:
 def _part(member: Member, column: Any, rows: slice) -> FixedValues | HeapValues:
     if isinstance(column, HeapColumn):
         present = None if column.present is None else column.present[rows]
+        flat = column.values
+        if isinstance(flat, Flat) and flat.kind == "str":
+            return HeapValues(flat.elements, flat.offsets[rows.start : rows.stop + 1], column.details[rows], present)
         return HeapValues(column.joined(rows), column.offsets(rows), column.details[rows], present)
     dtype = member.field.numpy_dtype
     part = column[rows]

@@ -3,19 +3,20 @@
 Its record can only be chosen when all its values are known. Until then they wait in a temporary file.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt.ahead import map_on_threads
 from shardfmt.format.compact import PLAIN, SHARED, CompactLayout, is_text_slot
 from shardfmt.format.index import Entry
-from shardfmt.format.layout import WORD, Layout, round_up
+from shardfmt.format.layout import WORD, Layout, Span, round_up
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT
 from shardfmt.storage.draft import Draft
 from shardfmt.write.narrowing import Choice, Codes, Stored, Texts, can_narrow, narrowing_for, placed
-from shardfmt.write.piece import Piece, joined, put_bytes, write_heap
+from shardfmt.write.piece import HeapValues, Piece, joined, put_bytes, write_heap
 from shardfmt.write.plain_shards import PlainShards
 from shardfmt.write.shard_file import ShardFile
 from shardfmt.write.spool import Spool
@@ -25,6 +26,15 @@ MOST_RECORDS = 2**15  # Of a piece, so that a column stays in the CPU's cache.
 
 _LEAST_SAVING = 4096  # Less would not free a block of the disk.
 _FEW_RECORDS = 2**11  # Smaller pieces are joined.
+
+
+T = TypeVar("T")
+
+
+class _InHeap(NamedTuple):
+    span: Span
+    values: HeapValues
+    offset: int  # Of the slot in the compact head.
 
 
 def may_be_compact(layout: Layout) -> bool:
@@ -75,11 +85,6 @@ class CompactShard:
         self._small_records = 0
         self._small_size = 0
 
-    def _waiting_again(self) -> Iterator[Piece]:
-        self._observe()
-        yield from map(self._spool.get, self._tickets)
-        self._spool.close()
-
     def is_promising(self) -> bool:
         """Whether the records so far would save a quarter, were it not for their description."""
         if not self._records:
@@ -90,14 +95,16 @@ class CompactShard:
 
     def give_up(self) -> None:
         """Hand the records to `plain`, whose shard is then still open."""
-        for columns, records in self._waiting_again():
+        self._observe()
+        for columns, records in map(self._spool.get, self._tickets):
             restored = [each.restored(column) for each, column in zip(self._narrowings, columns, strict=True)]
             self._plain.add(Piece(restored, records))
+        self._spool.close()
 
     def finish(self) -> Entry:
         if self._plain_size > _LEAST_SAVING:
             self._observe()
-            choices = [narrowing.choose(is_final=True) for narrowing in self._narrowings]
+            choices = list(self._map(lambda narrowing: narrowing.choose(is_final=True), self._narrowings))
             # The tables of texts follow the spare description, which holds their offsets.
             start = 0
             compact = self._layout_at(choices, start)
@@ -124,12 +131,20 @@ class CompactShard:
         for narrowing, form in zip(self._narrowings, compact.forms, strict=True):
             if isinstance(narrowing, Texts) and form.kind == SHARED:
                 shard.add_value(narrowing.table(form).data, 1)
-        for piece in self._waiting_again():
-            shard.add_rows(self._rows(shard, compact, piece))
+        for rows, in_heap in self._map(lambda ticket: self._rows(compact, self._spool.get(ticket)), self._tickets):
+            all_slots = write_heap(shard, [each.span for each in in_heap], [each.values for each in in_heap])
+            for each, slots in zip(in_heap, all_slots, strict=True):
+                put_bytes(rows, each.offset, slots)
+            shard.add_rows(rows)
+        self._spool.close()
         return shard.finish()
 
-    def _rows(self, shard: ShardFile, compact: CompactLayout, piece: Piece) -> NDArray[np.uint8]:
-        """The piece's records, but for their checksums. This writes the heap values that keep their slots."""
+    def _map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        """Nothing else goes on while a shard is finished, so a large one gets two threads."""
+        return map_on_threads(function, items) if self._plain_size > PIECE_SIZE else map(function, items)
+
+    def _rows(self, compact: CompactLayout, piece: Piece) -> tuple[NDArray[np.uint8], list[_InHeap]]:
+        """The piece's records, but for their checksums and slots, and the values that those slots are for."""
         # A row for each word of the head, so that every step below runs over contiguous memory.
         words = np.zeros((compact.record_size // WORD + 1, piece.records), "<u8")
         whole_bytes: list[tuple[int, NDArray[Any], Any]] = []
@@ -139,7 +154,7 @@ class CompactShard:
                 stored = narrowing.stored(waiting, form)
             elif narrowing.span.placement == "heap":
                 stored = Stored()
-                in_heap.append((narrowing.span, narrowing.restored(waiting), form.offset))
+                in_heap.append(_InHeap(narrowing.span, narrowing.restored(waiting), form.offset))
             else:
                 stored = Stored(narrowing.restored(waiting).values)
             for code, codes in ((form.value, stored.value), (form.length, stored.length)):
@@ -157,10 +172,7 @@ class CompactShard:
             put_bytes(rows, offset, data)
             if present is not None:
                 rows[~present, offset : offset + data.nbytes // piece.records] = 0
-        all_slots = write_heap(shard, [span for span, _, _ in in_heap], [column for _, column, _ in in_heap])
-        for (_, _, offset), slots in zip(in_heap, all_slots, strict=True):
-            put_bytes(rows, offset, slots)
-        return rows
+        return rows, in_heap
 
 
 def _put_codes(words: Codes, bit: int, bits: int, codes: Codes) -> None:

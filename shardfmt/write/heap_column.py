@@ -96,22 +96,15 @@ class HeapColumn(NamedTuple):
 
     def offsets(self, rows: slice) -> NDArray[np.int64]:
         """Where each value starts in `joined(rows)`, and where the last ends."""
-        if isinstance(self.values, Flat) and self.values.kind == "str":
-            bounds: NDArray[np.int64] = (
-                self.values.offsets[rows.start : rows.stop + 1] - self.values.offsets[rows.start]
-            )
-            return bounds
         offsets = np.zeros(rows.stop - rows.start + 1, np.int64)
         self.sizes[rows].cumsum(out=offsets[1:])
         return offsets
 
     def joined(self, rows: slice) -> Any:
-        """The stored bytes of some of the values, end to end."""
+        """The stored bytes of some of the values, end to end. A `Flat` of texts needs no joining."""
         flat = self.values
         if isinstance(flat, Flat):
             data = flat.elements[flat.offsets[rows.start] : flat.offsets[rows.stop]]
-            if flat.kind == "str":
-                return data
             return np.ascontiguousarray(cast(data, self.field.numpy_dtype)).reshape(-1).view(np.uint8)
         values = self.values[rows]
         if not self.field.is_array:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tempfile
+import threading
 import weakref
 from typing import Any
 
@@ -10,16 +11,21 @@ _IN_MEMORY = 2**22
 
 
 class Spool:
+    """Threads may share it."""
+
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._lock = threading.Lock()
         self.close = weakref.finalize(self, self._file.close)
 
     def put(self, value: Any) -> int:
         """Keep a copy, and return its ticket."""
-        ticket = self._file.seek(0, os.SEEK_END)
-        pickle.dump(value, self._file, protocol=5)
+        with self._lock:
+            ticket = self._file.seek(0, os.SEEK_END)
+            pickle.dump(value, self._file, protocol=5)
         return ticket
 
     def get(self, ticket: int) -> Any:
-        self._file.seek(ticket)
-        return pickle.load(self._file)
+        with self._lock:
+            self._file.seek(ticket)
+            return pickle.load(self._file)

@@ -15,7 +15,7 @@ from shardfmt.write.text_table import TextTable
 from spec import reference_reader
 from tests import forge
 from tests.conformance.notation import to_json
-from tests.support import bits, cli, files, flip, shard_paths, write
+from tests.support import bits, cli, files, flip, python, shard_paths, write
 from tests.tables import TABLE, compact_shards, forms_of, table_record, write_table
 
 RELEASED = Path(__file__).parents[1] / "released/files"
@@ -175,6 +175,18 @@ def test_numbers_do_not_wait_in_memory(out):
     tracemalloc.stop()
     assert compact_shards(out) == [True]
     assert peak < column.size * 16 / 4
+
+
+def test_a_large_compact_shard_can_be_finished_as_the_program_exits(out):
+    code = """
+import atexit, sys, numpy, shardfmt
+writer = shardfmt.Writer(sys.argv[1])
+writer.write_batch({"n": numpy.arange(2_000_000)})
+atexit.register(writer.close)
+"""
+    python(code, out)
+    assert compact_shards(out) == [True]
+    assert (shardfmt.open(out).column("n") == np.arange(2_000_000)).all()
 
 
 def test_a_long_text_that_repeats_is_copied_a_little_at_a_time(out):

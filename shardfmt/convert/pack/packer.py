@@ -103,7 +103,8 @@ class Packer:
     _options: PackSettings
     _metadata: dict[str, Any]
     # Set by `survey`: one pass over `_source`, and whether the survey has seen all of it.
-    _first_chunk: list[Chunk]
+    _first_chunk: list[Chunk]  # Until it has been written.
+    _first_lengths: list[int]
     _remaining_chunks: Iterator[Chunk]
     _is_surveyed: bool
 
@@ -166,6 +167,7 @@ class Packer:
         survey = self._prepare(stack)
         self._remaining_chunks = self._source.chunks()
         self._first_chunk = list(islice(self._remaining_chunks, 1))
+        self._first_lengths = [chunk.length for chunk in self._first_chunk]
         self._is_surveyed = False
         survey.add(self._first_chunk)
         self._ready_to_count(survey, self._source)
@@ -316,7 +318,7 @@ class Packer:
             return (
                 source.chunks()
                 if self._is_surveyed
-                else chain(self._first_chunk, survey.watched(self._remaining_chunks, output))
+                else chain(_emptied(self._first_chunk), survey.watched(self._remaining_chunks, output))
             )
 
         workers = options.workers or min(8, cores())
@@ -364,11 +366,11 @@ class Packer:
     def _nothing_left(self) -> InputError:
         files = self._original_source.files
         where = next(iter(files()), self._out) if files else self._out
-        if self._user_options.transform and self._had_input and not self._first_chunk:
+        if self._user_options.transform and self._had_input and not self._first_lengths:
             problem = "the transform gave no record"
-        elif self._user_options.blocks and self._first_chunk:
+        elif self._user_options.blocks and self._first_lengths:
             problem = f"the input has too few tokens for one block. Pass a smaller {option('blocks').rstrip('=')}"
-        elif any(chunk.length for chunk in self._first_chunk):
+        elif any(self._first_lengths):
             problem = "every record was skipped"
         else:
             problem = "the input holds no record"
@@ -467,6 +469,11 @@ class _RecordSkipper:
         first = max(0, self._done - self.position)
         self.position += len(batch.rows)
         return batch.pick(slice(first, None))
+
+
+def _emptied(chunks: list[Chunk]) -> Iterator[Chunk]:
+    while chunks:
+        yield chunks.pop(0)
 
 
 def _stop(writer: Writer, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from shardfmt.ahead import map_on_threads
 from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.limits import MAX_FIELDS
 from shardfmt.convert.pack.labels import (
@@ -28,6 +29,8 @@ from shardfmt.read.dataset import Dataset
 from shardfmt.write.infer import Guess
 
 _TARGETS = ("mask", "map", "boxes", "points")
+
+_MANY_NAMES = 2**16  # That are worth sorting on threads.
 
 
 class OutputTypes(NamedTuple):
@@ -234,9 +237,10 @@ class Survey:
                 f"{option('min_count', options.min_count)} is for class names, but no field is a label. "
                 f"Declare some, as in {option('types', {'NAME': 'label'})}."
             )
-        return OutputTypes(
-            types, {name: self._classes(name) for name, field in types.items() if field.meaning == "label"}
-        )
+        labels = [name for name, field in types.items() if field.meaning == "label"]
+        has_many_names = sum(map(len, self._found_classes.values())) > _MANY_NAMES
+        lists = (map_on_threads if has_many_names else map)(self._classes, labels)
+        return OutputTypes(types, dict(zip(labels, lists, strict=True)))
 
     def _check_not_coordinates(self, name: str, field: Field) -> None:
         options = self._options

@@ -73,8 +73,8 @@ class Cells:
         self._style = style
         self._where = where
         declared = style.options.declared(name)
-        if name not in style.memory.texts and (declared is None or (declared.is_array and not declared.meaning)):
-            _ = self._plain  # Now, because this runs on the thread that reads ahead.
+        is_text = name in style.memory.texts if declared is None else declared.meaning or not declared.is_array
+        _ = self._texts if is_text else self._plain  # Now, because this runs on the thread that reads ahead.
 
     @functools.cached_property
     def _plain(self) -> NDArray[Any] | None:
@@ -89,7 +89,8 @@ class Cells:
         """The values of the cells that are present, if they are not text, and which cells are missing."""
         cells = self._cells
         missing = self._style.options.missing
-        if not missing and (numbers := self._numbers(cells, False)) is not None and (numbers == numbers).all():
+        numbers = None if missing else self._numbers(cells, False)
+        if numbers is not None and (numbers.dtype.kind != "f" or (numbers == numbers).all()):
             return numbers, None
         nulls = self._among(["", *NULLS, *missing])
         present = cells.filter(~nulls) if nulls.any() else cells
@@ -175,7 +176,7 @@ class Cells:
 
     def guess(self) -> Guess:
         if self._name in self._style.memory.texts:
-            return Guess("str", (), bool(self._among(["", *self._style.options.missing]).any()), fallback="str")
+            return Guess("str", (), self._texts.present is not None, fallback="str")
         values, nulls = self._typed
         if values is not None:
             guess = of_array(values, ())
@@ -219,23 +220,24 @@ class Cells:
         options = self._style.options
         if field.dtype == "json" or field.shape:
             separator = self._separator() if field.shape and (field.meaning or not field.is_array) else None
-            return [cell and nested(cell, field, separator) for cell in self._texts()]
+            return [cell and nested(cell, field, separator) for cell in self._texts]
         if not field.is_array or field.meaning:
             if field.dtype == "bytes" and not field.meaning and not options.root_folder:
                 self._refuse_file_names()
-                return [text and text.encode() for text in self._texts()]
-            return self._texts()
+                return [text and text.encode() for text in self._texts]
+            return self._texts
         values, nulls = self._typed
         if values is None:
             return [None if nulls is not None and nulls[row] else self._alone(row) for row in range(len(self._cells))]
         return values if nulls is None else with_nulls(values, nulls)
 
+    @functools.cached_property
     def _texts(self) -> Flat:
         nulls = self._among(["", *self._style.options.missing])
         return flat_texts(self._cells, nulls if nulls.any() else None)
 
     def _refuse_file_names(self) -> None:
-        names = list(filter(None, self._texts()[:20]))
+        names = list(filter(None, self._texts[:20]))
         if names and all(map(_FILE_NAME.fullmatch, names)):
             raise InputError(
                 f"{self._where(0)}, field {quote(self._name)}: {quote(names[0])} looks like the name of a file. Pass "

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from shardfmt.arguments import option
@@ -69,7 +70,8 @@ def find_layout(path: Location, sample: str, options: PackSettings) -> Table:
             options.note(f"{path}: skipped the title above the header on line {head.line:,}", logging.INFO)
     names = _names(path, head, body, width, options)
     records = rows if options.header == 0 else body
-    decimal = options.decimal or decimal_mark((cell for row in records for cell in row.cells), delimiter)
+    marked = (row.cells for row in records if re.search("[.,]", "".join(row.cells)))
+    decimal = options.decimal or decimal_mark(chain.from_iterable(marked), delimiter)
     return Table(path, names, start, delimiter, quotes, decimal, max(len(names), _width(body)[0]))
 
 
