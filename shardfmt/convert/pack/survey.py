@@ -165,7 +165,7 @@ class Survey:
 
     def _counts(self, name: str) -> bool:
         """Whether `min_count` decides the label's classes. What a transform passes on has been through that."""
-        is_passed_on = self._source.from_step is not None and bool(self._source.classes.get(name))
+        is_passed_on = self._options.transform and self._source.from_step and self._source.classes.get(name)
         continues_numbers = self._has_base_records and name in self._stored_classes and not self._stored_classes[name]
         return bool(self._options.min_count) and not (
             self._given_classes.get(name) or is_passed_on or continues_numbers

@@ -97,8 +97,9 @@ def _blocks(table: Table, text: IO[str], options: PackSettings) -> Iterator[Bloc
 
 
 def _next_lines(table: Table, text: IO[str], options: PackSettings) -> str:
-    # A chunk costs some time for each column. A transform's batches end with it, and a resumed run counts on theirs.
-    lines = text.read(CHUNK_SIZE // 2 if options.transform else CHUNK_SIZE * 3 // 4) + text.readline()
+    # A chunk costs some time for each column. But a resumed transform or tokenizer counts chunks, so theirs must stay.
+    is_counted = options.transform or options.tokenizer
+    lines = text.read(CHUNK_SIZE // 2 if is_counted else CHUNK_SIZE * 3 // 4) + text.readline()
     if table.quotes:
         lines += _rest_of_cell(lines, text, options.delimiter or table.delimiter)
     return simplified(lines, options)
