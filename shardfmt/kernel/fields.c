@@ -174,40 +174,52 @@ static bool take_numbers(const Tile *tile, const Cell *cell, size_t size, Stride
 #undef CASE
 }
 
-/* A value that lies where it may not gets the offset 0, which `measure` reports. */
-INLINE void take_slot(const uint8_t *head, const Form *form, uint64_t place, uint64_t table, uint64_t *slot) {
-    if (form->kind == PLAIN) {
-        memcpy(slot, head + form->value.bit / 8, SLOT_SIZE);
-        if (slot[OFFSET] > table || slot[LENGTH] > table - slot[OFFSET]) slot[OFFSET] = 0;
-        return;
-    }
-    uint64_t length = slot[LENGTH] = slot[RAW_LENGTH] = number_in(head, &form->length);
-    if (form->kind == INLINE_TEXT) {
-        if (length > form->size) return;
-        slot[OFFSET] = place + form->value.bit / 8;
-        slot[CHECKSUM] = hash(head + form->value.bit / 8, length, 0);
-        return;
-    }
-    uint64_t offset = number_in(head, &form->value);
-    if (offset > table || table - offset < 8 || length > table - offset - 8) return;
-    slot[OFFSET] = offset;
-    slot[CHECKSUM] = form->salt + offset;
+/* Word by word: a wider load of words that were just stored would wait for them. */
+INLINE void put_slot(uint8_t *out, uint64_t offset, uint64_t length, uint64_t checksum, uint64_t raw_length) {
+    memcpy(out + 8 * OFFSET, &offset, 8);
+    memcpy(out + 8 * LENGTH, &length, 8);
+    memcpy(out + 8 * CHECKSUM, &checksum, 8);
+    memcpy(out + 8 * RAW_LENGTH, &raw_length, 8);
 }
 
-static void take_others(const Tile *tile, const Cell *cell, const Records *records, size_t size, Strided at) {
+/* A value that lies where it may not gets the offset 0, which `measure` reports. */
+INLINE void take_slot(const uint8_t *head, const Form *form, uint64_t place, uint64_t table, uint8_t *out) {
+    const uint8_t *at = head + form->value.bit / 8;
+    if (form->kind == PLAIN) {
+        uint64_t offset = load64(at + 8 * OFFSET), length = load64(at + 8 * LENGTH);
+        bool is_inside = offset <= table && length <= table - offset;
+        put_slot(out, is_inside ? offset : 0, length, load64(at + 8 * CHECKSUM), load64(at + 8 * RAW_LENGTH));
+        return;
+    }
+    uint64_t length = number_in(head, &form->length), offset = number_in(head, &form->value);
+    if (form->kind == INLINE_TEXT && length <= form->size) {
+        put_slot(out, place + form->value.bit / 8, length, hash(at, length, 0), length);
+    } else if (form->kind != INLINE_TEXT && offset <= table && table - offset >= 8 && length <= table - offset - 8) {
+        put_slot(out, offset, length, form->salt + offset, length);
+    } else {
+        put_slot(out, 0, length, 0, length);
+    }
+}
+
+static void take_others(const Tile *tile, const Cell *cell, const Records *records, size_t size, Strided out) {
     const Form form = tile->shard->forms[cell->field];
-    const uint64_t how = cell->how, table = records->tables[records->forms.homes[tile->rows[0]]];
-    for (size_t i = 0; i < tile->count; i++) {
-        const uint8_t *head = tile->heads + i * tile->room;
-        uint8_t *out = at.first + tile->rows[i] * at.stride;
-        if (how == AS_BYTES) {
-            copy_bytes(out, head + form.value.bit / 8, size);
-        } else if (how == AS_SLOT) {
-            uint64_t slot[AXES] = {0};
-            if (!is_missing(head, &form)) take_slot(head, &form, records->places[tile->rows[i]], table, slot);
-            memcpy(out, slot, SLOT_SIZE);
-        } else {
-            *out = !is_missing(head, &form) & (how == IS_PRESENT || form.kind == TABLE_TEXT);
+    const size_t count = tile->count, room = tile->room, *rows = tile->rows;
+    const uint8_t *head = tile->heads;
+    if (cell->how == AS_BYTES) {
+        for (size_t i = 0; i < count; i++, head += room) {
+            copy_bytes(out.first + rows[i] * out.stride, head + form.value.bit / 8, size);
+        }
+    } else if (cell->how == AS_SLOT) {
+        const uint64_t table = records->tables[records->forms.homes[rows[0]]], *places = records->places;
+        for (size_t i = 0; i < count; i++, head += room) {
+            uint8_t *slot = out.first + rows[i] * out.stride;
+            if (is_missing(head, &form)) put_slot(slot, 0, 0, 0, 0);
+            else take_slot(head, &form, places[rows[i]], table, slot);
+        }
+    } else {
+        bool if_present = cell->how == IS_PRESENT || form.kind == TABLE_TEXT;
+        for (size_t i = 0; i < count; i++, head += room) {
+            out.first[rows[i] * out.stride] = if_present & !is_missing(head, &form);
         }
     }
 }
@@ -228,8 +240,9 @@ INLINE void prefetch_heads(Tile *tile, const Records *records) {
     }
 }
 
+/* A few moves are quicker than a call. */
 INLINE void copy_row(uint8_t *out, const uint8_t *in, size_t size) {
-    if (size <= 16 || size > RUN_BYTES) {
+    if (size <= 16 || size > 128) {
         copy_bytes(out, in, size);
         return;
     }

@@ -183,7 +183,8 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
                 }
                 if (row + lead < count) {
                     const uint64_t *later = slot + lead * column.stride;
-                    prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), least(later[LENGTH], 1024));
+                    size_t ahead = least(later[LENGTH], 1024) + (column.checksum_follows ? 8 : 0);
+                    prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), ahead);
                 }
                 copies[row - first] = (Bytes){out, length};
                 if (verify && length > LONGEST_SHORT) {

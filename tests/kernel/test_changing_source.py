@@ -8,6 +8,7 @@ import pytest
 from xxhash import xxh3_64_intdigest
 
 from shardfmt import kernel
+from shardfmt.kernel import twin
 
 READS = 50_000
 
@@ -58,3 +59,20 @@ def test_so_has_a_value(size):
     with flickering(source[3:4]):
         for _ in range(READS):
             assert kernel.gather_values([source.data], np.zeros(1, np.int64), True, columns) or not out.any()
+
+
+@pytest.mark.parametrize("size", [16, 200])
+def test_so_has_a_field_of_a_compact_record(size):
+    source = zeros_and_their_checksum(size)
+    zeros = np.zeros(1, np.int64)
+    forms = np.zeros(1 + twin.FORM_WORDS, np.uint64)
+    forms[0] = size
+    forms[1 + twin.VALUE_CODE :][:4] = 0, 2**56 - 1, 1, 0
+    out = np.empty(8, np.uint8)
+    outputs = ((np.array([0, twin.AS_IS, 0]), 8, out),)
+    with flickering(source[3:4]):
+        for _ in range(READS // 5):
+            mismatch, _ = kernel.gather_fields(
+                [source.data], zeros, zeros, zeros, [forms], zeros, zeros, zeros, outputs
+            )
+            assert mismatch or not out.any()
