@@ -57,6 +57,7 @@ bench: $(VENV)-bench/ready $(KERNEL)
 	$(VENV)-bench/bin/python -m benchmarks.peers
 	$(VENV)-bench/bin/python -m benchmarks.kernel
 	$(VENV)-bench/bin/python -m benchmarks.images
+	$(VENV)-bench/bin/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.cold_epoch
 	$(BIN)/python -m benchmarks.views
 	$(BIN)/python -m benchmarks.chats

@@ -55,7 +55,7 @@ def read_records(folder: Path) -> Iterator[dict[str, Any]]:
     for field in fields:
         known = NUMERIC.fullmatch(field["dtype"]) or field["dtype"] in ("str", "bytes", "json")
         need(known and field["codec"] in (None, "zstd"), "type", "unsupported")
-        meanings = None, "label", "image", "mask", "map", "boxes", "points", "audio"
+        meanings = None, "label", "image", "mask", "map", "boxes", "points", "audio", "video"
         need(field["meaning"] in meanings, "meaning", "unsupported")
         need(field["offset"] + field["size"] <= (head_size if field["checksum"] is None else size), "field's place")
     for entry in index["shards"]:
@@ -147,6 +147,12 @@ def read_value(field: Any, record: bytes, heap: bytes) -> Any:
         bits = re.search(r"\d+", dtype)
         need(len(data) == math.prod(shape) * (int(bits[0]) // 8 if bits else 1), "array length")
         return shape, data
+    if field["meaning"] == "video":
+        need(len(data) >= 72 and data[-8:] == b"SFVIDEO1", "video index")
+        frames, key_frames = struct.unpack("<qq", data[-24:-8])
+        file_size = len(data) - 72 - 8 * (2 * frames + 1 + key_frames)
+        need(1 <= key_frames <= frames <= 2**20 and file_size >= 0, "video index")
+        return data[:file_size]
     if not shape:
         return read_item(dtype, data)
     need(8 * shape[0] <= len(data), "item count")

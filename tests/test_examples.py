@@ -44,3 +44,7 @@ def test_the_token_example_packs_each_document_and_learns_what_follows_what(tmp_
     printed = example("train_tokens.py", *texts, "-o", out)
     assert shardfmt.open(out)[0]["tokens"][:6].tolist() == [*b"abc", 256, *b"01"]
     assert float(re.search(r"loss: ([\d.]+)", printed)[1]) < 0.1
+
+
+def test_the_video_example_learns_a_direction_that_no_single_frame_shows(tmp_path):
+    assert float(re.search(r"accuracy: ([\d.]+)%", example("train_video.py", tmp_path))[1]) > 90

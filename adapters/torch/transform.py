@@ -20,7 +20,7 @@ from shardfmt.load.stages.normalize import Normalize
 from shardfmt.load.stages.read import INDEX
 from shardfmt.load.stages.stage import Axes, Batch, BatchContext, Setup, is_numeric
 from shardfmt.load.stages.transform import Transform, sample_of
-from shardfmt.sampling.key_arrays import Keys
+from shardfmt.sampling.keys import Keys
 
 from .collate import RAGGED, records_of
 from .tensors import has_no_channels, to_tensors
@@ -50,9 +50,8 @@ class TensorTransform(Transform):
                 f'transform is a function f(record), or a dict such as {{"image": f}}; found {self._function!r}.'
             )
         self._has_channels_last = ChannelsLast(setup)
-        self._meanings = {
-            name: "image" if name in setup.images else setup.reader.schema[name].meaning for name in setup.following
-        }
+        stored = setup.reader.schema  # Crops are not among these.
+        self._meanings = {name: stored[name].meaning if name in stored else "image" for name in setup.following}
         types = dict(setup.types)
         for name in [*setup.images, *setup.bands]:
             *others, height, width, channels = types[name].shape
@@ -140,6 +139,8 @@ class TensorTransform(Transform):
             value = record[name]
             if isinstance(value, list):  # Images of several sizes.
                 marked[name] = list(map(tv_tensors.Image, value))
+            elif meaning == "video":
+                marked[name] = tv_tensors.Video(value)
             elif meaning in ("image", "mask", "map"):  # As a mask, a map is moved, but neither blended nor coloured.
                 marked[name] = tv_tensors.Image(value) if meaning == "image" else tv_tensors.Mask(value)
                 canvas_size = canvas_size or tuple(value.shape[-2:])

@@ -65,7 +65,7 @@ def _with_options(function: Any) -> Any:
 def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -> None:
     """Pack files into a data set.
 
-    A SOURCE is a folder, zip or tar of images or sounds, a data set, or files of one format: CSV, TSV, spreadsheets,
+    A SOURCE is a folder, zip or tar of media files, a data set, or files of one format: CSV, TSV, spreadsheets,
     ARFF, JSON Lines, JSON, COCO, YOLO, Parquet, Arrow, TFRecord, WebDataset tar, text, tokens, .npy, .npz, HDF5 or
     IDX, compressed or not. It may be a folder of such files, a glob or a brace pattern. NAME=PATH names the field of
     an array, or of a folder whose files are paired by name.
@@ -76,6 +76,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack data/photos --shuffle -o data/shuffled
       shardfmt pack labels.csv --type file=image --type breed=label --root photos/ -o data/dogs
       shardfmt pack instances.json --root train2017/ -o data/coco
+      shardfmt pack kinetics/ --resize 256 -o data/clips
       shardfmt pack data.yaml -o data/yolo
       shardfmt pack image=photos/ mask=labels/ -o data/scenes
       shardfmt pack 'train-*.tfrecord' --type 'image=uint8[32,32,3]' -o data/train
@@ -85,7 +86,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
       shardfmt pack image=images.npy label=labels.npy -o data/train
       shardfmt pack 'volumes/*.npy' --per-file -o data/ct
     """
-    from shardfmt.cli.summary import summary
+    from shardfmt.cli.summary import seeking_costs, summary
     from shardfmt.convert.settings import log
 
     if out is None and not options["dry_run"]:
@@ -106,7 +107,7 @@ def pack(sources: tuple[str, ...], out: str | None, ray: bool, **options: Any) -
             records = counted(made.records, "record")
             say(f"{shown(folder)}: part {options['part']} waits for its commit, with {records}")
         else:
-            say(*_schema(shown(folder), made) if options["dry_run"] else summary(folder))
+            say(*_schema(shown(folder), made) if options["dry_run"] else [*summary(folder), *seeking_costs(made)])
         if options["overwrite"] and not options["dry_run"]:
             mention_garbage(folder)
     if notes.skipped:

@@ -1,17 +1,25 @@
 """What a data set's index says, for a program and for a person."""
 
 import json
+import math
 from typing import Any
 
+import numpy as np
+
 import shardfmt
+from shardfmt.arrays import evenly_spaced
 from shardfmt.cli import stats
 from shardfmt.cli.terminal import counted
 from shardfmt.errors import listing, quote
 from shardfmt.format import index
 from shardfmt.format.layout import Member
+from shardfmt.media.shrink_video import KEY_DISTANCE
 from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import shown
 from shardfmt.storage.size import format_size
+
+_VIDEOS_TO_SEE = 16
+_LARGE_SIDE = 400
 
 
 def describe(path: str, with_stats: bool = False) -> dict[str, Any]:
@@ -55,4 +63,23 @@ def summary(path: str, with_stats: bool = False) -> list[str]:
     if facts["metadata"]:
         text = json.dumps(facts["metadata"])
         lines.append(f"metadata: {text if len(text) <= 200 else text[:197] + '...'}")
+    return lines
+
+
+def seeking_costs(dataset: "shardfmt.Dataset") -> list[str]:
+    """For each video field, what a random clip must decode before its first frame, from a sample of the records."""
+    lines = []
+    for name in (name for name, field in dataset.schema.items() if field.meaning == "video"):
+        videos = shardfmt.open(dataset, fields=name)
+        files = (videos[number][name] for number in evenly_spaced(len(videos), _VIDEOS_TO_SEE).tolist())
+        scans = [file.frames for file in files if file is not None]
+        if not scans:
+            continue
+        gaps = [np.diff(scan.key_frames, append=len(scan)) for scan in scans]
+        lead = np.mean([(each * (each - 1) / 2).sum() / each.sum() for each in gaps])
+        height, width = max((scan.size for scan in scans), key=math.prod)
+        line = f"  A clip of {quote(name)} first decodes about {lead:,.0f} other frames of up to {width}x{height}."
+        if lead > KEY_DISTANCE or min(height, width) > _LARGE_SIDE:
+            line += f" With --resize 256, that is about {KEY_DISTANCE // 2} small ones."
+        lines.append(line)
     return lines

@@ -58,7 +58,7 @@ class InputOptions(Options):
         ),
         "FOLDER",
     )
-    resize: int | None = described(None, "Shrink images to this shorter side, with their targets.", "N")
+    resize: int | None = described(None, "Shrink images and their targets, or videos, to this shorter side.", "N")
     decoded: bool = described(False, "Store images as pixels, which load with no decoding.", "")
     pixels: str | Sequence[int] | None = described(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")
     exif: bool | None = described(
@@ -98,7 +98,7 @@ class PackOptions(InputOptions):
     metadata: Mapping[str, Any] | None = described(None, "A JSON-like dict to store in the index.")
     shard_size: int | str = described(SHARD_SIZE, "The size of a shard file.", "SIZE")
     compress: bool = described(False, "Compress str, bytes and json fields with zstd.", "")
-    workers: int | None = described(None, "Processes for a transform or a tokenizer, and threads for images.", "N")
+    workers: int | None = described(None, "Processes for a transform or a tokenizer, and threads for media.", "N")
     append: bool = described(False, "Add to the data set that is already there.", "")
     overwrite: bool = described(False, "Replace the data set that is already there.", "")
     resume: bool = described(False, "Continue from where the same run was stopped.", "")

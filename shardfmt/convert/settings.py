@@ -16,6 +16,7 @@ from shardfmt.errors import InputError, UsageError, printable
 from shardfmt.format.field import Field
 from shardfmt.media.geometry import MAX_PIXELS
 from shardfmt.read.dataset import Dataset, open, reader_of
+from shardfmt.read.mask_colours import mask_colours
 from shardfmt.storage.location import Location
 from shardfmt.write.commit import parse_mode
 from shardfmt.write.writer import parse_classes, parse_types
@@ -162,7 +163,7 @@ def _inherited_classes(options: AllPackOptions) -> dict[str, Sequence[str]]:
         return {}
     dataset = open(source if isinstance(source, Dataset) else Location.of(source, options.storage_options))
     labels = [name for name, field in dataset.schema.items() if field.meaning == "label" and dataset.classes(name)]
-    if not labels and "mask_colours" not in dataset.metadata:
+    if not labels and not mask_colours(dataset.metadata):
         raise UsageError(f"{reader_of(dataset).view!r}: it has no class names for {option('classes_from')} to take.")
     return {name: dataset.classes(name) for name in labels}
 

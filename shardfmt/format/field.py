@@ -38,6 +38,7 @@ _MEANINGS = {
     "boxes": _Meaning("float32", shape=(None, 4)),
     "points": _Meaning("float32", shape=(None, None, 3)),
     "audio": _Meaning("bytes"),
+    "video": _Meaning("bytes"),
 }
 _WHOLE_DTYPES = ("bool", *(name for name in ELEMENT_SIZES if "int" in name))
 _REAL_DTYPES = (*_WHOLE_DTYPES, "float16", "float32", "float64")
@@ -80,7 +81,7 @@ class Field:
             return f"the meanings are {', '.join(_MEANINGS)}"
         if self.meaning is not None and self.dtype not in _dtypes_of(kind, self.shape):
             return f"{kind}{format_shape(self.shape)} is stored as {_stored_as(kind, self.shape)}"
-        if kind in ("json", "audio") and self.shape:
+        if kind in ("json", "audio", "video") and self.shape:
             return f"{kind} takes no shape"
         is_plain_or_list = self.shape in ((), (None,))
         if (

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfmt.format import video
 from shardfmt.format.canonical import Malformed
 from shardfmt.format.field import ELEMENT_SIZES, Field
 from shardfmt.format.layout import WORD
@@ -62,6 +63,8 @@ def decode(field: Field, stored: memoryview, raw_length: int, axes: Sequence[int
             if math.prod(shape) * field.numpy_dtype.itemsize != raw_length:
                 raise Malformed(f"shape {shape} does not take {raw_length:,} bytes")
             return np.frombuffer(raw, field.numpy_dtype).reshape(shape)
+        if field.meaning == "video":
+            return video.decode(raw)
         if field.shape:
             return [_decode_item(field.dtype, item) for item in _split(raw, axes[0])]
         return _decode_item(field.dtype, raw)

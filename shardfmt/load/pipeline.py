@@ -26,6 +26,7 @@ from shardfmt.load.stages.stage import Batch, BatchContext, MapRows, Schema, Set
 from shardfmt.load.stages.target import FeaturesAndTarget
 from shardfmt.load.stages.transform import BatchTransform, Transform
 from shardfmt.load.stages.truncate import Truncate
+from shardfmt.load.stages.video import DecodeVideo
 from shardfmt.load.stages.vision import DecodeVision
 from shardfmt.load.stand_ins import StandIns
 from shardfmt.load.stats import Stats
@@ -37,6 +38,7 @@ from shardfmt.sampling.plan import Job, Plan
 STAGES: Sequence[type[Stage]] = (
     Read,
     DecodeVision,
+    DecodeVideo,
     DecodeAudio,
     Cast,
     Fill,
@@ -196,10 +198,7 @@ def report_without_waiting(pipeline: StepPipeline, history: PassHistory) -> dict
 
 
 def _context_of(job: Job, map_rows: MapRows) -> BatchContext:
-    def record_keys() -> Any:
-        return np.fromiter(map(job.record_key, range(len(job.draws.records))), np.uint64)
-
-    return BatchContext(job.draws.records, record_keys, job.batch_key, map_rows, job.upcoming)
+    return BatchContext(job.draws.records, job.record_keys, job.batch_key, map_rows, job.upcoming)
 
 
 def fixed_size(types: Iterable[Field]) -> int:

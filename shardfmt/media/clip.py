@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardfmt.arrays import Numbers
 from shardfmt.format.video import FrameIndex
-from shardfmt.sampling.key_arrays import Keys, derive_keys, uniform
+from shardfmt.sampling.keys import Keys, derive_keys, uniform
 
 
 class ChosenFrames(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from shardfmt import kernel
 from shardfmt.errors import CorruptError
 from shardfmt.kernel.image_twin import CORNER, FLIP, FRAME_WORDS, INNER, SIZE, WINDOW, Table
-from shardfmt.sampling.key_arrays import Keys, derive_keys
+from shardfmt.sampling.keys import Keys, derive_keys
 
 MAX_PIXELS = 80_000_000
 

@@ -4,6 +4,7 @@ The kernel decodes everyday JPEGs, and renders all pictures without the GIL. Oth
 one, and each is rendered at once, so that few whole images are in memory at a time.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -37,7 +38,7 @@ from shardfmt.kernel.image_twin import (
 from shardfmt.media.geometry import MAX_PIXELS, Sizes, check_size, reductions
 from shardfmt.media.image import ImageFile
 from shardfmt.media.recipe import Draws, Recipe, draw_steps, noise_for
-from shardfmt.sampling.key_arrays import Keys
+from shardfmt.sampling.keys import Keys
 
 MapRows = Callable[[Callable[[int], Any], int], Iterable[Any]]  # Calls a function for each row, perhaps on threads.
 
@@ -88,6 +89,15 @@ class Pictures:
             return cls(np.frombuffer(b"".join(values), np.uint8), bounds_of(list(map(len, values))), None, exif)
         shapes = np.array([(*value.shape, 1)[:3] for value in values])
         return cls(np.concatenate(values, axis=None), bounds_of(shapes.prod(axis=1)), shapes)
+
+    @classmethod
+    def of_stack(cls, stack: Pixels) -> "Pictures":
+        """From one array of images, which may lack the axis of channels."""
+        shapes = np.empty((len(stack), 3), np.int64)
+        shapes[:] = (*stack.shape[1:], 1)[:3]
+        return cls(
+            np.ascontiguousarray(stack).reshape(-1), np.arange(len(stack) + 1) * math.prod(stack.shape[1:]), shapes
+        )
 
     def __len__(self) -> int:
         return len(self._table)

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from shardfmt.kernel.image_twin import KIND, NOISE_VALUES, SIZE, STEP_WORDS, Table
 from shardfmt.media.geometry import Framing, Sizes
 from shardfmt.media.operations import Erase, Operation
-from shardfmt.sampling.key_arrays import Keys, derive_keys, uniform
-from shardfmt.sampling.keys import subkey
+from shardfmt.sampling.keys import Keys, derive_keys, subkey, uniform
 
 Levels = NDArray[np.float32]  # A row of factors and a row of offsets, with a column for each channel.
 Numbered = Sequence[tuple[int, Operation]]  # Each with its place in `augment`, which its draws depend on.

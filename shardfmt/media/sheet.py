@@ -14,16 +14,19 @@ from shardfmt.errors import CorruptError, UsageError, listing, printable, quote
 from shardfmt.format.field import Field
 from shardfmt.format.layout import no_such_field
 from shardfmt.media.boxes import box_problem, point_problem
+from shardfmt.media.clip import Clip
 from shardfmt.media.image import decode_image
 from shardfmt.media.maps import decode_map
 from shardfmt.media.mask import decode_mask, size_mismatch
 from shardfmt.media.targets import stretched
+from shardfmt.media.video import decode_frames, scanned
 
 _MARGIN = 6
 _LINE = 16
-_PICTURES = ("image", "map", "mask")
+_PICTURES = ("image", "video", "map", "mask")
 _CELL = 256  # The side of each of several images in one tile, before that is made to fit.
 _MOST_CELLS = 9
+_FRAMES = 4  # Of a video, evenly spaced.
 # Pillow's own font has only Latin letters.
 _FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc", "wqy-microhei.ttc", "DejaVuSans.ttf", "arial.ttf")
 # By id. Steps of the golden ratio keep the hues of neighbouring ids apart.
@@ -93,11 +96,11 @@ def thumbnail(value: Any, field: Field, size: int) -> Image.Image | None:
 
 
 def _choose(schema: Mapping[str, Field], image: str | None, label: str | None) -> _Drawn:
-    images, maps, masks, boxes, points, labels = (
+    images, videos, maps, masks, boxes, points, labels = (
         [name for name, field in schema.items() if field.meaning == meaning]
         for meaning in (*_PICTURES, "boxes", "points", "label")
     )
-    drawable = images + maps + masks + [name for name, field in schema.items() if _looks_like_image(field)]
+    drawable = images + videos + maps + masks + [name for name, field in schema.items() if _looks_like_image(field)]
     image = image or next(iter(drawable), None)
     if image is None or image not in drawable:
         raise UsageError(f"{option('image')} takes an image, or an array shaped like one. Here: {listing(drawable)}.")
@@ -169,13 +172,17 @@ def _annotated(
 
 
 def _picture(value: Any, field: Field) -> Image.Image:
-    """A mask is black, to be coloured later. Several images lie in a grid."""
+    """A mask is black, to be coloured later. Several images, and a few frames of a video, lie in a grid."""
     if field.meaning == "mask":
         ids = next(map(_ids, value), np.zeros((1, 1))) if len(field.shape) % 2 else _ids(value)
         return _rgb(np.zeros(ids.shape, np.uint8))
     if field.meaning == "map":
         values = np.atleast_3d(value if field.is_array else decode_map(value))
         return _rgb(values[..., : 3 if values.shape[2] >= 3 else 1].astype(np.float64))
+    if field.meaning == "video":
+        file = scanned(value)
+        frames = decode_frames(file, np.unique(Clip(_FRAMES).choose(file.frames, 0.5).numbers))
+        return _grid([_fitted(_rgb(frame), (_CELL, _CELL)) for frame in frames], math.ceil(math.sqrt(len(frames))))
     if field.is_list and value:
         images = [_fitted(_rgb(item), (_CELL, _CELL)) for item in value[:_MOST_CELLS]]
         return _grid(images, math.ceil(math.sqrt(len(images))))

@@ -8,9 +8,10 @@ import numpy as np
 
 from shardfmt.errors import printable, quote
 from shardfmt.format.field import Field, format_shape
+from shardfmt.format.video import VideoFile
 from shardfmt.storage.size import format_size
 
-_KINDS_OF_FILE = {"audio": "an audio", "map": "a map"}
+_KINDS_OF_FILE = {"audio": "an audio", "map": "a map", "video": "a video"}
 _MOST_ITEMS = 8
 _MOST_CHARACTERS = 200
 
@@ -31,6 +32,10 @@ def brief(value: Any, field: Field, classes: Sequence[str]) -> str:
 def _item(value: Any, field: Field, classes: Sequence[str]) -> str:
     if classes:
         return f"{value} {quote(classes[value])}"
+    if isinstance(value, VideoFile):
+        height, width = value.frames.size
+        frames = f"{len(value.frames):,} frames of {width}x{height} in {value.frames.seconds:.1f} s"
+        return f"a video file of {format_size(len(value))}, {frames}"
     if field.is_file:
         return f"{_KINDS_OF_FILE.get(field.meaning or '', 'an image')} file of {format_size(len(value))}"
     if field.dtype == "bytes":

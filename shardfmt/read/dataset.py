@@ -18,6 +18,7 @@ from shardfmt.read.alignment import check_pandas_index
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.groups import groups_of
+from shardfmt.read.mask_colours import check_same_colours, joined_mask_colours, mask_colours
 from shardfmt.read.packed import refuse_joining_collator
 from shardfmt.read.patterns import expanded
 from shardfmt.read.ragged import listed
@@ -73,8 +74,8 @@ class Dataset:
         For a mask that was packed from colours, they are those colours.
         """
         field = self._reader.field(name)
-        if field.meaning == "mask" and name in self._metadata.get("mask_colours", ()):
-            return list(self._metadata["mask_colours"][name])
+        if field.meaning == "mask" and name in mask_colours(self._metadata):
+            return list(mask_colours(self._metadata)[name])
         if field.meaning != "label":
             raise UsageError(f"{self._source!r}: field {quote(name)} is {field}, not a label, so it has no classes.")
         return list(self._classes.get(name, ()))
@@ -418,6 +419,8 @@ def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Da
     parts = list(map(_opened, sources.values() if isinstance(sources, Mapping) else sources))
     metadata = {key: value for part in reversed(parts) for key, value in part._metadata.items()}
     _check_tokenizers(parts)
+    check_same_colours({repr(part._source): part._metadata for part in parts})
+    metadata |= joined_mask_colours([part._metadata for part in parts])
     return Dataset(one_after_another([part._reader for part in parts], names), metadata)
 
 

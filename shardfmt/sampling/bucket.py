@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shardfmt.arrays import Numbers
 from shardfmt.sampling.budget import Costs, Cut, Terms, cut_into_steps
 from shardfmt.sampling.epoch import Draws, EpochOrder
-from shardfmt.sampling.keys import derive_key, subkeys
+from shardfmt.sampling.keys import Keys, derive_key, subkeys
 from shardfmt.sampling.lanes import BlockUses
 from shardfmt.sampling.order_options import OrderOptions
 
@@ -196,8 +196,8 @@ class BucketOrder(EpochOrder):
         lasts = [self.pool_at(last).end - 1 if last >= start else last for last in uses.last_positions.tolist()]
         return BlockUses(uses.records, uses.lanes, np.array(firsts, np.int64), np.array(lasts, np.int64))
 
-    def record_key(self, purpose: str, record: int, pass_number: int, *more: int) -> int:
-        return self.beneath.record_key(purpose, record, pass_number, *more)
+    def record_keys(self, purpose: str, records: Numbers, passes: Numbers, *more: int) -> Keys:
+        return self.beneath.record_keys(purpose, records, passes, *more)
 
     def stand_in(self, record: int, pass_number: int, attempt: int) -> int:
         return self.beneath.stand_in(record, pass_number, attempt)

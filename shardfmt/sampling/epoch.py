@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from shardfmt.arrays import Numbers, rows_by_key
-from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.keys import Keys, derive_key, derive_keys
 from shardfmt.sampling.lanes import EVERY_LANE, BlockShuffle, BlockUses
 from shardfmt.sampling.order_options import OrderOptions
 from shardfmt.sampling.shuffle import Permutation, Permutations
@@ -62,13 +62,16 @@ class EpochOrder:
         """Those from position `start` on, and perhaps some earlier ones."""
         return self._uses_in_pass(self.epoch)
 
-    def record_key(self, purpose: str, record: int, pass_number: int, *more: int) -> int:
+    def record_keys(self, purpose: str, records: Numbers, passes: Numbers, *more: int) -> Keys:
         """See "Other keys" in `spec/order.md`."""
-        return derive_key(purpose, self.options.seed, pass_number, record, *more)
+        return derive_keys(purpose, self.options.seed, passes, records, *more)
+
+    def _replacing_key(self, record: int, pass_number: int, attempt: int) -> int:
+        return int(self.record_keys("replace", np.array([record]), np.array([pass_number]), attempt)[0])
 
     def stand_in(self, record: int, pass_number: int, attempt: int) -> int:
         """A record to try in place of a damaged one."""
-        return self.record_key("replace", record, pass_number, attempt) % len(self.population)
+        return self._replacing_key(record, pass_number, attempt) % len(self.population)
 
     def _shuffle(self, pass_number: int) -> Callable[[Numbers], Numbers]:
         """The order of one pass over all the records."""

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 from shardfmt.arrays import Numbers, enumerate_runs, starts_of
 from shardfmt.sampling.epoch import FEW_PASSES, ContinuedOrder, Draws, Population
 from shardfmt.sampling.groups import Groups
-from shardfmt.sampling.keys import derive_key, subkey
+from shardfmt.sampling.keys import Keys, derive_key, derive_keys, subkey
 from shardfmt.sampling.lanes import BlockUses, GroupPasses, GroupRows
 from shardfmt.sampling.order_options import OrderOptions
 from shardfmt.sampling.shuffle import Permutations
@@ -277,17 +277,19 @@ class MixtureOrder(ContinuedOrder):
         indexes = enumerate_runs(np.array([len(part.records) for part in parts])).run
         return indexes, BlockUses.joined(parts)
 
-    def record_key(self, purpose: str, record: int, pass_number: int, *more: int) -> int:
-        """It goes by the group's name and the record's number there, so other groups do not change it."""
-        group, number_in_group = self.mixture.groups.find(record)
-        name_hash = xxh3_64_intdigest(self.mixture.groups.names[group].encode())
-        return derive_key(purpose, self.options.seed, name_hash, pass_number, number_in_group, *more)
+    def record_keys(self, purpose: str, records: Numbers, passes: Numbers, *more: int) -> Keys:
+        """They go by the group's name and the record's number there, so other groups do not change them."""
+        groups = self.mixture.groups
+        places = [groups.find(record) for record in records.tolist()]
+        name_hashes = np.array([xxh3_64_intdigest(groups.names[group].encode()) for group, _ in places], np.uint64)
+        numbers_in_groups = np.array([number for _, number in places], np.int64)
+        return derive_keys(purpose, self.options.seed, name_hashes, passes, numbers_in_groups, *more)
 
     def stand_in(self, record: int, pass_number: int, attempt: int) -> int:
         """It comes from the damaged record's own group."""
         groups = self.mixture.groups
         group, _ = groups.find(record)
-        number_in_group = self.record_key("replace", record, pass_number, attempt) % int(groups.sizes[group])
+        number_in_group = self._replacing_key(record, pass_number, attempt) % int(groups.sizes[group])
         return int(groups.records(np.array([group]), np.array([number_in_group]))[0])
 
 

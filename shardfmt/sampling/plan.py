@@ -10,7 +10,7 @@ from shardfmt.arrays import Numbers
 from shardfmt.errors import UsageError
 from shardfmt.sampling.bucket import BucketOrder
 from shardfmt.sampling.epoch import Draws, EpochOrder
-from shardfmt.sampling.keys import derive_key
+from shardfmt.sampling.keys import Keys, derive_key
 from shardfmt.sampling.lanes import EVERY_LANE, BlockUses
 
 # Positions that are mapped to records at a time. For one batch alone, each would cost far more.
@@ -276,9 +276,9 @@ class Job(NamedTuple):
         """Those of one of its steps, counted from 0."""
         return self.plan.rows_of(self.first_step + index, self.first_step)
 
-    def record_key(self, row: int) -> int:
-        """The key of a record's randomness."""
-        return self.plan.order.record_key("augment", int(self.draws.records[row]), int(self.draws.passes[row]))
+    def record_keys(self) -> Keys:
+        """The key of each record's randomness."""
+        return self.plan.order.record_keys("augment", self.draws.records, self.draws.passes)
 
     def batch_key(self) -> int:
         """The key of the randomness of its first step. A resume does not change it."""

@@ -13,7 +13,7 @@ from shardfmt.storage.folder import Folder
 from shardfmt.storage.remote import retry
 from shardfmt.storage.remote.swap import collision_error
 from shardfmt.write.drafts import make_draft
-from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
+from shardfmt.write.metadata import check_same_ids, joined_metadata
 from shardfmt.write.renumber import highest_label, label_fields, renumbered
 from shardfmt.write.retired import note_retired
 
@@ -118,7 +118,7 @@ def _check_appendable(draft: Draft, start: bytes | None, current: Index, written
     folder = draft.target
     current.check_writable(folder.name)
     if current.shards:
-        check_one_tokenizer({folder.name: current.metadata, "the new records": written.metadata})
+        check_same_ids({folder.name: current.metadata, "the new records": written.metadata})
     if written.layout.spans and current.layout.spans and written.layout != current.layout:
         raise ConflictError(f"{folder.name}: another writer changed the schema meanwhile. Nothing was written.")
     for name in label_fields(written):

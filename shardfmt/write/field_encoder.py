@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt.errors import CorruptError, listing, quote
-from shardfmt.format import heap
+from shardfmt.format import heap, video
 from shardfmt.format.field import Field, format_shape
 from shardfmt.media.boxes import box_problem, point_problem
 from shardfmt.media.maps import check_shape, encode_map
 from shardfmt.media.mask import encode_mask
+from shardfmt.media.video import scanned
 from shardfmt.write.heap_column import HeapColumn, HeapValue, in_bulk
 from shardfmt.write.infer import BYTES
 from shardfmt.write.numbers import Misfit, as_array, cast, check_cast, describe
@@ -160,7 +161,7 @@ class Encoder:
                 field, values if all(map(str.isascii, values)) else list(map(str.encode, values))
             )
         kinds = set(map(type, values))
-        if (field.dtype, field.shape, kinds) == ("bytes", (), {bytes}):
+        if (field.dtype, field.shape, kinds) == ("bytes", (), {bytes}) and field.meaning != "video":
             return HeapColumn.of_blobs(field, values)
         if not field.is_array or kinds != {np.ndarray} or set(map(attrgetter("ndim"), values)) != {len(field.shape)}:
             return None
@@ -218,12 +219,12 @@ class Encoder:
         if self.field.dtype == "str" and isinstance(value, str):
             return _utf8(value)
         if self.field.dtype == "bytes" and isinstance(value, BYTES):
-            return bytes(value)
+            return _video(value) if self.field.meaning == "video" else bytes(value)
         if self.field.meaning == "mask" and not isinstance(value, str):
             return _mask(as_array(value))
         if self.field.meaning == "map" and not isinstance(value, str):
             return _map(as_array(value))
-        kind = "an audio" if self.field.meaning == "audio" else "an image"
+        kind = {"audio": "an audio", "video": "a video"}.get(self.field.meaning or "", "an image")
         raise Misfit(f"found {describe(value)}" + (f", not {kind} file's bytes" if self.field.meaning else ""))
 
 
@@ -232,6 +233,13 @@ def _mask(ids: NDArray[Any]) -> bytes:
         raise Misfit(f"its shape is {format_shape(ids.shape) or 'that of a scalar'}, not a height and a width")
     check_cast(ids, np.dtype(np.uint16))
     return encode_mask(ids.astype(np.uint16))
+
+
+def _video(file: Any) -> bytes:
+    try:
+        return video.encode(scanned(file if isinstance(file, bytes) else bytes(file)))
+    except CorruptError as error:
+        raise Misfit(str(error)) from None
 
 
 def _map(values: NDArray[Any]) -> bytes:

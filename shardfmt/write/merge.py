@@ -15,7 +15,7 @@ from shardfmt.storage.location import Path
 from shardfmt.write.commit import commit, starting_point
 from shardfmt.write.drafts import make_draft
 from shardfmt.write.journal import clear_abandoned
-from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
+from shardfmt.write.metadata import check_same_ids, joined_metadata
 from shardfmt.write.renumber import highest_label, label_fields
 
 _REPACK = "A merge rewrites no record: pack one of them again to match the other."
@@ -56,7 +56,7 @@ def _joined(parts: Sequence[Stored]) -> Index:
     typed = [part for part in parts if part.index.layout.spans] or [parts[0]]
     for part in parts:
         part.index.check_writable(part.folder.where(index.NAME))
-    check_one_tokenizer({part.folder.name: part.index.metadata for part in parts if len(part)})
+    check_same_ids({part.folder.name: part.index.metadata for part in parts if len(part)})
     for part in typed[1:]:
         if part.index.layout != typed[0].index.layout:
             raise SchemaError(f"Cannot merge: {_difference(typed[0], part)}. {_REPACK}")

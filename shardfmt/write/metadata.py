@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardfmt.errors import SchemaError, quote
+from shardfmt.read.mask_colours import check_same_colours, joined_mask_colours
 
 OWN_KEY = "shardfmt"  # What lies under it is shardfmt's, and not the user's.
 
@@ -14,8 +15,13 @@ Metadata = Mapping[str, Any]
 Lineage = dict[str, Any]
 
 
-def check_one_tokenizer(pieces: Mapping[str, Metadata]) -> None:
-    """Refuse to join records whose ids come from different tokenizers. The keys name the pieces for the message."""
+def check_same_ids(pieces: Mapping[str, Metadata]) -> None:
+    """Refuse to join records in which one number means different things. The keys name the pieces for the message."""
+    _check_one_tokenizer(pieces)
+    check_same_colours(pieces)
+
+
+def _check_one_tokenizer(pieces: Mapping[str, Metadata]) -> None:
     tokenized = [(where, metadata) for where, metadata in pieces.items() if metadata.get("tokenizer_hash")]
     for where, metadata in tokenized[1:]:
         first_where, first_metadata = tokenized[0]
@@ -38,6 +44,7 @@ def joined_metadata(pieces: Sequence[tuple[Metadata, int]]) -> dict[str, Any]:
         for key, value in metadata.items():
             if records or key not in _TOKENIZER_KEYS or key not in joined:  # An empty piece has tokenized nothing.
                 joined[key] = value
+    joined |= joined_mask_colours([metadata for metadata, _ in pieces])
     joined.pop(OWN_KEY, None)
     lineage = joined_lineage([(metadata.get(OWN_KEY), records) for metadata, records in pieces])
     if lineage:

@@ -31,7 +31,7 @@ def classes_beside(
     """
     lists = {name: tuple(names) for name, names in stored.items() if names}
     replaced = _replaced_classes(folder) if new.keys() - lists.keys() else {}
-    for split, sibling in _siblings(folder):
+    for split, sibling in siblings_of(folder):
         if any(map(sibling.is_same, excluded)):
             continue
         with suppress(StorageError):  # A bucket that may not be listed also answers so for a missing file.
@@ -61,7 +61,7 @@ def is_held_out(folder: Folder) -> bool:
         return False
     if name == words[-1]:
         return True
-    for split, sibling in _siblings(folder):
+    for split, sibling in siblings_of(folder):
         with suppress(StorageError):
             if split.startswith("train") and sibling.has(INDEX_NAME):
                 return True
@@ -84,7 +84,7 @@ def _is_outdated(theirs: Sequence[str], replaced: Sequence[str], new: Collection
     return not is_training  # One of the two has changed already, and the training split changes first.
 
 
-def _siblings(folder: Folder) -> Iterator[tuple[str, Folder]]:
+def siblings_of(folder: Folder) -> Iterator[tuple[str, Folder]]:
     """The folders of the other splits, each after the word for its split.
 
     Their paths differ from this one's in that word alone, as `train2017` and `val2017` or `train/data` and `test/data`

@@ -29,7 +29,7 @@ from shardfmt.write.commit import check_mode, commit, settle, starting_point
 from shardfmt.write.drafts import make_draft
 from shardfmt.write.field_encoder import Classes, Encoder, plain
 from shardfmt.write.journal import Journal, clear_abandoned
-from shardfmt.write.metadata import check_one_tokenizer
+from shardfmt.write.metadata import check_same_ids
 from shardfmt.write.record_encoder import RecordEncoder, as_columns, infer_column
 from shardfmt.write.renumber import renumbered
 from shardfmt.write.siblings import classes_beside
@@ -115,7 +115,7 @@ class Writer:
             self._base = self._folder.parse_index(journal.start)
             self._base.check_writable(self._folder.name)
             if self._base.shards:
-                check_one_tokenizer({self._folder.name: self._base.metadata, "the new records": self._metadata})
+                check_same_ids({self._folder.name: self._base.metadata, "the new records": self._metadata})
         self._layout = self._base.layout
         self._count = sum(entry.records for entry in journal.entries)
         if journal.layout:

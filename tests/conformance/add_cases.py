@@ -13,6 +13,7 @@ from shardfmt import Field
 from shardfmt.format.field import ELEMENT_SIZES
 from tests import forge
 from tests.conformance.notation import to_json
+from tests.media.videos import video
 from tests.support import ROOT, flip, shard_paths, write
 
 CASES = ROOT / "spec" / "conformance"
@@ -101,6 +102,8 @@ def valid_cases():
         {"ids": pattern("uint8", (2, 3)), "masks": pattern("uint8", (1, 2, 3)), "bands": pattern("float32", (2, 3, 2))}
     ]
     yield "decoded-targets", {"ids": "mask[2,3]", "masks": "mask[*,*,*]", "bands": "map[*,*,2]"}, arrays, {}
+    clips = [video(20, make=lambda n: np.full((16, 32, 3), 12 * n, np.uint8), turn=90, bf="2"), None]
+    yield "video", {"clip": "video?"}, columns(clip=clips), {}
     yield "shard-twice", {"x": "int64"}, columns(x=[1, 2, 1, 2]), {"shard_size": 32}
     yield from compact_cases()
 
@@ -219,6 +222,7 @@ INVALID = {
     "version-2": ("example", index(version=2), "unsupported", "version is 2"),
     "read-feature": ("example", index(read_features=["teleport"]), "unsupported", "teleport"),
     "unknown-dtype": ("example", field(dtype="posit16"), "unsupported", '"id"'),
+    "video-without-index": ("media", field(meaning="video"), "corrupt", "index"),
     "unknown-meaning": ("media", field(meaning="hologram"), "unsupported", '"image"'),
     "unknown-codec": ("blobs", field(codec="lz9"), "unsupported", '"s"'),
     "field-outside": ("example", field(offset=4096), "corrupt", '"id"'),
@@ -269,8 +273,12 @@ def main():
     for name, schema, records, options in valid_cases():
         if not (folder := CASES / "valid" / name).exists():
             write(folder, schema, records, **options)
+            is_exact = "compress" not in options and name != "video"  # These depend on other libraries' releases.
             rows = [{key: to_json(Field.parse(schema[key]), row[key]) for key in schema} for row in records]
-            describe(folder, {"exact": "compress" not in options, "schema": schema, **options, "records": rows})
+            describe(
+                folder,
+                {"exact": is_exact, "schema": schema, **options, "records": rows},
+            )
     if not (folder := CASES / "valid" / "unknown-keys").exists():
         shutil.copytree(CASES / "valid" / "example", folder)
         add_unknown_keys(folder)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests import pages
 from tests.media.scenes import palette, saved, tone
+from tests.media.videos import video
 from tests.support import write
 
 
@@ -86,3 +87,11 @@ def test_the_recipes_for_audio():
     assert sorted(speech["audio__length"].tolist()) == [16_000, 480_000]
     assert (features["power"].shape, features["power__length"].tolist()) == ((2, 201, 3101), [101, 3101])
     assert features["power"][0, :, 50].argmax() == 440 / 40
+
+
+def test_the_recipe_for_video():
+    for name in ("run", "walk"):
+        Path("videos", name).mkdir(parents=True)
+        Path("videos", name, "0.mp4").write_bytes(video(35))
+    ((clips, labels),) = first_batches("docs/video.md", "clips")
+    assert (clips.shape, sorted(labels.tolist())) == ((2, 8, 3, 224, 224), [0, 1])

@@ -27,6 +27,7 @@ from shardfmt.write.infer import widen
 from shardfmt.write.numbers import Misfit
 
 _FILES_AT_ONCE = 64
+_VIDEOS_PER_WORKER = 2  # Each is in memory whole.
 
 
 class InputBatch(NamedTuple):
@@ -68,6 +69,8 @@ class Converter:
         self._encoders: dict[str, Encoder] = {}
         self._media = MediaLoader(source, output.types, options)
         self._files = self._media.names
+        has_videos = any(output.types[name].meaning == "video" for name in self._files)
+        self._files_at_once = _VIDEOS_PER_WORKER * workers if has_videos else _FILES_AT_ONCE
         self._numberings = {
             name: Numbering(classes, source.classes.get(name, ()), options.missing, bool(options.min_count))
             for name, classes in output.classes.items()
@@ -77,7 +80,7 @@ class Converter:
         if not chunk.length:
             return
         whole = InputBatch(self._columns(chunk), range(chunk.length), chunk.where)
-        step = _FILES_AT_ONCE if self._has_work(whole) else chunk.length
+        step = self._files_at_once if self._has_work(whole) else chunk.length
         parts = (whole.pick(slice(start, start + step)) for start in range(0, chunk.length, step))
         # The pool reads the files of the next part while this one is written.
         for batch in map_ahead(lambda part: self._start_loading(part, chunk.folder), parts, 2):
@@ -87,7 +90,7 @@ class Converter:
     def pieces(self, chunk: Chunk, most: int) -> Iterator[Callable[[], InputBatch]]:
         """For each batch of up to `most` records, a function that makes it. One that is not called costs nothing."""
         whole = cache(lambda: InputBatch(self._columns(chunk), range(chunk.length), chunk.where))
-        step = min(most, _FILES_AT_ONCE) if self._files else most
+        step = min(most, self._files_at_once) if self._files else most
 
         def piece(rows: slice) -> InputBatch:
             return self._start_loading(whole().pick(rows), chunk.folder).result()

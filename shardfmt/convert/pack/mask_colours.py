@@ -10,13 +10,14 @@ from shardfmt.arguments import option
 from shardfmt.convert.pack.media_types import files_among, is_named_as_mask
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Source
-from shardfmt.errors import CorruptError, InputError, NotFoundError, UsageError, listing, quote
+from shardfmt.errors import CorruptError, InputError, StorageError, UsageError, listing, quote
 from shardfmt.format.field import Field
 from shardfmt.media.mask import MOST_COLOURS, colours_in
 from shardfmt.read.dataset import Dataset, open
+from shardfmt.read.mask_colours import MASK_COLOURS, joined_mask_colours, mask_colours
+from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Location
-
-KEY = "mask_colours"
+from shardfmt.write.siblings import siblings_of
 
 _MASK = Field.parse("mask?")
 
@@ -41,12 +42,13 @@ def with_mask_colours(
             )
         if colours:
             lists[stored_name] = colours
-    return dataclasses.replace(options, metadata={**(options.metadata or {}), KEY: lists}) if lists else options
+    return (
+        dataclasses.replace(options, metadata={**(options.metadata or {}), MASK_COLOURS: lists}) if lists else options
+    )
 
 
 def colours_of(name: str, options: PackSettings) -> Sequence[str]:
-    colours: Sequence[str] = (options.metadata or {}).get(KEY, {}).get(options.rename.get(name, name), ())
-    return colours
+    return mask_colours(options.metadata or {}).get(options.rename.get(name, name), ())
 
 
 def _mask_fields(source: Source, options: PackSettings) -> Iterator[str]:
@@ -70,13 +72,19 @@ def _given(name: str, options: PackSettings) -> list[str]:
 
 
 def _in_use(name: str, folders: Mapping[str, Location], options: PackSettings) -> list[str]:
-    others = [] if options.classes_from is None else [options.classes_from]
-    for other in [*(folders.values() if options.append else ()), *others]:
-        with suppress(NotFoundError):
-            dataset = open(other if isinstance(other, Dataset | Location) else options.locate(other))
-            if colours := dataset.metadata.get(KEY, {}).get(name):
-                return list(colours)
-    return []
+    """The longest list: of `classes_from`, or else of the data set that is added to and of the splits beside it."""
+    if options.classes_from is not None:
+        source = options.classes_from
+        pieces = [open(source if isinstance(source, Dataset) else options.locate(source)).metadata]
+    else:
+        own = [folder_at(location) for location in folders.values()]
+        beside = [each for folder in own for _, each in siblings_of(folder) if not any(map(each.is_same, own))]
+        pieces = []
+        for folder in beside + own * options.append:
+            with suppress(StorageError):  # A bucket that may not be listed also answers so for a missing file.
+                index = folder.load_index()
+                pieces += [dict(index.metadata)] if index else []
+    return list(mask_colours(joined_mask_colours(pieces)).get(name, []))
 
 
 def _found(name: str, splits: Mapping[str, Source], options: PackSettings, are_coloured: bool) -> set[str]:

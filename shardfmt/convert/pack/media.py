@@ -1,4 +1,4 @@
-"""One record's images, targets and sounds: read, checked and shrunk, with its targets following its image."""
+"""One record's images, targets, sounds and videos: read, checked and shrunk, with its targets following its image."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -15,8 +15,9 @@ from shardfmt.convert.sources.media import image_files
 from shardfmt.convert.sources.media.annotations import BySize
 from shardfmt.convert.sources.python.python_column import Unreadable
 from shardfmt.convert.sources.source import Source
-from shardfmt.errors import CorruptError, UsageError, quote
+from shardfmt.errors import CorruptError, UsageError, listing, quote
 from shardfmt.format.field import Field, format_shape
+from shardfmt.format.video import VideoFile
 from shardfmt.media.audio import check_audio
 from shardfmt.media.boxes import box_problem
 from shardfmt.media.geometry import Size
@@ -25,7 +26,9 @@ from shardfmt.media.maps import decode_map, encode_map, is_deep, is_photograph
 from shardfmt.media.mask import decode_mask, encode_mask, looks_like_mask, size_mismatch, with_colours_as_ids
 from shardfmt.media.rotation import rotation_of, without_rotation
 from shardfmt.media.shrink import Shrunk, central_pixels, shrink_image, shrink_pixels, shrunk_size
+from shardfmt.media.shrink_video import shrink_video
 from shardfmt.media.targets import stretched
+from shardfmt.media.video import scanned
 from shardfmt.storage.location import Location
 from shardfmt.write.field_encoder import Encoder
 from shardfmt.write.numbers import Misfit, as_array
@@ -78,13 +81,13 @@ class MediaLoader:
         options = self._options
         source = self._source
         field = self._types[name]
-        if name in source.by_size or (field.meaning in (*_WITH_PIXELS, *_COORDINATES) and options.resize):
+        if name in source.by_size or (field.meaning in (*_WITH_PIXELS, *_COORDINATES, "video") and options.resize):
             return True
         if field.meaning == "image" and field.is_file and (options.pixels or options.decoded):
             return True
         if field.meaning in _WITH_PIXELS and options.exif is False:
             return True
-        if field.meaning in (*_WITH_PIXELS, "audio"):
+        if field.meaning in (*_WITH_PIXELS, "audio", "video"):
             return not (source.checked and field == source.types.get(name))
         if self._may_be_left_behind(name):
             return True
@@ -200,15 +203,30 @@ class MediaLoader:
                 return self._map_or_mask(name, data, learned)
             if field.meaning in _COORDINATES:
                 return _scaled(data, field, learned.leader)
+            if isinstance(data, bytes) and field.meaning == "video":
+                return self._video(data, learned)
             if isinstance(data, bytes) and (field.meaning == "audio" or name == self._source.seconds):
                 if data not in learned.seconds:
-                    learned.seconds[data] = check_audio(data)
+                    is_video = name == self._source.seconds and "video" in self._source.types
+                    learned.seconds[data] = scanned(data).frames.seconds if is_video else check_audio(data)
                 return data if field.meaning == "audio" else learned.seconds[data]
         except CorruptError as error:
             return _unreadable(value, error)
         if self._may_be_left_behind(name):
             self._refuse_if_left_behind(name, data, learned.leader)
         return data
+
+    def _video(self, data: bytes, learned: _Learned) -> VideoFile:
+        resize = self._options.resize
+        coordinates = [name for name, field in self._types.items() if field.meaning in _COORDINATES]
+        if resize and coordinates and not self._with_pixels:
+            raise UsageError(
+                f"{listing(coordinates)} follow an image, and would no longer match the shrunk video. Leave out "
+                f"{option('resize')}, or leave them out with {option('fields')}."
+            )
+        file = shrink_video(data, resize) if resize else scanned(data)
+        learned.seconds[data] = file.frames.seconds
+        return file
 
     def _refuse_if_left_behind(self, name: str, data: Any, leader: _Leader | None) -> None:
         shape: tuple[int, ...] = ()

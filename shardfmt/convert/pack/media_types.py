@@ -1,4 +1,4 @@
-"""Telling maps and masks from images, by the name of their field and by a sample of their files."""
+"""Telling maps, masks and videos from other files, by the name of their field and by a sample of their files."""
 
 import dataclasses
 import re
@@ -15,6 +15,7 @@ from shardfmt.convert.sources.media.image_folder import kind_by_name
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import UsageError, quote
 from shardfmt.format.field import Field
+from shardfmt.media.containers import VIDEO_SUFFIXES
 from shardfmt.media.maps import is_deep, is_photograph
 from shardfmt.storage.location import Location
 
@@ -36,6 +37,9 @@ def better_type(name: str, field: Field, chunk: Chunk, source: Source, options: 
             map(is_image, _sample(name, chunk, source, options, field))
         )
         return Field("bytes", field.shape, field.nullable, "mask") if are_files else None
+    is_named_as_video = f".{name}".lower().endswith(VIDEO_SUFFIXES)  # As the members of a tar are.
+    if (field.dtype, field.meaning, field.shape) == ("bytes", None, ()) and is_named_as_video and not is_declared:
+        return dataclasses.replace(field, meaning="video", codec=None)
     if field.meaning != "image" or not field.is_file:
         return None
     if not is_declared and is_named_as_mask(name):

@@ -44,7 +44,7 @@ from shardfmt.storage.machine import cores
 from shardfmt.write.commit import starting_point
 from shardfmt.write.copying import copy_records
 from shardfmt.write.journal import Journal
-from shardfmt.write.metadata import OWN_KEY, Lineage, check_one_tokenizer, joined_lineage, made_from
+from shardfmt.write.metadata import OWN_KEY, Lineage, check_same_ids, joined_lineage, made_from
 from shardfmt.write.siblings import ClassLists, classes_beside, is_held_out
 from shardfmt.write.writer import ScratchWriter, Writer, drafted_records, internals_of
 
@@ -218,7 +218,7 @@ class Packer:
         self._metadata = {key: value for key, value in source.metadata.items() if key != OWN_KEY}
         self._metadata.update(options.metadata or {})
         if self._base is not None and len(self._base):
-            check_one_tokenizer({str(self._out): self._base.metadata, "the new records": self._metadata})
+            check_same_ids({str(self._out): self._base.metadata, "the new records": self._metadata})
         return Survey(source, options, self._base)
 
     def _temporary_file(self) -> IO[bytes]:

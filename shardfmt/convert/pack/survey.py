@@ -68,7 +68,7 @@ class Survey:
         stored = [
             name for name in self._known_types if base is not None and options.rename.get(name, name) in base.schema
         ]
-        # For each field that has been looked at: "map" or "mask" if its files are that, and not images.
+        # For each field that has been looked at: "map", "mask" or "video" if its files turned out to be that.
         self._meanings: dict[str, str | None] = dict.fromkeys(stored)
         self._seen: dict[str, None] = {}
         self._meet(dict.fromkeys([*source.names, *source.types]))
@@ -223,7 +223,7 @@ class Survey:
                 and not self._is_marked(name)
             ):
                 field = Field("int64", (None,) * len(field.shape), field.nullable, "label")
-            if self._meanings.get(name) and (field.is_file or field.dtype == "str"):
+            if self._meanings.get(name) and field.dtype in ("bytes", "str"):
                 field = Field("bytes", field.shape, field.nullable, self._meanings[name])
             types[name] = field
             self._check_not_coordinates(name, field)
@@ -390,7 +390,7 @@ def stored_field(field: Field, options: PackSettings) -> Field:
 
 def stored_types(output: OutputTypes, options: PackSettings) -> dict[str, Field]:
     """The data set's schema."""
-    resized = ("image", "map") if options.resize else ("image",)
+    resized = ("image", "map", "video") if options.resize else ("image",)
     images = [
         field for field in output.types.values() if field.meaning in resized and (field.is_file or not options.pixels)
     ]

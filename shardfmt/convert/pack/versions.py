@@ -85,7 +85,7 @@ def _listed_files(source: Source, options: PackSettings) -> Iterator[Location]:
 
 
 def _is_read(field: Field, options: PackSettings) -> bool:
-    return field.meaning in ("image", "mask", "map", "audio") or (
+    return field.meaning in ("image", "mask", "map", "audio", "video") or (
         field.dtype == "bytes" and options.root_folder is not None
     )
 

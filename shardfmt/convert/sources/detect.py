@@ -41,6 +41,7 @@ from shardfmt.convert.tfrecord_format import is_header
 from shardfmt.errors import InputError, UsageError, listing, quote
 from shardfmt.format import index
 from shardfmt.media.audio import SOUND_SUFFIXES
+from shardfmt.media.containers import VIDEO_SUFFIXES
 from shardfmt.read.dataset import open
 from shardfmt.storage.location import Location, is_url
 
@@ -349,8 +350,11 @@ def _format(path: Location, options: PackSettings) -> str:
         raise InputError(
             f"{path}: this is one image. Name its folder, with {option('format', 'images')} if it has many other files."
         )
-    if suffix(path) in SOUND_SUFFIXES and not options.dtype:
-        raise InputError(f"{path}: this is one sound file. Name its folder, or write 'audio=FOLDER/*{suffix(path)}'.")
+    if suffix(path) in (*SOUND_SUFFIXES, *VIDEO_SUFFIXES) and not options.dtype:
+        noun, field = ("video", "video") if suffix(path) in VIDEO_SUFFIXES else ("sound", "audio")
+        raise InputError(
+            f"{path}: this is one {noun} file. Name its folder, or write '{field}=FOLDER/*{suffix(path)}'."
+        )
     if coco.looks_like_coco(path):
         return "coco"
     if kind := _BY_SUFFIX.get(suffix(path)) or (not head and "-of-" in str(path) and "tfrecord"):

@@ -22,7 +22,7 @@ class Cast(Stage):
 
     def __init__(self, setup: Setup) -> None:
         dtypes = dict(setup.options.cast or {})
-        for name in dtypes:
+        for name in dtypes.keys() - setup.images.keys():  # Crops are no fields.
             setup.reader.field(name)
         dtypes = {name: dtype for name, dtype in dtypes.items() if name in setup.types}  # The others are in a matrix.
         if setup.options.normalizes_after_transform:  # `Normalize` casts the images.

@@ -18,7 +18,7 @@ from shardfmt.load.stats import Stats
 from shardfmt.media.pictures import MapRows as MapRows
 from shardfmt.media.recipe import Recipe
 from shardfmt.read.reader import Reader
-from shardfmt.sampling.key_arrays import Keys
+from shardfmt.sampling.keys import Keys
 from shardfmt.storage import buffers
 from shardfmt.storage.size import format_size
 

@@ -18,7 +18,7 @@ from shardfmt.load.stages.vision_targets import DecodedImages, Targets
 from shardfmt.media.pictures import BadPicture, Canvas, Pictures
 from shardfmt.media.recipe import Recipe
 from shardfmt.read.ragged import Ragged, listed
-from shardfmt.sampling.key_arrays import Keys
+from shardfmt.sampling.keys import Keys
 
 _SMALL_IMAGE = 64 * 64  # Pixels. Up to here an image is about as much work as reading a record.
 
@@ -32,14 +32,14 @@ class DecodeVision(Decode):
         super().__init__(setup)
         options = setup.options
         self._images = self._fields_of("image")
-        with_pixels = self._fields_of("image", "mask", "map")
+        videos = [name for name, field in setup.reader.schema.items() if field.meaning == "video"]
         for option in ("image_size", "flip", "augment"):
-            self._refuse_unused(option, "image", with_pixels)
+            self._refuse_unused(option, "image", self._fields_of("image", "mask", "map") + videos)
         for option in ("normalize", "crops"):
-            self._refuse_unused(option, "image", self._images)
+            self._refuse_unused(option, "image", self._images + videos)
         if not self.is_needed:
             return
-        if options.crops:
+        if options.crops and not videos:
             self._check_crops(setup)
         # For each image field, the entries that are made of it.
         self._recipes = {name: options.crop_recipes or {name: options.recipe} for name in self._images}
@@ -131,10 +131,7 @@ class DecodeVision(Decode):
     def _pictures(self, field: Field, values: Any, rows: Numbers) -> Pictures:
         exif = self._options.exif
         if isinstance(values, np.ndarray):
-            shapes = np.empty((len(rows), 3), np.int64)
-            shapes[:] = (*values.shape[1:], 1)[:3]
-            pixels = np.ascontiguousarray(values if len(rows) == len(values) else values[rows])
-            return Pictures(pixels.reshape(-1), np.arange(len(rows) + 1) * values[0].size, shapes)
+            return Pictures.of_stack(values if len(rows) == len(values) else values[rows])
         if isinstance(values, Ragged):  # A missing value takes no room, so the others still lie end to end.
             offsets = np.append(values.offsets[rows], values.offsets[-1])
             if not field.is_array:

@@ -23,7 +23,7 @@ from shardfmt.media.recipe import Draws
 from shardfmt.media.targets import move_boxes, move_points, place_values
 from shardfmt.read.columns import companion
 from shardfmt.read.ragged import Ragged, listed
-from shardfmt.sampling.key_arrays import Keys
+from shardfmt.sampling.keys import Keys
 
 VISIBLE = "__visible"
 

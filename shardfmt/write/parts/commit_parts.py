@@ -32,7 +32,7 @@ from shardfmt.storage.location import Path, StorageOptions, shown_value
 from shardfmt.write.commit import check_mode, settle, starting_point
 from shardfmt.write.commit import commit as publish
 from shardfmt.write.drafts import make_draft
-from shardfmt.write.metadata import check_one_tokenizer, joined_metadata
+from shardfmt.write.metadata import check_same_ids, joined_metadata
 from shardfmt.write.parts import schemas
 from shardfmt.write.parts.job import Parts
 from shardfmt.write.parts.receipt import Receipt, index_of, terms_of
@@ -182,7 +182,7 @@ def _assemble(parts: Parts, receipts: Sequence[Receipt], stamp: list[str], mode:
             "Check the transform, and the records that were skipped."
         )
     noted = {number: part.index.metadata for number, part in every.items()}
-    check_one_tokenizer({f"part {number}": noted[number]["metadata"] for number in filled})
+    check_same_ids({f"part {number}": noted[number]["metadata"] for number in filled})
     schema = base.layout.schema(target.name) or schemas.common_schema(filled or every)
     layout = base.layout if base.layout.spans else Layout.plan(schema)
     filled = {n: p if p.index.layout == layout else _rewritten(parts, n, p, schema) for n, p in filled.items()}

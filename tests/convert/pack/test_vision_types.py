@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pytest
 from PIL import Image
@@ -76,8 +77,9 @@ def test_lists_of_images_come_from_paths_tars_and_hugging_face():
         for key, members in enumerate(names):
             for place, name in reversed(list(enumerate(members))):
                 tar.add(name, f"{key}.{place * 5}.png")
+    hub = datasets.Dataset.from_dict({"images": names}, datasets.Features({"images": [datasets.Image()]}))
     declared = {"types": {"images": "image[*]"}}
-    for number, (source, options) in enumerate([("t.jsonl", declared), ("t.tar", declared)]):
+    for number, (source, options) in enumerate([("t.jsonl", declared), ("t.tar", declared), (hub, {})]):
         data = pack(source, f"out{number}", **options)
         assert bits(first(data)["images"]) == bits([[pixels_of(n) for n in range(3)], [pixels_of(1)]])
         small = first(pack(source, f"small{number}", resize=5, **options))["images"]
@@ -127,6 +129,18 @@ def test_colours_become_classes_that_splits_and_appends_share():
     assert first(pack("more", "given", classes={"mask": ["#FA0000", "#00FA00"]}))["mask"][0].tolist() == [[1, 0]]
     with pytest.raises(InputError, match="#00fa00, which is no class"):
         pack("more", "refused", classes={"mask": ["#fa0000"]})
+
+
+def test_masks_whose_ids_stand_for_other_colours_are_never_joined():
+    painted("a", 0, 1)
+    painted("b", 0, 2)
+    pack("a", "data/train")
+    assert pack("b", "data/test").classes("mask") == ["#000000", "#fa0000", "#00fa00"]
+    assert len(shardfmt.concat(["data/train", "data/test"]).classes("mask")) == 3
+    pack("b", "alone")
+    for join in (shardfmt.concat, lambda paths: shardfmt.merge(paths, "merged"), lambda paths: pack(paths, "packed")):
+        with pytest.raises(shardfmt.SchemaError, match="other colours"):
+            join(["data/train", "alone"])
 
 
 def test_a_mask_with_smoothed_colours_is_refused():

@@ -16,6 +16,7 @@ from shardfmt.convert.input_files import contents, exists, is_inside, read_file
 from shardfmt.convert.sources.source import CallersFolder
 from shardfmt.errors import listing
 from shardfmt.media.audio import SOUND_SUFFIXES
+from shardfmt.media.containers import VIDEO_SUFFIXES
 from shardfmt.storage.location import Location, is_url
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
@@ -72,7 +73,9 @@ class ListedFiles:
                 other = listed_path(normalize(form, name), table_folder, root)
                 if not name.isascii() and exists(other):
                     return read_file(other)
-            suffixes = SOUND_SUFFIXES if meaning == "audio" else tuple(SUFFIXES | MORE_SUFFIXES)
+            suffixes = {"audio": SOUND_SUFFIXES, "video": VIDEO_SUFFIXES}.get(
+                meaning or "", (*SUFFIXES, *MORE_SUFFIXES)
+            )
             if not (meaning and (found := [n for n in self._with_stem(path) if n.lower().endswith(suffixes)])):
                 raise
         if len(found) > 1:

@@ -1,4 +1,4 @@
-"""Folders of images or sounds, with what class folders, tables and text files say about them."""
+"""Folders of images, sounds or videos, with what class folders, tables and text files say about them."""
 
 import logging
 import os
@@ -38,13 +38,14 @@ from shardfmt.convert.sources.text.text_files import whole_text
 from shardfmt.errors import InputError, listing, quote
 from shardfmt.format.field import Field
 from shardfmt.media.audio import SOUND_SUFFIXES
+from shardfmt.media.containers import VIDEO_SUFFIXES
 from shardfmt.storage.location import Location
 from shardfmt.write.writer import parse_types
 
 _KINDS = {
     **dict.fromkeys(SUFFIXES | MORE_SUFFIXES, "image"),
     **dict.fromkeys([*SOUND_SUFFIXES, ".m4a"], "audio"),
-    **dict.fromkeys([".mp4", ".mkv", ".webm", ".avi", ".mov"], "video"),
+    **dict.fromkeys(VIDEO_SUFFIXES, "video"),
 }
 _NEVER_IMAGES = re.compile(
     r"\.(txt|caption|lab|xml|jsonl?|[ct]sv|md|ya?ml|np[yz]|parquet|arrow|tar|gz|zst|tfrec\w*)(-[\w-]+)?"
@@ -67,13 +68,13 @@ def media_kind(path: Location) -> str | None:
 
 
 def holds_media(folder: Location) -> bool:
-    """Whether there is an image or a sound for every two other files, not counting those named as one of them is."""
+    """Whether there is a media file for every two other files, not counting those named as one of them is."""
     paths = list(walk(folder))
     kinds = Counter(kind_by_name(str(path)) for path in paths)
     if not kinds.keys() - {None}:
         paths = paths[: 20 if folder.is_url else 200]  # Each look inside a file at a URL is a request.
         kinds = Counter(map(media_kind, paths))
-    most = max(kinds["image"], kinds["audio"])
+    most = max(kinds["image"], kinds["audio"], kinds["video"])
     stems = {path.name.partition(".")[0] for path in paths if kind_by_name(str(path))}
     others = sum(not is_description(path.name) and path.name.partition(".")[0] not in stems for path in paths)
     has_metadata = not contents(folder).keys().isdisjoint(METADATA_NAMES)
@@ -225,13 +226,15 @@ def _splits_of(listing: Listing) -> set[str]:
 
 
 def _kind_of_media(files: list[FolderFile], tables: list[MediaTable]) -> tuple[str, bool]:
-    """The media's field, and whether they can be decoded. A table may list video and other files that cannot."""
+    """The media's field, and whether they can be decoded. A table may list sounds that cannot."""
     for table in tables:
         first = next((key for key in table.keys(next(table.source.chunks())) if isinstance(key, str)), None)
         if first:
             kind = kind_by_name(first) or "image"
-            return kind, kind == "image" or first.lower().endswith(SOUND_SUFFIXES)
+            return kind, kind != "audio" or first.lower().endswith(SOUND_SUFFIXES)
     kinds = Counter(kind_by_name(file.name) for file in files)
+    if kinds["video"] and kinds["video"] >= max(kinds["image"], kinds["audio"]):  # Each may have a thumbnail.
+        return "video", True
     is_audio = 3 * kinds["image"] < len(files) and kinds["audio"] > kinds["image"]
     return "audio" if is_audio else "image", True
 
@@ -320,7 +323,7 @@ class _MediaSplit:
     def source(self, classes: list[str], every_class: list[str]) -> Source:
         """`classes` is empty unless this split has class folders. A table may then name those of the other splits."""
         renamed = self._column_names(set() if classes else set(every_class))
-        has_seconds = self._field == "audio" and self._is_decodable
+        has_seconds = self._field in ("audio", "video") and self._is_decodable
         types = {self._field: self._field if self._is_decodable else "bytes"}
         if classes or "label" in renamed.values():
             types["label"] = "label"

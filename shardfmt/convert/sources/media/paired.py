@@ -135,11 +135,11 @@ def _files_of_one_kind(paths: list[Location], options: PackSettings) -> tuple[st
         files += [path] if inside is None else inside
         names += [name] if inside is None else map(partial(relative_name, folder=path), inside)
     kinds = [_KINDS.get(suffix(file)) or media_kind(file) for file in files]
-    kind = max(("image", "audio"), key=kinds.count)
+    kind = max(("image", "audio", "video"), key=kinds.count)
     if kind not in kinds:
         kind = max(_KINDS.values(), key=kinds.count)
     if kind not in kinds:
-        raise InputError(f"{paths[0]}: there is no image, sound, .npy or .txt file here.")
+        raise InputError(f"{paths[0]}: there is no image, sound, video, .npy or .txt file here.")
     others = [name for name, each in zip(names, kinds, strict=True) if each != kind]
     if others:
         options.note(f"{paths[0]}: skipped {len(others):,} not recognised as {kind} files: {listing(others, 3)}")

@@ -52,7 +52,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
 
 
 def holds_class_folders(path: Location) -> bool:
-    """Whether a tar has images or sounds in several folders, each of them alone under its name."""
+    """Whether a tar has images, sounds or videos in several folders, each of them alone under its name."""
     folders = set()
     previous = None
     with opened(path, *HEADER_DAMAGE) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
@@ -62,7 +62,7 @@ def holds_class_folders(path: Location) -> bool:
             if member.isdir() or is_description(name) or any(map(is_clutter, member.name.split("/"))):
                 continue
             sample = (folder, name.rpartition(".")[0])
-            if kind_by_name(name) not in ("image", "audio") or sample == previous:
+            if kind_by_name(name) is None or sample == previous:
                 return False
             previous = sample
             folders.add(folder)

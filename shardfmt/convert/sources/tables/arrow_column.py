@@ -27,7 +27,7 @@ _is = pa.types
 
 
 class ArrowColumn:
-    """`meaning` is what Hugging Face's features say that it is: "image", "file", "label" or `None`."""
+    """`meaning` is what Hugging Face's features say that it is: "image", "video", "file", "label" or `None`."""
 
     def __init__(self, array: Any, meaning: str | None = None) -> None:
         if meaning == "label" and _is.is_signed_integer(array.type):  # In Hugging Face data, -1 is a missing label.
@@ -59,8 +59,8 @@ class ArrowColumn:
     def guess(self) -> Guess:
         array = self._array
         nullable = array.null_count > 0
-        if self._meaning == "image":
-            return Guess("image", (), nullable)
+        if self._meaning in ("image", "video"):
+            return Guess(self._meaning, (None,) if _is_list(array.type) else (), nullable)
         if self._meaning == "file":
             return of_column([None if value is None else _as_bytes(value) for value in self.values(Field("bytes"))])
         if numbers := self._numbers:
@@ -73,7 +73,7 @@ class ArrowColumn:
 
     def values(self, field: Field) -> Any:
         array = self._array
-        if self._meaning in ("image", "file"):
+        if self._meaning in ("image", "video", "file"):
             return [_file(value) for value in array.to_pylist()]
         if is_text(array) and not field.shape and (field.dtype == "str" or field.meaning == "label"):
             return flat_texts(array)
@@ -216,6 +216,7 @@ def arrow_columns(name: str, array: Any, feature: Any, options: PackSettings) ->
     declared = options.declared(name)
     is_whole = options.keeps_whole(name)
     hub_type = feature.get("_type")
+    is_declared_as_files = declared is not None and (declared.is_file or declared.meaning == "image")
 
     def member(key: str, values: Any) -> Iterator[tuple[str, InputColumn]]:
         if may_hold_files(feature) and key == "bytes":
@@ -226,10 +227,10 @@ def arrow_columns(name: str, array: Any, feature: Any, options: PackSettings) ->
         yield name, PythonColumn(array.to_pylist())
     elif (is_json or hub_type == "Json") and (declared is None or declared.dtype == "json"):
         yield name, JsonColumn(_parsed(array.to_pylist()))
-    elif _is.is_struct(kind) and (
-        hub_type == "Image" or (declared and (declared.is_file or declared.meaning == "image"))
-    ):
+    elif _is_list(kind) and _is.is_struct(kind.value_type) and (hub_type == "Image" or is_declared_as_files):
         yield name, ArrowColumn(array, "image")
+    elif _is.is_struct(kind) and (hub_type in ("Image", "Video") or is_declared_as_files):
+        yield name, ArrowColumn(array, "video" if hub_type == "Video" else "image")
         if f"{name}.path" in options.named() and "path" in [each.name for each in kind]:
             yield from member("path", pc.struct_field(array, "path"))
     elif _is.is_struct(kind) and not is_whole:
