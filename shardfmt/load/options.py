@@ -84,6 +84,7 @@ class RecordOptions(Options):
         None, "A part of each video, such as dict(frames=8, stride=4), or of each sound: dict(seconds=5)."
     )
     sample_rate: int | None = described(None, "Resample audio fields to this many samples a second.")
+    mono: bool = described(True, "Give the mean of a sound's channels. False gives [channels, samples].")
     transform: Any = described(None, "A function that changes each record.")
     truncate: Mapping[str, Any] | None = described(None, 'The greatest lengths, such as {"tokens": 2048}.')
     pad: Mapping[str, Any] | None = described(None, '{"tokens": 0} pads with 0; (0, 512) also sets a length.')
@@ -96,7 +97,7 @@ class RecordOptions(Options):
             names = getattr(self, name)
             is_valid = names is None or isinstance(names, str) or (isinstance(names, Sequence) and len(names) > 0)
             self._need(name, is_valid, "a field's name or a list of names")
-        self._need_booleans("decode", "exif", "verify", "flip", "index")
+        self._need_booleans("decode", "exif", "verify", "flip", "index", "mono")
         self._need("cast", isinstance(self.cast or {}, Mapping), 'a dict such as {"tokens": "int64"}')
         stack = self.stack or {}
         is_valid = isinstance(stack, Mapping) and all(isinstance(k, str) and _are_names(v) for k, v in stack.items())
@@ -114,6 +115,7 @@ class RecordOptions(Options):
             self._need_whole("sample_rate", 1, _MOST_SAMPLE_RATE)
         for name in ("image_size", "flip", "augment", "crops", "normalize", "clip", "sample_rate"):
             self._need(name, self.decode or not getattr(self, name), "left out with decode=False")
+        self._need("mono", self.decode or self.mono, "left out with decode=False")
 
     @property
     def has_transform(self) -> bool:

@@ -4,6 +4,7 @@ libsndfile decodes no more samples than it expects when it opens a file. It expe
 state its length, of a WAV file whose sizes were never filled in, and of files that were joined end to end.
 """
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -17,11 +18,15 @@ _ZEROS = re.compile(rb"\0*")
 _APE_TAG = b"APETAGEX"
 _OGG_FIRST_PAGE = b"OggS\0\2"
 _OGG_HEADER = 27
+_OPUS_RATE = 48_000  # Of positions, whatever the rate of the sound.
 
 # By the two version bits of an MP3 frame: MPEG 1, 2 and 2.5.
 _MP3_RATES = {3: (44_100, 48_000, 32_000), 2: (22_050, 24_000, 16_000), 0: (11_025, 12_000, 8000)}
 _MPEG1_KBPS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _MPEG2_KBPS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
+# Around the frame of a sample. The decoder starts a few frames early, and the encoder's delay shifts it by a few.
+_FRAMES_BEFORE_ENTRY = 8
+_FRAMES_AFTER_ENTRY = 4
 
 
 class SoundStream(NamedTuple):
@@ -34,6 +39,7 @@ class SoundStream(NamedTuple):
 
 class SoundFacts(NamedTuple):
     rate: int
+    channels: int
     seconds: float | None  # `None` if the bytes that were looked at do not tell.
 
 
@@ -47,6 +53,7 @@ class _Mp3Frame(NamedTuple):
     size: int
     samples: int
     rate: int
+    channels: int
     side_size: int  # The bytes between the header and the place of a Xing tag.
 
 
@@ -67,9 +74,9 @@ def header_facts(start: bytes) -> SoundFacts | None:
         bits = int.from_bytes(start[18:26], "big")
         rate = bits >> 44
         samples = bits % 2**36
-        return SoundFacts(rate, samples / rate if samples else None) if rate else None
+        return SoundFacts(rate, (bits >> 41 & 7) + 1, samples / rate if samples else None) if rate else None
     frame = _mp3_frame(start, _after_tags(start, 0))
-    return None if frame is None else SoundFacts(frame.rate, None)
+    return None if frame is None else SoundFacts(frame.rate, frame.channels, None)
 
 
 def count_mp3_samples(data: bytes) -> int | None:
@@ -85,9 +92,70 @@ def count_mp3_samples(data: bytes) -> int | None:
     return samples
 
 
+def with_mp3_entry(data: bytes, sample: int) -> bytes:
+    """A copy in which the decoder can start near `sample`. The frames there are silenced, and later ones are intact.
+
+    A frame's data may begin in earlier frames. A decoder that has skipped those prints errors for the next few.
+    """
+    position = _after_tags(data, 0)
+    frame = _mp3_frame(data, position)
+    if frame is None:
+        return data
+    target = sample // frame.samples
+    first = max(1, target - _FRAMES_BEFORE_ENTRY)  # Frame 0 may hold a Xing tag.
+    sizes: dict[bytes, int] = {}
+    for _ in range(first):
+        header = data[position : position + 3]
+        if header not in sizes:
+            if (frame := _mp3_frame(data, position)) is None:
+                return data
+            sizes[header] = frame.size
+        position += sizes[header]
+
+    changed = bytearray(data)
+    at_hand = 0  # The bytes of earlier frames that the decoder surely has.
+    for number in itertools.count(first):
+        frame = _mp3_frame(data, position)
+        if frame is None or position + frame.size > len(data):
+            break
+        side = position + (4 if data[position + 1] & 1 else 6)  # After the header, and a checksum if there is one.
+        spare_bits = 7 if frame.samples == 1152 else 8
+        needed = int.from_bytes(data[side : side + 2], "big") >> spare_bits
+        if number <= target + _FRAMES_AFTER_ENTRY:
+            at_hand = 0
+        elif needed <= at_hand:
+            break
+        changed[side : side + frame.side_size] = (
+            (at_hand << spare_bits).to_bytes(2, "big").ljust(frame.side_size, b"\0")
+        )
+        position += frame.size
+        at_hand += position - side - frame.side_size
+    return bytes(changed)
+
+
+def is_adts(data: bytes) -> bool:
+    """Whether it is a bare stream of AAC frames. Their headers are those of MP3, with a layer of 0."""
+    position = _after_tags(data, 0)
+    return position + 2 <= len(data) and data[position] == 0xFF and data[position + 1] & 0xF6 == 0xF0
+
+
+def wav_is_cut(start: bytes, size: int) -> bool:
+    """Some programs count the header wrongly, so this allows for that much."""
+    return start.startswith(b"RIFF") and size + 64 < int.from_bytes(start[4:8], "little") < UNKNOWN_SIZE
+
+
 def ogg_is_cut(data: bytes) -> bool:
     start = data.rfind(b"OggS")
     return len(data) < start + _OGG_HEADER or len(data) < _ogg_page_end(data, start)
+
+
+def opus_starts_at_zero(data: bytes, seconds: float) -> bool:
+    """For an Ogg file of that length. One that was taken from a broadcast has the broadcast's positions."""
+    head = data.find(b"OpusHead")
+    skipped = int.from_bytes(data[head + 10 : head + 12], "little")
+    last_page = data.rfind(b"OggS")
+    end = int.from_bytes(data[last_page + 6 : last_page + 14], "little")
+    return abs(end - skipped - seconds * _OPUS_RATE) < _OPUS_RATE // 8000  # A sample at the lowest rate.
 
 
 def _is_wav(data: bytes) -> bool:
@@ -102,15 +170,15 @@ def _chunks(data: bytes, position: int) -> Iterator[_WavChunk]:
 
 
 def _wav_facts(start: bytes) -> SoundFacts | None:
-    rate = block_size = 0
+    rate = channels = block_size = 0
     for chunk in _chunks(start, 12):
         if chunk.name == b"fmt " and chunk.start + 14 <= len(start):
-            kind, _, rate, _, block_size = struct.unpack_from("<HHIIH", start, chunk.start)
+            kind, channels, rate, _, block_size = struct.unpack_from("<HHIIH", start, chunk.start)
             if kind not in _PLAIN_WAV_FORMATS:
                 break
         elif chunk.name == b"data" and rate and block_size and 0 < chunk.size < UNKNOWN_SIZE:
-            return SoundFacts(rate, chunk.size // block_size / rate)
-    return SoundFacts(rate, None) if rate else None
+            return SoundFacts(rate, channels, chunk.size // block_size / rate)
+    return SoundFacts(rate, channels, None) if rate else None
 
 
 def _with_wav_sizes(data: bytes) -> bytes:
@@ -196,7 +264,7 @@ def _mp3_frame(data: bytes, position: int) -> _Mp3Frame | None:
     padding = data[position + 2] >> 1 & 1
     is_mono = data[position + 3] >> 6 == 3
     side_size = (17 if is_mono else 32) if is_mpeg1 else (9 if is_mono else 17)
-    return _Mp3Frame(samples * kbps * 125 // rate + padding, samples, rate, side_size)
+    return _Mp3Frame(samples * kbps * 125 // rate + padding, samples, rate, 1 if is_mono else 2, side_size)
 
 
 def _mp3_streams(data: bytes) -> list[SoundStream]:

@@ -24,12 +24,12 @@ def container_of(data: bytes) -> str | None:
 
 
 @contextmanager
-def opened_container(data: bytes, purpose: str) -> Iterator[Any]:
+def opened_container(data: bytes, purpose: str, kind: str | None = None) -> Iterator[Any]:
     """Inside the block, FFmpeg's errors become `CorruptError`. Nothing outlives it, so forking is safe."""
     with needs_extra("video", purpose):
         import av
 
-    kind = container_of(data)
+    kind = kind or container_of(data)
     if kind is None:
         raise CorruptError("it is not an MP4, MOV, WebM, MKV or AVI file")
     try:

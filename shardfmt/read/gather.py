@@ -63,6 +63,14 @@ def damage(shard_table: ShardTable, number: int, member: Member | None, problem:
     )
 
 
+class Slot(NamedTuple):
+    """Where a value lies in its shard's file."""
+
+    offset: int
+    length: int
+    checksum: int
+
+
 class _Values(NamedTuple):
     """One field that lies outside the heads, as `kernel.gather_values` takes it."""
 
@@ -168,6 +176,20 @@ class Gather:
             if member.name in needs_decoding or (member.field.dtype == "str" and not _is_text(values)):
                 columns[member.name] = Column(self._decoded(member, second_pass[member.name], present), present)
         return columns
+
+    def slot(self, member: Member) -> Slot | None:
+        """That of the one record's value, which is present. `None` unless it is raw bytes with a slot of their own."""
+        ((head_bytes, _, checksum_follows),) = self._first_pass([member])
+        words = head_bytes.view(np.uint64).tolist()
+        if (checksum_follows is not None and checksum_follows[0]) or words[LENGTH] != words[RAW_LENGTH]:
+            return None
+        if (
+            not len(HEADER)
+            <= words[OFFSET]
+            <= int(self._shards.table_offsets[self._locations.shards[0]]) - words[LENGTH]
+        ):
+            raise self._damage(0, member, OUTSIDE)
+        return Slot(words[OFFSET], words[LENGTH], words[CHECKSUM])
 
     def advise(self, members: Sequence[Member]) -> None:
         """Have the disk start on the pages that `columns` will need. For heap values, this waits for the heads."""

@@ -1,4 +1,4 @@
-"""The rates and durations of an audio field, found without decoding and mostly without reading whole files."""
+"""The rates, channels and durations of an audio field, mostly found from the headers of its files."""
 
 from contextlib import suppress
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from shardfmt.arrays import Numbers
 from shardfmt.errors import CorruptError
-from shardfmt.media.audio import audio_rate, audio_seconds
+from shardfmt.media.audio import SoundFormat, audio_format, audio_seconds
 from shardfmt.media.audio_files import SoundFacts, header_facts
 from shardfmt.read.gather import StartOf
 from shardfmt.read.view import View
@@ -32,23 +32,34 @@ def durations(view: View, name: str, numbers: Numbers) -> NDArray[np.float64]:
 
 def sampled_rates(view: View, name: str) -> dict[int, int]:
     """The rates in a sample of the records, each with the number of an intact record that has it."""
+    rates: dict[int, int] = {}
+    for found, number in sampled_formats(view, name).items():
+        rates.setdefault(found.rate, number)
+    return rates
+
+
+def sampled_formats(view: View, name: str) -> dict[SoundFormat, int]:
+    """Those in a sample of the records, each with the number of an intact record that has it."""
     numbers = _sample(view)
-    first_with_rate: dict[int, int] = {}
+    by_header: dict[SoundFormat, list[int]] = {}
     unknown = []
     for number, facts in zip(numbers.tolist(), _headers(view, name, numbers), strict=True):
         if facts is None:
             unknown.append(number)
         else:
-            first_with_rate.setdefault(facts.rate, number)
-    # The headers were not checked, so they only say which files to read.
-    candidates = [*first_with_rate.values(), *unknown[:: len(unknown) // _WHOLE_FILES + 1], *unknown[-1:]]
-    rates: dict[int, int] = {}
-    for number in sorted(candidates):
-        with suppress(CorruptError):  # Damage is reported when its record is delivered.
-            data = view.record(number, [name], True)[name]
-            if data is not None:
-                rates.setdefault(audio_rate(data), number)
-    return rates
+            by_header.setdefault(SoundFormat(facts.rate, facts.channels), []).append(number)
+    # The headers were not checked, so they only say which files to read: the first intact one of each group.
+    groups = [alike[:_WHOLE_FILES] for alike in by_header.values()]
+    groups += [[number] for number in {*unknown[:: len(unknown) // _WHOLE_FILES + 1], *unknown[-1:]}]
+    formats: dict[SoundFormat, int] = {}
+    for group in sorted(groups):
+        for number in group:
+            with suppress(CorruptError):  # Damage is reported when its record is delivered.
+                data = view.record(number, [name], True)[name]
+                if data is not None:
+                    formats.setdefault(audio_format(data), number)
+                break
+    return formats
 
 
 def _sample(view: View) -> Numbers:

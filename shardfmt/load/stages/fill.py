@@ -27,7 +27,8 @@ class Fill(Stage):
         self._fillers = {name: filler_for(setup, name, field, self._given) for name, field in self._fields.items()}
         self._flags = {name: companion(name, PRESENT, reader.schema) for name in self._fields.keys() - self._given}
         setup.owners |= {flags: name for name, flags in self._flags.items()}
-        setup.shows_missing |= {name for name, field in self._fields.items() if shows_missing(field)}
+        unlike_any = {name for name, field in self._fields.items() if shows_missing(field)}
+        setup.shows_missing |= {name for name in unlike_any if reader.schema[name].meaning != "audio"}
 
         self._step_fillers = {}
         self._unwanted_flags = set()
@@ -69,6 +70,8 @@ def filler_for(setup: Setup, name: str, field: Field, given: Mapping[str, Any]) 
     """For a stored field that is delivered as `field`. A missing class number must be no class."""
     if name in given:
         return as_value_of(name, field, given[name], "fill")
+    if setup.reader.schema[name].meaning == "audio" and field.placement == "record":  # A missing clip is silence.
+        return as_value_of(name, field, 0, "fill")
     marker = {"label": MISSING_LABEL, "mask": setup.options.mask_fill}.get(setup.reader.schema[name].meaning or "")
     if marker is None or None in field.shape:
         return BLANK

@@ -8,7 +8,7 @@ from shardfmt.format.field import Field
 from shardfmt.load.stages.stack import gathered_matrices, with_matrices
 from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, Stage
 from shardfmt.load.stages.values import cast_exactly
-from shardfmt.read.columns import PRESENT, Columns, MatrixOf, ValueChanged
+from shardfmt.read.columns import PRESENT, Columns, LengthOf, MatrixOf, ValueChanged
 from shardfmt.read.gather import checking
 
 INDEX = "__index__"
@@ -22,6 +22,10 @@ class Read(Stage):
         self._matrices = gathered_matrices(setup)
         in_matrices = {name for matrix in self._matrices for name in matrix.fields}
         self._names = [*(name for name in self._reader.names if name not in in_matrices), *self._matrices]
+        clip = setup.options.chosen_clip
+        if clip and clip.seconds:  # `DecodeAudio` reads the part of each file that it needs.
+            sounds = {name for name, field in self._reader.schema.items() if field.meaning == "audio"}
+            self._names = [LengthOf(name) if name in sounds else name for name in self._names]
 
     def types_after(self, types: Schema) -> Schema:
         return with_matrices(types, self._matrices)

@@ -19,6 +19,7 @@ from PIL import Image
 import shardfmt
 from shardfmt.format.heap import zstd
 from tests.convert.inputs import contents, image_file, packed, save, warned
+from tests.media.sounds import chirps, sound_file
 
 
 def zipped(members):
@@ -117,9 +118,15 @@ def test_metadata_is_joined_with_the_media_beside_it(caplog):
         "text": ("str?", ["B", "A", None]),
     }
     assert not warned(caplog)
-    save("sound/clips/a.m4a", b"RIFF")
+    m4a = sound_file(chirps(0.128), kind="ipod")
+    save("sound/clips/a.m4a", m4a)
     save("sound/metadata.csv", "file_name,n\nclips/a.m4a,4\n")
-    assert packed("sound") == {"audio": ("bytes", [b"RIFF"]), "path": ("str", ["clips/a.m4a"]), "n": ("int64", [4])}
+    assert packed("sound") == {
+        "audio": ("audio", [m4a]),
+        "path": ("str", ["clips/a.m4a"]),
+        "seconds": ("float32", [pytest.approx(0.128)]),
+        "n": ("int64", [4]),
+    }
 
 
 def save_all(names):
