@@ -83,7 +83,8 @@ def test_the_recipes_for_audio():
         Path(f"clips/{seconds}.flac").write_bytes(tone(seconds, 8000, "FLAC"))
     Path("speech.csv").write_text("audio,text\n1.flac,a tone\n31.flac,a long tone\n")
     shutil.copytree("clips", "sounds")
-    speech, features = first_batches("docs/audio.md", "speech", "features")
+    speech, clips, features = first_batches("docs/audio.md", "speech", "clips", "features")
+    assert (clips["audio"].shape, sorted(clips["audio__length"].tolist())) == ((2, 80_000), [16_000, 80_000])
     assert sorted(speech["audio__length"].tolist()) == [16_000, 480_000]
     assert (features["power"].shape, features["power__length"].tolist()) == ((2, 201, 3101), [101, 3101])
     assert features["power"][0, :, 50].argmax() == 440 / 40

@@ -13,6 +13,7 @@ from shardfmt.ahead import map_ahead
 from shardfmt.arguments import option
 from shardfmt.convert.pack.labels import Numbering
 from shardfmt.convert.pack.media import MediaLoader
+from shardfmt.convert.pack.segments import as_segments
 from shardfmt.convert.pack.survey import OutputTypes, stored_field
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.cells.column import text_column
@@ -99,7 +100,12 @@ class Converter:
             yield partial(piece, slice(start, start + step))
 
     def _columns(self, chunk: Chunk) -> dict[str, Any]:
-        return {name: self._values(chunk, name, field) for name, field in self._output.types.items()}
+        types = self._output.types
+        columns = {name: self._values(chunk, name, field) for name, field in types.items()}
+        sounds = [name for name in self._files if types[name].meaning == "audio"]
+        if self._source.seconds in columns and "audio" in self._source.types:
+            sounds.append(self._source.seconds)
+        return columns | {name: as_segments(columns[name], chunk) for name in sounds}
 
     def _has_work(self, batch: InputBatch) -> bool:
         """Whether there are files to read or to check. Pixels that come as one array need neither."""

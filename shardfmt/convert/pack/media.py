@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from shardfmt.arguments import option
 from shardfmt.convert.input_files import read_file
 from shardfmt.convert.pack.mask_colours import colours_of
+from shardfmt.convert.pack.segments import RECORDINGS_KEPT, Segment, SegmentCutter
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.media import image_files
 from shardfmt.convert.sources.media.annotations import BySize
@@ -71,6 +73,8 @@ class MediaLoader:
         self._types = types
         self._options = options
         self._reader = image_files.ListedFiles()
+        self._cutter = SegmentCutter()
+        self._read_recording = lru_cache(RECORDINGS_KEPT)(self._read)
         places = {meaning: place for place, meaning in enumerate(_WITH_PIXELS)}
         self.names = sorted(filter(self._has_work, types), key=lambda name: places.get(types[name].meaning or "", 3))
         self._looks = dict.fromkeys(self.names, _LOOKS)
@@ -110,6 +114,8 @@ class MediaLoader:
     def _read(self, name: str, folder: Location, value: Any) -> _Value:
         field = self._types[name]
         source = self._source
+        if isinstance(value, Segment):
+            return self._read_segment(name, folder, value)
         if isinstance(value, list) and field.is_list:
             return _Value([self._read(name, folder, item) for item in value], name, False)
         is_own = name in source.types and name in source.listed  # A folder's own file, which no table lists.
@@ -125,6 +131,15 @@ class MediaLoader:
             place = f" under {quote(str(root or folder) or '.')} (see {option('root')})" * isinstance(value, str)
             problem = f"cannot read {quote(value)}{place}: {getattr(error, 'strerror', None) or error}"
             return _Value(Unreadable(problem), value, False)
+
+    def _read_segment(self, name: str, folder: Location, segment: Segment) -> _Value:
+        recording = self._read_recording(name, folder, segment.file)
+        if not isinstance(recording.data, bytes):
+            return recording
+        try:
+            return recording._replace(data=self._cutter.cut(recording.data, segment))
+        except CorruptError as error:
+            return recording._replace(data=_unreadable(recording, error))
 
     def _settle_rotation(self, read: dict[str, _Value]) -> None:
         """Takes the EXIF rotation out of the record's files, if its targets were made without it."""

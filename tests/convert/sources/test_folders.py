@@ -124,7 +124,7 @@ def test_metadata_is_joined_with_the_media_beside_it(caplog):
     assert packed("sound") == {
         "audio": ("audio", [m4a]),
         "path": ("str", ["clips/a.m4a"]),
-        "seconds": ("float32", [pytest.approx(0.128)]),
+        "seconds": ("float64", [0.128]),
         "n": ("int64", [4]),
     }
 
