@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest
 
+from shardfmt.arguments import option
 from shardfmt.errors import UnsupportedError, UsageError, listing
 from shardfmt.format import canonical, compact
 from shardfmt.format.canonical import Malformed, member, number, strings
@@ -89,7 +90,10 @@ class Index:
             try:
                 Body.decode(covered, len(_PREFIX), len(covered))
             except Malformed as error:
-                raise UsageError(f"The index is too large: {error}. Use larger shards, or less metadata.") from None
+                raise UsageError(
+                    f"The index is too large: {error}. Use larger shards, or less metadata. To have fewer class names, "
+                    f"pack with {option('min_count', 10)}."
+                ) from None
         return covered + _CHECKSUM_TAG + xxh3_64_digest(covered)
 
     @classmethod
