@@ -1,6 +1,7 @@
 """The harnesses run, and their checks catch a cheat. Nothing here asserts a time."""
 
 import json
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -42,7 +43,7 @@ def test_a_quick_run_checks_and_measures_every_installed_reader(tmp_path):
     for workload in ("small", "tokens", "frames", "jpeg"):
         assert all(e["checked"] and e["warm"]["runs"] for e in results["workloads"][workload]["readers"].values())
     assert "TFRecord" in "".join(ElementTree.parse(tmp_path / "results.svg").getroot().itertext())
-    assert "bytes read / delivered, shardfmt ShardLoader, preload=False | tokens-4gb" in report
+    assert re.search(r"cold: shardfmt ShardLoader / np.memmap.*, the fastest of 3 \| tokens-4gb", report)
 
 
 @on_linux

@@ -2,6 +2,7 @@
 
 from html import escape
 
+from benchmarks.peers.data import LARGE
 from benchmarks.peers.readers import ALL
 from benchmarks.peers.report import Results, entry
 from benchmarks.tables import short
@@ -19,7 +20,7 @@ text{font:12px system-ui,sans-serif;fill:#1f2328}.bold{font-weight:600}.end{text
 def svg(results: Results) -> str:
     rates = {
         workload: {name: e["warm"] for name in results["readers"] if "warm" in (e := entry(results, workload, name))}
-        for workload in ALL
+        for workload in (*ALL, LARGE)
     }
     rates = {workload: found for workload, found in rates.items() if found}
     readers = {name: e for name, e in results["readers"].items() if any(name in found for found in rates.values())}

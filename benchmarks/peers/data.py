@@ -13,7 +13,9 @@ from benchmarks.workloads import Workload, photographs
 SIDE = 224
 # A cold read of this one stops after a few batches, so that nearly every record misses, as in data larger than RAM.
 SPARSE, SPARSE_STEPS = "tokens-4gb", 20
+LARGE = "tokens-2gb"  # Far larger than the processor's caches. Packing it is not timed.
 WORKLOADS = workloads.WORKLOADS | {
+    LARGE: replace(workloads.WORKLOADS["tokens"], name=LARGE, records=500_000),
     "jpeg": Workload("jpeg", "uint8", (SIDE, SIDE, 3), 5_000, 64),
     SPARSE: replace(workloads.WORKLOADS["tokens"], name=SPARSE, records=1_000_000),
 }

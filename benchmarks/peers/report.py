@@ -1,9 +1,9 @@
-"""The results as Markdown: a table for each figure, and the ratios that have targets."""
+"""The results as Markdown: a table for each figure, and the main ratios."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from benchmarks.peers.data import SPARSE, SPARSE_STEPS
+from benchmarks.peers.data import LARGE, SPARSE, SPARSE_STEPS
 from benchmarks.peers.readers import ALL, ARRAYS, NPY, OURS, READERS
 from benchmarks.tables import line, rounded_down, short
 
@@ -27,33 +27,20 @@ _ON_DISK = [name for name, reader in READERS.items() if reader.disk and name not
 _TORCH = [name for name in _ON_DISK if READERS[name].framework == "PyTorch"]
 
 
-def _each(*targets: float) -> dict[str, float]:
-    return dict(zip(ARRAYS, targets, strict=True))
+_WARM = (*ALL, LARGE)
 
-
-# The figure, our readers, theirs, and the target on each workload. On each side the best counts.
-# fmt: off
-TARGETS = [
-    ("floor", "warm", ["loader"], ["limit"], _each(0.6, 0.7, 0.9)),
-    ("floor", "warm", ["loader"], ["memmap-threads"], _each(0.75, 0.85, 1.2)),
-    ("floor", "warm", ["shardloader"], ["memmap-batched"], _each(1.5, 1.2, 1)),
-    ("floor", "warm", ["sharddataset"], ["memmap"], _each(6, 5, 1.5)),
-    ("floor", "warm", ["shardfmt-tf"], ["tfrecord"], _each(2.5, 3, 4) | {"jpeg": 1}),
-    ("floor", "warm", ["shardloader"], ["arrayrecord", "memmap"], _each(4, 2.5, 1.5)),
-    ("floor", "warm", ["shardloader"], ["imagefolder", "imagefolder-decode"], {"jpeg": 1.5}),
-    ("floor", "warm", ["shardloader"], ["tfrecord"], {"jpeg": 1}),
-    ("floor", "pack", ["loader"], ["memmap"], _each(0.8, 0.8, 0.8)),
-    ("floor", "cold", ["shardloader"], ["memmap"], {SPARSE: 15}),
-    ("goal", "warm", ["loader"], ["limit"], _each(1, 1, 1)),
-    ("goal", "warm", ["shardloader"], _ON_DISK, _each(1, 1, 1)),
-    ("goal", "warm", ["shardloader"], _TORCH, {"small": 10}),
-    ("goal", "warm", ["shardloader"], [name for name in _TORCH if name != "memmap-batched"], {"small": 10}),
-    ("goal", "warm", ["shardfmt-tf"], ["tfrecord"], _each(5, 5, 5)),
-    ("goal", "warm", ["shardloader"], ["imagefolder", "imagefolder-decode"], {"jpeg": 2}),
-    ("goal", "warm", _OURS, _ON_DISK, dict.fromkeys(ALL, 1)),
+# The figure, our readers, theirs, and the workloads. On each side the best counts.
+RATIOS = [
+    ("warm", ["loader"], ["limit"], _WARM),
+    ("warm", ["loader"], ["memmap-threads"], _WARM),
+    ("warm", ["shardloader"], _ON_DISK, _WARM),
+    ("warm", ["sharddataset"], _ON_DISK, _WARM),
+    ("warm", ["shardloader"], _TORCH, _WARM),
+    ("warm", ["sharddataset"], ["memmap", "imagefolder", "imagefolder-decode"], _WARM),
+    ("warm", ["shardfmt-tf"], ["tfrecord"], ALL),
+    ("cold", ["shardloader"], _ON_DISK, (*_WARM, SPARSE)),
+    ("pack", ["loader"], ["memmap"], ARRAYS),
 ]
-# fmt: on
-MOST_READ = 2.5
 
 
 def entry(results: Results, workload: str, name: str) -> dict[str, Any]:
@@ -76,7 +63,7 @@ def markdown(results: Results) -> str:
             "Readers", ["", "batches for", "checks checksums", "shuffles globally", "reads from disk", "how"], facts
         ),
         *(_figure(results, figure) for figure in FIGURES),
-        _table("Targets", ["", "ratio", "workload", "measured", "target", "met"], list(_ratios(results))),
+        _table("Ratios", ["of", "workload", "ratio"], list(_ratios(results))),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -114,31 +101,15 @@ def _figure(results: Results, figure: str) -> str:
 
 
 def _ratios(results: Results) -> Iterable[list[str]]:
-    def best(names: list[str], workload: str, figure: str) -> tuple[float, str] | None:
+    def measured(names: list[str], workload: str, figure: str) -> list[tuple[float, str]]:
         found = [(entry(results, workload, name).get(figure), READERS[name].title) for name in names]
-        return max(((figures["median"], title) for figures, title in found if figures), default=None)
+        return [(figures["median"], title) for figures, title in found if figures]
 
-    for kind, figure, ours, theirs, targets in TARGETS:
-        for workload, target in targets.items():
-            if (top := best(ours, workload, figure)) and (bottom := best(theirs, workload, figure)):
+    for figure, our_names, their_names, workloads in RATIOS:
+        for workload in workloads:
+            ours, theirs = measured(our_names, workload, figure), measured(their_names, workload, figure)
+            if ours and theirs:
+                (top, our_title), (bottom, their_title) = max(ours), max(theirs)
                 among = f", the fastest of {len(theirs)}" if len(theirs) > 1 else ""
-                what = "write_batch / np.save + fsync" if figure == "pack" else f"{top[1]} / {bottom[1]}{among}"
-                ratio = top[0] / bottom[0]
-                yield [
-                    kind,
-                    f"{figure}: {what}",
-                    workload,
-                    rounded_down(ratio),
-                    f"{target}",
-                    "yes" if ratio >= target else "no",
-                ]
-    if read := best(["no-preload"], SPARSE, "read"):
-        met = "yes" if 0 < read[0] <= MOST_READ else "no"
-        yield [
-            "floor",
-            f"cold: bytes read / delivered, {read[1]}",
-            SPARSE,
-            f"{read[0]:.2f}",
-            f"at most {MOST_READ}",
-            met,
-        ]
+                what = "write_batch / np.save + fsync" if figure == "pack" else f"{our_title} / {their_title}{among}"
+                yield [f"{figure}: {what}", workload, rounded_down(top / bottom)]

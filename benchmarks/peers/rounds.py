@@ -41,7 +41,9 @@ class Comparison:
         size, seconds = data.save(self.workload, self.source), self.plan.seconds
         sync(self.source)  # Or its write-back would slow the first packer.
         sparse, jpeg = self.workload.name == data.SPARSE, self.workload.name == "jpeg"
-        self._stage("pack", self._pack, "pack" in self.plan.measures and not sparse)
+        self._stage(
+            "pack", self._pack, "pack" in self.plan.measures and not sparse and self.workload.name != data.LARGE
+        )
         self._stage("check", self._check, seconds)
         if "warm" in self.plan.measures and not sparse:
             self._stage("warm", self._time, trials.warm, self.readers, seconds * (2 if jpeg else 1))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from benchmarks.peers.data import SPARSE
+from benchmarks.peers.data import LARGE, SPARSE
 from benchmarks.workloads import Workload
 
 Epochs = Callable[[], Iterable[Any]]  # Each call gives an epoch of batches: pairs, or dicts of `x` and `y`.
@@ -19,6 +19,8 @@ CORES = len(os.sched_getaffinity(0))
 ARRAYS = ("small", "tokens", "frames")
 ALL = (*ARRAYS, "jpeg")
 WORKERS = tuple({"workers": workers} for workers in sorted({0, 2, CORES}))
+# With MADV_RANDOM, a page fault reads only its own page. That is slower when the whole file will be needed.
+ADVISED_WORKERS = (*WORKERS, *(each | {"MADV_RANDOM": True} for each in WORKERS))
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,15 @@ _IMAGES = ALL if find_spec("torchvision") else ARRAYS
 # fmt: off
 _READERS = (
     Reader("limit", "ndarray.take in RAM (the limit)", "NumPy", "plain:take", NPY,
-            "a permutation, and one take a field", workloads=ARRAYS, disk=False),
-    Reader("loader", "shardfmt Loader", "NumPy", "ours:loader", OURS, "defaults", checksums=True),
+            "a permutation, and one take a field", workloads=(*ARRAYS, LARGE), disk=False),
+    Reader("loader", "shardfmt Loader", "NumPy", "ours:loader", OURS, "defaults",
+            workloads=(*ALL, LARGE), checksums=True),
     Reader("shardloader", "shardfmt ShardLoader", "PyTorch", "ours_torch:loader", OURS, "defaults",
-            workloads=(*ALL, SPARSE), checksums=True),
+            workloads=(*ALL, LARGE, SPARSE), checksums=True),
     Reader("no-preload", "shardfmt ShardLoader, preload=False", "PyTorch", "ours_torch:without_preload", OURS,
             "defaults, but never reads a whole shard", workloads=(SPARSE,), checksums=True),
     Reader("sharddataset", "shardfmt ShardDataset", "PyTorch", "ours_torch:dataset", OURS,
-            "a stock DataLoader", settings=WORKERS, checksums=True),
+            "a stock DataLoader", settings=WORKERS, workloads=(*ALL, LARGE), checksums=True),
     Reader("shardfmt-tf", "shardfmt tf.dataset", "TensorFlow", "ours_tf:dataset", OURS, "defaults", checksums=True),
     Reader("tfrecord", "TFRecord", "TensorFlow", "tf_data:tfrecord", "tf_data:pack",
             "8 files in random order, a shuffle buffer of 1,000, a batched parallel parse, prefetch",
@@ -69,11 +72,13 @@ _READERS = (
     Reader("generator", "from_generator", "TensorFlow", "tf_data:generator", NPY,
             "whole batches from an np.memmap, or JPEG files one by one; prefetch"),
     Reader("memmap", "np.memmap", "PyTorch", "stock_torch:memmap", NPY,
-            "a stock DataLoader, sample by sample", settings=WORKERS, workloads=(*ARRAYS, SPARSE)),
+            "a stock DataLoader, sample by sample", settings=WORKERS, workloads=(*ARRAYS, LARGE, SPARSE)),
     Reader("memmap-batched", "np.memmap, batched", "PyTorch", "stock_torch:memmap_batched", NPY,
-            "a DataLoader with __getitems__: one take a batch", settings=WORKERS, workloads=ARRAYS),
+            "a DataLoader with __getitems__: one take a batch", settings=ADVISED_WORKERS,
+            workloads=(*ARRAYS, LARGE, SPARSE)),
     Reader("memmap-threads", "np.memmap, two threads", "NumPy", "plain:memmap_on_threads", NPY,
-            "two threads that each take eight batches at once", workloads=ARRAYS),
+            "two threads that each take eight batches at once", settings=({}, {"MADV_RANDOM": True}),
+            workloads=(*ARRAYS, LARGE, SPARSE)),
     Reader("imagefolder", "ImageFolder, Pillow", "PyTorch", "image_folder:pillow", "plain:pack_files",
             "v2 transforms, cropping before resizing", ("torchvision",), WORKERS, ("jpeg",)),
     Reader("imagefolder-decode", "ImageFolder, decode_image", "PyTorch", "image_folder:native", "plain:pack_files",
@@ -82,12 +87,15 @@ _READERS = (
             "group_size:1, uncompressed, no read-ahead, one read a batch", ("array_record",),
             (*WORKERS, {"workers": 0, "threads": True}), _IMAGES, checksums=True),
     Reader("grain", "Grain on ArrayRecord", "NumPy", "grain_records:read", "array_records:pack",
-            "a MapDataset, shuffled and batched, parsed a batch at a time, on threads", ("grain", "array_record"),
-            tuple({"threads": threads} for threads in sorted({0, CORES, 16})), ARRAYS, checksums=True),
+            "a MapDataset, shuffled and batched, parsed a batch at a time, on threads or in worker processes",
+            ("grain", "array_record"),
+            (*({"threads": threads} for threads in sorted({0, CORES, 16})), {"workers": CORES}), ARRAYS,
+            checksums=True),
     Reader("lance", "Lance", "PyTorch", "lance_tables:read", "lance_tables:pack",
-            "fixed-size lists, one take a batch", ("lance",), WORKERS, _IMAGES),
+            "fixed-size lists, one take a batch", ("lance",), WORKERS, (*_IMAGES, LARGE)),
     Reader("huggingface", "Hugging Face datasets", "PyTorch", "hugging_face:read", "hugging_face:pack",
-            "load_from_disk, fixed-size lists, the Arrow format, one query a batch", ("datasets",), WORKERS, _IMAGES),
+            "load_from_disk, fixed-size lists, the Arrow format, one query a batch", ("datasets",), WORKERS,
+            (*_IMAGES, LARGE)),
     Reader("litdata", "LitData", "PyTorch", "lit_data:read", "lit_data:pack",
             "optimize on every core, 64 MB chunks, TokensLoader for tokens, StreamingDataLoader; shuffles chunks, "
             "and within each", ("litdata",), WORKERS, global_shuffle=False),

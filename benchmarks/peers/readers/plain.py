@@ -1,5 +1,6 @@
 """Plain files, which several readers read, and the limit."""
 
+import mmap
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,9 +32,12 @@ def image_path(folder: Path, number: int) -> Path:
     return folder / f"{number % 10}/{number}.jpg"
 
 
-def mapped(folder: Path) -> list[np.ndarray]:
+def mapped(folder: Path, MADV_RANDOM: bool = False) -> list[np.ndarray]:
     """As plain arrays, for the np.memmap subclass makes every index slower."""
-    return [np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in "xy"]
+    maps = [np.load(folder / f"{name}.npy", mmap_mode="r") for name in "xy"]
+    if MADV_RANDOM:
+        maps[0].base.madvise(mmap.MADV_RANDOM)  # The small array of numbers is better read whole.
+    return list(map(np.asarray, maps))
 
 
 def shuffled(workload: Workload, x: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -62,8 +66,8 @@ def on_threads(workload: Workload, x: np.ndarray, y: np.ndarray) -> Iterator[tup
             yield from batches_of_next()
 
 
-def memmap_on_threads(workload: Workload, folder: Path) -> Epochs:
-    return partial(on_threads, workload, *mapped(folder))
+def memmap_on_threads(workload: Workload, folder: Path, **advice: bool) -> Epochs:
+    return partial(on_threads, workload, *mapped(folder, **advice))
 
 
 def take(workload: Workload, folder: Path) -> Epochs:

@@ -78,6 +78,6 @@ def memmap(workload: Workload, folder: Path, workers: int) -> Epochs:
     return by_sample(Records(lambda row: (x[row], y[row]), len(y)), workload, workers)
 
 
-def memmap_batched(workload: Workload, folder: Path, workers: int) -> Epochs:
-    x, y = mapped(folder)
+def memmap_batched(workload: Workload, folder: Path, workers: int, **advice: bool) -> Epochs:
+    x, y = mapped(folder, **advice)
     return by_batch(lambda rows: (x.take(index := np.array(rows), 0), y.take(index)), workload, workers)
