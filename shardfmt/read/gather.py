@@ -326,7 +326,7 @@ class Gather:
         row, is_raw = kernel.measure(slots, self._locations.shards, len(HEADER), ends, unit, offsets)
         if row is not None:
             raise self._damage(row, member, OUTSIDE)
-        is_bare = not field.shape and field.dtype != "json"
+        is_bare = not field.shape and field.dtype != "json" and field.meaning != "video"
         size = int(offsets[-1])
         room = _Values(slots, offsets, buffers.empty(size) if unit else buffers.scratch(size), checksum_follows)
         return room, is_raw and (unit > 0 or is_bare)
