@@ -212,8 +212,8 @@ def test_other_arrays_and_boxes_as_fractions_of_a_stretched_image_are_not_refuse
 
 @pytest.mark.parametrize(("levels", "border"), [((0, 255), 0), ((0, 128, 255), 0), ((0, 1, 255), 255)])
 def test_the_border_is_never_an_object(out, levels, border):
-    write(out, {"mask": "mask"}, [{"mask": np.resize(levels, (4, 9))}])
-    assert first(out, fields="mask", image_size=9, resize="pad")[0, 0].tolist() == [border] * 9
+    write(out, {"mask": "mask?"}, [{"mask": np.resize(levels, (4, 9))}, {}])
+    assert first(out, fields="mask", image_size=9, resize="pad")[:, 0].tolist() == [[border] * 9, [border or -1] * 9]
 
 
 def test_masks_that_are_not_in_line_with_the_boxes_are_refused(out):

@@ -72,7 +72,7 @@ def filler_for(setup: Setup, name: str, field: Field, given: Mapping[str, Any]) 
         return as_value_of(name, field, given[name], "fill")
     if setup.reader.schema[name].meaning == "audio" and field.placement == "record":  # A missing clip is silence.
         return as_value_of(name, field, 0, "fill")
-    marker = {"label": MISSING_LABEL, "mask": setup.options.mask_fill}.get(setup.reader.schema[name].meaning or "")
+    marker = MISSING_LABEL if setup.reader.schema[name].meaning == "label" else setup.missing_masks.get(name)
     if marker is None or None in field.shape:
         return BLANK
     setup.shows_missing.add(name)

@@ -111,6 +111,7 @@ class Setup:
     image_lists: list[str] = field(default_factory=list)  # Those in which a record has a list, for the sizes vary.
     bands: dict[str, int | None] = field(default_factory=dict)  # Entries of maps that have bands last, and how many.
     following: list[str] = field(default_factory=list)  # Entries under the geometry: images, masks and maps, the rest.
+    missing_masks: dict[str, int] = field(default_factory=dict)  # For each decoded mask, the id of a missing one.
     shows_missing: set[str] = field(default_factory=set)  # Entries whose missing values show without a companion.
     pad_values: dict[str, Any] = field(default_factory=dict)  # Entries that are one array, though they have a * axis.
     transformed_axes: "Axes | None" = None

@@ -21,7 +21,7 @@ from shardfmt.media.mask import decode_mask, size_mismatch
 from shardfmt.media.operations import Shift
 from shardfmt.media.recipe import Draws
 from shardfmt.media.targets import move_boxes, move_points, place_values
-from shardfmt.read.columns import companion
+from shardfmt.read.columns import MISSING_LABEL, companion
 from shardfmt.read.ragged import Ragged, listed
 from shardfmt.sampling.keys import Keys
 
@@ -69,7 +69,12 @@ class Targets:
             return
         self._recipe = setup.options.recipe
         self._refuse_what_they_cannot_follow()
-        self._borders = {name: self._border(name) for name in self._with_pixels}
+        self._borders = dict.fromkeys(self._with_pixels, 0)  # Where the geometry shows nothing of the source.
+        for name in self._with_pixels:
+            if stored[name].meaning == "mask" and not self._are_instances(name):
+                is_taken = self._is_fill_an_object(name)
+                self._borders[name] = 0 if is_taken else setup.options.mask_fill
+                setup.missing_masks[name] = MISSING_LABEL if is_taken else setup.options.mask_fill
         self._flip_pairs = self._known_flip_pairs(setup) if self._points and setup.options.flip else []
         setup.owners |= {companion(name, VISIBLE, setup.reader.schema): name for name in self._boxes}
         setup.bands |= {name: field.shape[2] for name, field in self.types.items() if self._has_bands(name)}
@@ -118,20 +123,17 @@ class Targets:
                 'once. Use padding_mode="constant".'
             )
 
-    def _border(self, name: str) -> int:
-        """The value where the geometry shows nothing of the source. In a mask of black and white, 255 is the object."""
-        if self._stored[name].meaning == "map" or self._are_instances(name):
-            return 0
-        fill = self._options.mask_fill
-        if fill != _IGNORED or not (self._options.resize == "pad" or self._recipe.warps):
-            return fill
-        with_objects = islice(filter(np.any, self._some_decoded(name, _MOST_SEARCHED)), _MASKS_TO_SEE)
-        border = fill
-        for ids in with_objects:
+    def _is_fill_an_object(self, name: str) -> bool:
+        """As 255 is in masks of black and white. Masks are looked at only if the fill can be needed."""
+        is_needed = self._options.resize == "pad" or self._recipe.warps or self._stored[name].nullable
+        if self._options.mask_fill != _IGNORED or not is_needed:
+            return False
+        has_objects = False
+        for ids in islice(filter(np.any, self._some_decoded(name, _MOST_SEARCHED)), _MASKS_TO_SEE):
             if ((ids > 0) & (ids < _LOWEST_GREY_LEVEL)).any():
-                return fill
-            border = 0
-        return border
+                return False
+            has_objects = True
+        return has_objects
 
     def _known_flip_pairs(self, setup: Setup) -> list[tuple[int, int]]:
         pairs: Any = self._options.flip_pairs
