@@ -61,6 +61,7 @@ bench: $(VENV)-bench/ready $(KERNEL)
 	$(BIN)/python -m benchmarks.cold_epoch
 	$(BIN)/python -m benchmarks.views
 	$(BIN)/python -m benchmarks.chats
+	$(BIN)/python -m benchmarks.sound
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.packing
 	$(VENV)-bench/bin/python -m benchmarks.converting

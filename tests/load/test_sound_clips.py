@@ -15,6 +15,7 @@ from shardfmt.media.recording import open_recording, read_clip
 from shardfmt.read import sounds
 from shardfmt.storage.local_file import MappedFile
 from tests.media.sounds import chirps, noise, sound_file
+from tests.media.videos import video
 from tests.support import flip, shard_paths, write
 
 POSITIONS = (0, 0.01, 0.3, 0.55, 0.8, 0.99, 1 - 1e-9)
@@ -207,6 +208,7 @@ def test_other_channels_and_rates_are_refused_also_where_the_sample_missed_them(
         ({"decode": False, "clip": None, "mono": False}, "mono"),
         ({"clip": {"seconds": 1e-5}}, "are 0 samples"),
         ({"pad": {"audio": 0}}, "Leave out pad"),
+        ({"pad": {"audio": 0}, "transform": lambda record, rng: record}, "under another name"),
         ({"truncate": {"audio": 9}}, "Leave out truncate"),
         ({"bucket_by": "audio", "budget": 5}, "Leave out budget"),
     ],
@@ -215,6 +217,14 @@ def test_options_that_cannot_work_are_refused(out, options, says):
     write_sounds(out, [counting(100)])
     with pytest.raises(UsageError, match=says):
         Loader(out, batch_size=1, **{"clip": {"seconds": 1}, **options})
+
+
+def test_a_record_with_video_and_sound_gets_a_clip_of_each(out):
+    write(out, {"video": "video", "audio": "audio"}, [{"video": video(8), "audio": counting(1000)}])
+    (both,) = Loader(out, batch_size=1, clip={"frames": 2, "seconds": 0.01})
+    assert (len(both["video"][0]), both["audio"].tolist()) == (2, [list(range(460, 540))])
+    (only_video,) = Loader(out, batch_size=1, clip={"frames": 2})
+    assert only_video["audio"][0].tolist() == list(range(1000))
 
 
 def test_tensorflow_gets_clips_of_a_known_shape(out):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from shardfmt.convert.sources.source import Chunk
+from shardfmt.convert.sources.source import Chunk, InputColumn
 from shardfmt.errors import CorruptError, quote
 from shardfmt.format.field import Field
 from shardfmt.media.recording import Recording, encode_segment, open_recording
@@ -36,10 +36,17 @@ class SegmentCutter:
 
     def cut(self, data: bytes, segment: Segment) -> bytes:
         """Raises `CorruptError` for a broken recording, and for times that do not lie in it."""
-        offset = _seconds(OFFSET, segment.offset)
         duration = None if segment.duration is None else _seconds(DURATION, segment.duration)
         recording = self._recording(data)
         seconds = recording.length / recording.rate
+        if segment.offset is None:
+            if duration is None or abs(duration - seconds) <= _ROUNDING:
+                return data
+            raise CorruptError(
+                f"it is {seconds:g} s long, and its segment of {duration:g} s has no {quote(OFFSET)}. Write 0 there if "
+                "the segment begins where the recording does"
+            )
+        offset = _seconds(OFFSET, segment.offset)
         start = round(offset * recording.rate)
         stop = recording.length if duration is None else start + round(duration * recording.rate)
         if duration is not None and offset + duration > seconds + _ROUNDING:
@@ -58,19 +65,20 @@ def _recording_of(data: bytes) -> Recording:
 
 
 def as_segments(files: Sequence[Any], chunk: Chunk) -> Sequence[Any]:
-    """`files`, with a `Segment` for each path whose row has an offset. Bytes in a table are taken as already cut."""
-    if OFFSET not in chunk.columns or "onset" in chunk.columns:  # Beside an onset, it is the end of an event.
+    """`files`, with a `Segment` for each path if the table has offsets. Bytes in a table are taken as already cut."""
+    columns = {name.strip().lower(): column for name, column in chunk.columns.items()} | dict(chunk.columns)
+    if OFFSET not in columns or "onset" in columns:  # Beside an onset, it is the end of an event.
         return files
-    offsets = _times(chunk, OFFSET)
-    durations = _times(chunk, DURATION) if DURATION in chunk.columns else [None] * chunk.length
+    offsets = _times(columns[OFFSET])
+    durations = _times(columns[DURATION]) if DURATION in columns else [None] * chunk.length
     return [
-        Segment(file, offset, duration) if isinstance(file, str | Location) and offset is not None else file
+        Segment(file, offset, duration) if isinstance(file, str | Location) else file
         for file, offset, duration in zip(files, offsets, durations, strict=True)
     ]
 
 
-def _times(chunk: Chunk, name: str) -> list[Any]:
-    values = chunk.columns[name].values(Field.parse("float64?"))
+def _times(column: InputColumn) -> list[Any]:
+    values = column.values(Field.parse("float64?"))
     values = values if isinstance(values, list) else values.tolist()
     return [None if isinstance(value, float) and math.isnan(value) else value for value in values]
 

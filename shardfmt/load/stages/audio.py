@@ -84,8 +84,13 @@ class DecodeAudio(Decode):
 
     def _refuse_other_lengths(self, name: str) -> None:
         options = self._options
-        given = [option for option in ("truncate", "pad") if name in (getattr(options, option) or ())]
-        given = [] if options.transform else given
+        if options.transform and name in (options.pad or ()):
+            raise UsageError(
+                f"clip and pad would both give {quote(name + LENGTH)}. Let the transform give what is to be padded "
+                "under another name."
+            )
+        changers = () if options.transform else ("truncate", "pad")
+        given = [option for option in changers if name in (getattr(options, option) or ())]
         if isinstance(options, LoaderOptions) and options.budget is not None and options.bucket_by == name:
             given.append("budget")
         if given:

@@ -71,7 +71,7 @@ def test_a_file_that_is_its_whole_segment_keeps_its_bytes():
 
 def test_a_table_is_cut_whatever_fields_are_kept_and_is_not_cut_again():
     whole = recording()
-    Path("m.csv").write_text("audio,offset,duration\na.wav,1,2\na.wav,,4\n")
+    Path("m.csv").write_text("audio,Offset,Duration\na.wav,1,2\na.wav,,4\n")
     expected = [whole[:, 16_000:48_000].tolist(), whole.tolist()]
     assert sounds(shardfmt.pack("m.csv", "bare", types=TYPES, fields=["audio"])) == expected
     shardfmt.pack("m.csv", "once", types=TYPES)
@@ -95,7 +95,7 @@ def test_a_folder_with_a_manifest_gives_a_record_for_each_segment(fields):
     assert [record["seconds"] for record in data] == [2, 0.5]
 
 
-@pytest.mark.parametrize("times", [(3, 2), (1500, 250), (4, None), (1, 0), (-1, 1), ("0:01", 1)])
+@pytest.mark.parametrize("times", [(3, 2), (1500, 250), (4, None), (1, 0), (-1, 1), (None, 1), ("0:01", 1)])
 def test_times_outside_the_recording_are_refused_or_skipped(times):
     recording()
     with pytest.raises(InputError, match=r'm.jsonl: line 1, field "audio": "a.wav": .*"offset"'):
