@@ -183,7 +183,6 @@ def test_adding_crops_leaves_the_others_as_they_were_and_a_loader_with_them_pick
         ({"augment": [Shift(2)], "decode": False}, "decode=False"),
         ({"interpolation": "cubic"}, "bicubic"),
     ],
-    ids=str,
 )
 def test_options_that_cannot_work_are_refused(out, options, says):
     with pytest.raises(UsageError, match=says):

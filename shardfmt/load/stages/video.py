@@ -31,7 +31,8 @@ class DecodeVideo(Decode):
         super().__init__(setup)
         options = setup.options
         self._clip = options.chosen_clip or Clip()
-        if self._clip.frames:
+        has_sound = any(field.meaning == "audio" for field in setup.reader.schema.values())
+        if self._clip.frames and (self._clip.seconds or not has_sound):  # Otherwise the sound asks for its seconds.
             self._refuse_unused("clip", "video", list(self._stored))
         if not self.is_needed:
             return
