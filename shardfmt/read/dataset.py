@@ -3,7 +3,6 @@
 import copy
 import math
 import operator
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, SupportsIndex, overload
@@ -11,7 +10,7 @@ from typing import Any, Literal, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfmt.errors import SchemaError, UsageError, listing, quote, whole
+from shardfmt.errors import SchemaError, UsageError, quote, whole
 from shardfmt.format.field import Field, with_meaning
 from shardfmt.format.layout import Member
 from shardfmt.read.alignment import check_pandas_index
@@ -24,6 +23,7 @@ from shardfmt.read.patterns import expanded
 from shardfmt.read.ragged import listed
 from shardfmt.read.reader import Reader
 from shardfmt.read.stored import Stored
+from shardfmt.read.tokenizer_facts import TOKENIZER_FACTS, tokenizer_conflict
 from shardfmt.read.view import View
 from shardfmt.read.views.filter import Filtered, as_mask
 from shardfmt.read.views.mix import Mix
@@ -38,7 +38,6 @@ from shardfmt.storage.factory import folder_at
 from shardfmt.storage.location import Path, StorageOptions
 
 _KEYS = ("str", "bytes", "int", "uint")
-_TOKENIZER_FACTS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size")
 _IO = ("auto", "mmap", "pread")
 _TRUSTED_LENGTH = 2**22  # An array of this many record numbers is cheap, even if the index is wrong.
 
@@ -180,7 +179,7 @@ class Dataset:
         if isinstance(columns, Mapping):
             return Dataset(side_by_side(self._reader, columns), self._metadata)
         added = _opened(columns)
-        of_tokenizer = {key: value for key, value in added._metadata.items() if key in _TOKENIZER_FACTS}
+        of_tokenizer = {key: value for key, value in added._metadata.items() if key in TOKENIZER_FACTS}
         metadata = self._metadata | of_tokenizer if _has_tokens(added) else self._metadata
         return Dataset(side_by_side(self._reader, added._reader), metadata)
 
@@ -418,32 +417,12 @@ def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Da
         raise UsageError("concat takes a list of one or more data sets or paths, or a dict of them by name.")
     parts = list(map(_opened, sources.values() if isinstance(sources, Mapping) else sources))
     metadata = {key: value for part in reversed(parts) for key, value in part._metadata.items()}
-    _check_tokenizers(parts)
+    conflict = tokenizer_conflict({f"part {n} ({part._source!r})": part._metadata for n, part in enumerate(parts)})
+    if conflict and any(map(_has_tokens, parts)):
+        raise SchemaError(f"The parts have different tokenizers. {conflict}")
     check_same_colours({repr(part._source): part._metadata for part in parts})
     metadata |= joined_mask_colours([part._metadata for part in parts])
     return Dataset(one_after_another([part._reader for part in parts], names), metadata)
-
-
-def _check_tokenizers(parts: Sequence[Dataset]) -> None:
-    """One tokenizer goes by many names, such as that on the Hub and a path, so only the hash of its file is sure."""
-    facts = [(part._metadata, part._source) for part in parts]
-    by_hash = {str(each["tokenizer_hash"]): (each, view) for each, view in facts if "tokenizer_hash" in each}
-    if len(by_hash) > 1 and any(map(_has_tokens, parts)):
-        found = ", ".join(
-            f"{view!r} with {quote(each.get('tokenizer'))} (tokenizer_hash {quote(digest)})"
-            for digest, (each, view) in by_hash.items()
-        )
-        raise SchemaError(
-            f"The parts were packed with different tokenizers, so one id would mean different tokens: {found}. "
-            "Pack them with one tokenizer."
-        )
-    named = [each for each, _ in facts if "tokenizer" in each]
-    names = dict.fromkeys(str(each["tokenizer"]) for each in named)
-    if len(names) > 1 and not all("tokenizer_hash" in each for each in named):
-        warnings.warn(
-            f"The parts name different tokenizers, and have no tokenizer_hash to compare: {listing(names)}.",
-            stacklevel=3,
-        )
 
 
 def _has_tokens(dataset: Dataset) -> bool:

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from shardfmt.errors import SchemaError, quote
+from shardfmt.errors import SchemaError
 from shardfmt.read.mask_colours import check_same_colours, joined_mask_colours
+from shardfmt.read.tokenizer_facts import TOKENIZER_FACTS, tokenizer_conflict
 
 OWN_KEY = "shardfmt"  # What lies under it is shardfmt's, and not the user's.
-
-_TOKENIZER_KEYS = ("tokenizer", "tokenizer_hash", "eos", "vocab_size")
 
 Metadata = Mapping[str, Any]
 Lineage = dict[str, Any]
@@ -17,24 +16,9 @@ Lineage = dict[str, Any]
 
 def check_same_ids(pieces: Mapping[str, Metadata]) -> None:
     """Refuse to join records in which one number means different things. The keys name the pieces for the message."""
-    _check_one_tokenizer(pieces)
+    if conflict := tokenizer_conflict(pieces):
+        raise SchemaError(f"{conflict} Nothing was written.")
     check_same_colours(pieces)
-
-
-def _check_one_tokenizer(pieces: Mapping[str, Metadata]) -> None:
-    tokenized = [(where, metadata) for where, metadata in pieces.items() if metadata.get("tokenizer_hash")]
-    for where, metadata in tokenized[1:]:
-        first_where, first_metadata = tokenized[0]
-        if metadata["tokenizer_hash"] != first_metadata["tokenizer_hash"]:
-            raise SchemaError(
-                f"The tokenizer of {first_where} is {_tokenizer(first_metadata)}, but that of {where} is "
-                f"{_tokenizer(metadata)}, so one id would mean two tokens. Nothing was written. "
-                "Pack all the text with one tokenizer."
-            )
-
-
-def _tokenizer(metadata: Metadata) -> str:
-    return f"{quote(metadata.get('tokenizer', 'unnamed'))} (tokenizer_hash {metadata['tokenizer_hash']})"
 
 
 def joined_metadata(pieces: Sequence[tuple[Metadata, int]]) -> dict[str, Any]:
@@ -42,7 +26,7 @@ def joined_metadata(pieces: Sequence[tuple[Metadata, int]]) -> dict[str, Any]:
     joined: dict[str, Any] = {}
     for metadata, records in pieces:
         for key, value in metadata.items():
-            if records or key not in _TOKENIZER_KEYS or key not in joined:  # An empty piece has tokenized nothing.
+            if records or key not in TOKENIZER_FACTS or key not in joined:  # An empty piece has tokenized nothing.
                 joined[key] = value
     joined |= joined_mask_colours([metadata for metadata, _ in pieces])
     joined.pop(OWN_KEY, None)

@@ -239,10 +239,3 @@ def test_a_loader_of_a_mixture_pickles(parts):
     each = loader(three(parts), weights=WEIGHTS, shuffle="blocks", bucket_by="id")
     order(each)
     assert order(pickle.loads(pickle.dumps(each))) == order(each)
-
-
-def test_concat_warns_of_different_tokenizers(tmp_path):
-    a, b = (write_ids(tmp_path / name, 3, metadata={"tokenizer": name}) for name in ("gpt2", "t5"))
-    assert shardfmt.concat({"a": a, "b": a})[4]["__source__"] == 1
-    with pytest.warns(UserWarning, match='different tokenizers.*"gpt2", "t5"'):
-        shardfmt.concat({"a": a, "b": b})

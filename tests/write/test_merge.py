@@ -65,3 +65,28 @@ def test_a_conflict_is_refused_and_explained(tmp_path, out, mode, schema, label,
     with pytest.raises(shardfmt.SchemaError, match=says):
         merge(*([a, b], out) if mode == "create" else ([b], a), mode=mode)
     assert (out.exists(), len(shardfmt.open(a))) == (False, 1)
+
+
+def write_tokens(path, metadata, mode="create"):
+    with shardfmt.Writer(path, {"tokens": "int32[*]"}, metadata=metadata, mode=mode) as writer:
+        writer.write({"tokens": [1, 2]})
+    return path
+
+
+def joined(way, folder, first, second):
+    """Two records, with that metadata for each."""
+    path = write_tokens(folder / "first", first)
+    if way == "append":
+        return shardfmt.open(write_tokens(path, second, "append"))
+    paths = [path, write_tokens(folder / "second", second)]
+    return shardfmt.merge(paths, folder / "both") if way == "merge" else shardfmt.concat(paths)
+
+
+@pytest.mark.parametrize("way", ["append", "merge", "concat"])
+@pytest.mark.parametrize("first", [{"tokenizer": "gpt2"}, {"tokenizer": "gpt2", "tokenizer_hash": "aa"}])
+def test_tokenizers_are_compared_by_name_where_a_hash_is_lacking(tmp_path, way, first):
+    with pytest.raises(shardfmt.SchemaError, match=r'"gpt2".*"t5".*the same "tokenizer"'):
+        joined(way, tmp_path / "other", first, {"tokenizer": "t5"})
+    assert len(shardfmt.open(tmp_path / "other/first")) == 1
+    assert len(joined(way, tmp_path / "same", first, {"tokenizer": "gpt2"})) == 2
+    assert len(joined(way, tmp_path / "unnamed", first, {})) == 2
