@@ -40,55 +40,70 @@ class InputOptions(Options):
     """These decide which records are written. A resumed run, and every part of a job, must have the same."""
 
     types: "Mapping[str, str | Field] | None" = described(
-        None, "Declare a field's type. The name may be a pattern, such as C*.", "NAME=TYPE"
+        None, "Declare a field's type. The name may be a pattern, such as `C*`.", "NAME=TYPE"
     )
-    fields: Sequence[str] | None = described(None, "Keep only these fields.", "A,B")
-    rename: Mapping[str, str] | None = described(None, "Rename a field.", "OLD=NEW")
-    classes: Mapping[str, Sequence[str]] | None = described(None, "The class names of label fields, in order.")
-    classes_from: "PathOrDataset | None" = described(None, "Number classes as this data set does.", "DATASET")
+    fields: Sequence[str] | None = described(None, "Keep only these fields, in this order.", "A,B")
+    rename: Mapping[str, str] | None = described(None, "Rename a field. Other options may use either name.", "OLD=NEW")
+    classes: Mapping[str, Sequence[str]] | None = described(
+        None, 'The class names of label fields, in order: `{"label": ["cat", "dog"]}`.'
+    )
+    classes_from: "PathOrDataset | None" = described(
+        None, "Number classes as this data set does, and refuse other names.", "DATASET"
+    )
     min_count: int | None = described(
-        None, "Give rarer class names, and those that the training split lacks, the class <unk>.", "N"
+        None, "Give rarer class names, and those that the training split lacks, the class `<unk>`.", "N"
     )
     format: Format | None = described(None, "The format of the input, if it cannot be detected.", "NAME")
     root: str | os.PathLike[str] | None = described(
-        None,
-        (
-            "The folder of the files that a table lists. Images default to the table's own folder. "
-            "A bytes field reads files only with this option."
-        ),
-        "FOLDER",
+        None, "The folder of the files that a table lists. For media, the default is the table's own folder.", "FOLDER"
     )
-    resize: int | None = described(None, "Shrink images and their targets, or videos, to this shorter side.", "N")
-    decoded: bool = described(False, "Store images as pixels, which load with no decoding.", "")
-    pixels: str | Sequence[int] | None = described(None, "Store images as raw uint8[H,W,3] arrays.", "HxW")
+    resize: int | None = described(
+        None, "Shrink larger images and their targets, or videos, to this shorter side.", "N"
+    )
+    decoded: bool = described(
+        False, "Store images as upright RGB pixels, `image[*,*,3]`, which load with no decoding.", ""
+    )
+    pixels: str | Sequence[int] | None = described(
+        None, "Store images as plain `uint8[H,W,3]` arrays, scaled and cropped at the centre. Not with targets.", "HxW"
+    )
     exif: bool | None = described(
         None, "Whether targets were made for the image after its EXIF rotation. If not, it is stored without.", ""
     )
     per_file: bool = described(False, "Make one record of each array file or text file.", "")
-    raw: bool = described(False, "Pack each record of a TFRecord file as bytes.", "")
-    blocks: int | None = described(None, "Cut tokens into blocks of this length.", "N")
-    dtype: str | None = described(None, "The type of the tokens, such as uint16.", "TYPE")
+    raw: bool = described(False, "Pack each record of a TFRecord file as the bytes field `record`.", "")
+    blocks: int | None = described(
+        None,
+        "Join the tokens, and cut them into blocks of this length. Other fields and the remainder are dropped.",
+        "N",
+    )
+    dtype: str | None = described(None, "The type of the tokens, such as `uint16`.", "TYPE")
     eos: int | None = described(None, "Put this token after each document.", "N")
-    encoding: str | None = described(None, "The encoding of text files, such as gbk or cp1252.", "NAME")
-    delimiter: str | None = described(None, 'What separates cells, such as ";", "::" or "tab".', "TEXT")
-    decimal: str | None = described(None, 'The decimal mark: "." or ",".', "MARK")
+    encoding: str | None = described(None, "The encoding of text files, such as `gbk` or `cp1252`.", "NAME")
+    delimiter: str | None = described(None, "What separates cells, such as `;`, `::` or `tab`.", "TEXT")
+    decimal: str | None = described(None, "The decimal mark: `.` or `,`.", "MARK")
     header: int | None = described(None, "The line that names the columns, or 0 if none does.", "N")
     quotes: bool = described(True, "Quotes enclose CSV cells. Switch this off if they are plain text.", "")
-    missing: Sequence[str] = described((), "Read this text as a missing value.", "TEXT")
+    missing: Sequence[str] = described((), "Read this text as a missing value. It may be repeated.", "TEXT")
     transform: Callable[[dict[str, Any]], Mapping[str, Any]] | str | None = described(
         None, "A function from a batch of columns to the batch to store.", "MODULE:FUNCTION"
     )
     tokenizer: str | os.PathLike[str] | None = described(
-        None, "Store text or chats as input_ids: a name on the Hugging Face Hub, or a tokenizer.json.", "NAME"
+        None,
+        "Store text or chats as `input_ids`: a name on the Hugging Face Hub, a `tokenizer.json` or its folder.",
+        "NAME",
     )
     text: str | Sequence[str] = described(
-        (), "What to tokenize: a field, A,B for a pair, or NAME=FIELD to name the result. It may be repeated.", "FIELD"
+        (),
+        "What to tokenize: a field, `A,B` for a pair, or `NAME=FIELD` to name the result. It may be repeated.",
+        "FIELD",
     )
     chat_template: str | os.PathLike[str] | None = described(
         None, "A Jinja file that replaces the tokenizer's chat template.", "FILE"
     )
     shuffle: bool = described(False, "Store the records in a random order, the same in every run.", "")
-    on_error: Literal["raise", "skip"] = described("raise", "Stop at a bad record, or skip it and list it.", "ACTION")
+    on_error: Literal["raise", "skip"] = described(
+        "raise", "Stop at a bad record, or skip it and list it with its cause.", "ACTION"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,14 +111,20 @@ class PackOptions(InputOptions):
     """All options but `part` and `dry_run`, which change what `pack` returns."""
 
     metadata: Mapping[str, Any] | None = described(None, "A JSON-like dict to store in the index.")
-    shard_size: int | str = described(SHARD_SIZE, "The size of a shard file.", "SIZE")
-    compress: bool = described(False, "Compress str, bytes and json fields with zstd.", "")
-    workers: int | None = described(None, "Processes for a transform or a tokenizer, and threads for media.", "N")
-    append: bool = described(False, "Add to the data set that is already there.", "")
+    shard_size: int | str = described(SHARD_SIZE, "The size of a shard file: bytes, or text such as `1GB`.", "SIZE")
+    compress: bool = described(False, "Compress each `str`, `bytes` and `json` value with zstd.", "")
+    workers: int | None = described(
+        None, "Processes for a transform or a tokenizer, and threads for media. The files written are the same.", "N"
+    )
+    append: bool = described(
+        False, "Add to the data set that is already there, with its types. New classes follow the stored ones.", ""
+    )
     overwrite: bool = described(False, "Replace the data set that is already there.", "")
-    resume: bool = described(False, "Continue from where the same run was stopped.", "")
+    resume: bool = described(
+        False, "Keep the shards that the same run finished before it was stopped, and continue.", ""
+    )
     single_writer: bool = described(
-        False, "Nobody else writes there now: change a store that cannot keep writers apart.", ""
+        False, "Promise that nobody else writes there now. Some stores need that for an append or an overwrite.", ""
     )
     job: str | None = described(None, "A name that keeps these parts apart from those of other jobs.", "NAME")
     progress: bool = described(False, "Show a progress bar, if standard error is a terminal.")
@@ -113,7 +134,9 @@ class PackOptions(InputOptions):
 @dataclass(frozen=True, kw_only=True)
 class AllPackOptions(PackOptions):
     part: Part | None = described(None, "Pack share K of N, counted from 0, for a later commit.", "K/N")
-    dry_run: bool = described(False, "Find the schema, and write nothing.", "")
+    dry_run: bool = described(
+        False, "Read the input and show the schema, but write nothing. Images are not checked.", ""
+    )
 
     def check(self) -> None:
         for name in ("format", "decimal", "on_error"):

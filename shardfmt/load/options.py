@@ -47,49 +47,84 @@ _MOST_THREADS = 1024
 class RecordOptions(Options):
     """What is read of each record, and the form that it takes. A map-style data set has only these."""
 
-    fields: Names = described(None, 'The fields to read, or patterns such as "C*". One name gives its bare array.')
-    target: Names = described(None, "Deliver (features, target), with these as the target. A transform may make them.")
-    cast: Mapping[str, Any] | None = described(None, 'New dtypes, such as {"tokens": "int64"}.')
-    fill: Any = described(None, "The value that replaces missing values, or a dict of them by field.")
-    stack: Mapping[str, str | Sequence[str]] | None = described(
-        None, 'Fields as the columns of matrices, such as {"dense": "I*", "cat": "C*"}.'
+    fields: Names = described(
+        None,
+        'The fields to read, or patterns such as `"C*"`; by default all. A list gives a dict, and one name its bare'
+        " array.",
     )
-    decode: bool = described(True, "Decode images with their targets, audio and video. False gives what is stored.")
+    target: Names = described(
+        None,
+        "A name or a list. Deliver `(features, target)`, with these fields as the target. A transform may make them.",
+    )
+    cast: Mapping[str, Any] | None = described(
+        None, 'New dtypes, such as `{"tokens": "int64"}`. Floats are rounded; any other change of a value is an error.'
+    )
+    fill: Any = described(
+        None,
+        "The value that replaces missing values, or a dict of them by field. It takes the place of `<name>__present`.",
+    )
+    stack: Mapping[str, str | Sequence[str]] | None = described(
+        None, 'Fields as the columns of matrices, such as `{"dense": "I*", "cat": "C*"}`.'
+    )
+    decode: bool = described(True, "Decode images with their targets, audio and video. `False` gives what is stored.")
     image_size: int | Sequence[int | None] | None = described(
-        None, "Resize images to a side, or to (height, width). One of the two may be None, to keep the aspect."
+        None, "Resize images to a side, or to `(height, width)`. With one side `None`, an image keeps its aspect ratio."
     )
     resize: Literal["crop", "random_crop", "pad", "stretch"] = described(
-        "crop", 'How images get that size: "crop", "random_crop", "pad" or "stretch".'
+        "crop",
+        'How images get that size. `"crop"` takes the centre. `"random_crop"` takes a random area, at 3/4 to 4/3 of'
+        ' the aspect ratio. `"pad"` adds a black border. `"stretch"` ignores the aspect ratio.',
     )
-    crop_fraction: float = described(1, 'With resize="crop": 0.875 resizes to 256 and takes the central 224.')
-    crop_scale: Sequence[float] = described(_CROP_SCALE, 'With resize="random_crop": the range of the area.')
+    crop_fraction: float = described(
+        1, 'With `resize="crop"`: the share of the shorter side that is kept. 0.875 is 224 of 256.'
+    )
+    crop_scale: Sequence[float] = described(
+        _CROP_SCALE, 'With `resize="random_crop"`: the least and the greatest share of the area.'
+    )
     flip: bool = described(False, "Mirror half of the records, left to right.")
     flip_pairs: Sequence[Sequence[int]] | None = described(
-        None, "The pairs of points that change places in a flip. None takes those in the metadata."
+        None, "The pairs of points that change places in a flip. By default, those in the metadata."
     )
-    interpolation: Literal["bilinear", "bicubic"] = described("bilinear", 'For resizing: "bilinear" or "bicubic".')
+    interpolation: Literal["bilinear", "bicubic"] = described("bilinear", 'For resizing: `"bilinear"` or `"bicubic"`.')
     augment: Sequence[Operation | Callable[[Any], Any]] | None = described(
-        None, "Operations from shardfmt.augment, or functions on Pillow images, in order."
+        None, "A list of operations from `shardfmt.augment`, or of functions on Pillow images."
     )
     crops: Mapping[str, Mapping[str, Any]] | None = described(
-        None, 'Several crops of each image, by name: {"local": dict(count=6, image_size=96)}.'
+        None, 'Several crops of each image, by name: `{"local": dict(count=6, image_size=96)}`.'
     )
     normalize: bool | Literal["imagenet"] | Sequence[Any] | None = described(
-        None, 'Give float32 images: True for 0 to 1, "imagenet", or (mean, std) on that scale.'
+        None, 'Give float32 images, not uint8: `True` for 0 to 1, `"imagenet"`, or `(mean, std)` on that scale.'
     )
-    mask_fill: int = described(255, 'The id of a missing mask, and of the border with resize="pad".')
+    mask_fill: int = described(
+        255, "The id of a missing mask, and of the border that padding or a warp adds to a mask."
+    )
     channels: int = described(3, "3 for RGB images, or 1 for grey ones.")
     exif: bool = described(True, "Rotate images as their EXIF data says.")
     clip: Mapping[str, Any] | None = described(
-        None, "A part of each video, such as dict(frames=8, stride=4), or of each sound: dict(seconds=5)."
+        None, "A part of each video, such as `dict(frames=8, stride=4)`, or of each sound: `dict(seconds=5)`."
     )
-    sample_rate: int | None = described(None, "Resample audio fields to this many samples a second.")
-    mono: bool = described(True, "Give the mean of a sound's channels. False gives [channels, samples].")
-    transform: Any = described(None, "A function that changes each record.")
-    truncate: Mapping[str, Any] | None = described(None, 'The greatest lengths, such as {"tokens": 2048}.')
-    pad: Mapping[str, Any] | None = described(None, '{"tokens": 0} pads with 0; (0, 512) also sets a length.')
-    index: bool = described(False, "Add __index__, the number of each record in the data set.")
-    verify: bool | None = described(None, "Check checksums. None means True, or an open data set's setting.")
+    sample_rate: int | None = described(
+        None, "Resample audio to this many samples a second. It is needed if the files' rates differ."
+    )
+    mono: bool = described(True, "Give the mean of a sound's channels. `False` gives `[channels, samples]`.")
+    transform: Any = described(
+        None, "A function `f(record, rng)` that returns the changed record. For `ShardDataset`, `f(record)`."
+    )
+    truncate: Mapping[str, Any] | None = described(
+        None,
+        'The greatest lengths, such as `{"tokens": 2048}`, or one for each axis that varies. An end token is kept.',
+    )
+    pad: Mapping[str, Any] | None = described(
+        None,
+        '`{"tokens": 0}` pads with 0, and adds `tokens__length`. `{"tokens": (0, 512)}` pads to a fixed length, and'
+        " refuses a longer value. `input_ids` also get an `attention_mask`.",
+    )
+    index: bool = described(
+        False, "Add `__index__`, the number of each record in the data set that the loader was given."
+    )
+    verify: bool | None = described(
+        None, "Check the checksum of every record. By default it does, unless the data set was opened without that."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -214,6 +249,13 @@ class RecordOptions(Options):
         for name in given.keys() & {"fps", "seconds"}:
             is_valid = isinstance(given[name], Real) and _LEAST_SPAN <= given[name] <= 1 / _LEAST_SPAN
             self._need("clip", is_valid, f"given {name} as a positive number")
+        # Only a shuffle or a random recipe for images shows that this is training, which needs other clips each epoch.
+        shows_purpose = isinstance(self, OrderOptions) or self.recipe.is_random
+        if "seconds" in given and "random" not in given and not shows_purpose:
+            raise UsageError(
+                "clip: a ShardDataset is not told whether it is shuffled. Add random=True to clip for training, "
+                "or random=False for the centre of each sound."
+            )
 
     def _check_crops(self) -> None:
         crops = self.crops or {}
@@ -260,15 +302,21 @@ class LoaderOptions(RecordOptions, OrderOptions):
     """All that a loader of batches takes."""
 
     batch_transform: Callable[..., Any] | None = described(
-        None, "A function f(batch, rng) that changes each batch of NumPy arrays."
+        None, "A function `f(batch, rng)` that returns the changed batch of NumPy arrays."
     )
     on_corrupt: Literal["raise", "replace"] = described(
-        "raise", '"replace" delivers another record in place of a damaged one.'
+        "raise",
+        '`"replace"` warns, and delivers another record in place of a damaged or undecodable one: the same in every'
+        " run. Past 1% of the records, or 16 if that is more, it raises.",
     )
-    threads: int | None = described(None, "Threads that make batches. None chooses by the number of cores.")
-    prefetch: int | None = described(None, "How many reads run ahead of the trainer.")
+    threads: int | None = described(
+        None, "Threads that make batches; by default as the cores allow. The batches stay the same."
+    )
+    prefetch: int | None = described(
+        None, "How many reads run ahead of the trainer; by default automatic. The batches stay the same."
+    )
     preload: bool | Literal["auto"] = described(
-        "auto", 'Read whole shards into the page cache. "auto": if that saves time.'
+        "auto", 'Read whole shards into the page cache: `True`, `False`, or `"auto"` for where that saves time.'
     )
 
     def __post_init__(self) -> None:

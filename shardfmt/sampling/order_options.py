@@ -22,24 +22,32 @@ class OrderOptions(Options):
 
     batch_size: int = described(1, "Records in each step of one rank.")
     shuffle: bool | Literal["blocks"] = described(
-        False, 'True is a global shuffle; "blocks" reads a few shards at a time.'
+        False, '`True` shuffles all the records. `"blocks"` reads a few shards at a time.'
     )
     seed: int = described(0, "The seed of the shuffle and of random transforms.")
     epoch: int = described(0, "The epoch of the first pass.")
     drop_last: bool = described(False, "Leave out the last records of an epoch if they do not fill a step.")
-    rank: int = described(0, "The number of this process among those that share the records.")
-    world_size: int = described(1, "How many processes share the records.")
-    weights: Mapping[Any, float] | None = described(
-        None, 'Every group\'s share of the records, as in {"web": 0.7, "code": 0.3}.'
+    rank: int = described(
+        0, "The number of this process among those that share the records. PyTorch's loaders look it up."
     )
-    mix_by: str | None = described(None, "A label field whose classes are the groups. Alone, it balances them.")
-    epoch_size: int | None = described(None, "Records in an epoch, over all ranks. The next epoch continues.")
+    world_size: int = described(1, "How many processes share the records. PyTorch's loaders look it up.")
+    weights: Mapping[Any, float] | None = described(
+        None, 'Every group\'s share of the records, as in `{"web": 0.7, "code": 0.3}`.'
+    )
+    mix_by: str | None = described(
+        None, "A label field whose classes are the groups. Without `weights`, they get equal shares."
+    )
+    epoch_size: int | None = described(
+        None, "Records in an epoch, over all ranks; by default all. The next epoch continues from there."
+    )
     bucket_by: str | None = described(None, "Give a step records of similar length, or value, in this field.")
     budget: float | None = described(
-        None, "With bucket_by: the most that a batch's records times their greatest length, or value, may be."
+        None, "With `bucket_by`: the greatest size of a padded batch, in tokens, seconds or that field's value."
     )
-    lanes: int = described(LANES, 'Shards in use at a time with shuffle="blocks": a multiple of the machines.')
-    state: Mapping[str, Any] | None = described(None, "Start from what state_dict() gave.")
+    lanes: int = described(
+        LANES, 'Shards in use at a time with `shuffle="blocks"`, at most 16,384. Make it a multiple of the machines.'
+    )
+    state: Mapping[str, Any] | None = described(None, "Start from what `state_dict()` gave.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,6 +14,7 @@ from shardfmt.media.audio import audio_seconds, check_audio, decode_audio
 from shardfmt.media.recording import open_recording, read_clip
 from shardfmt.read import sounds
 from shardfmt.storage.local_file import MappedFile
+from tests.media.scenes import tone
 from tests.media.sounds import chirps, noise, sound_file
 from tests.media.videos import video
 from tests.support import flip, shard_paths, write
@@ -235,3 +236,12 @@ def test_tensorflow_gets_clips_of_a_known_shape(out):
     assert dataset.element_spec["audio"].shape[1:] == (1, 80)
     (batch,) = dataset
     assert batch["audio"].numpy().tolist() == [[list(range(460, 540))]] * 2
+
+
+def test_a_map_style_data_set_must_be_told_whether_clips_are_random(out):
+    write(out, {"audio": "audio"}, [{"audio": tone(2, 8000, "FLAC")}])
+    with pytest.raises(UsageError, match=r"random=True.*random=False"):
+        ShardDataset(out, clip={"seconds": 0.5})
+    (central,) = ShardLoader(out, batch_size=1, fields="audio", clip={"seconds": 0.5})
+    dataset = ShardDataset(out, fields="audio", clip={"seconds": 0.5, "random": False})
+    np.testing.assert_array_equal(dataset[0], central[0])
