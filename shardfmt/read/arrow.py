@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardfmt.errors import UnsupportedError, needs_extra, quote
 from shardfmt.format.field import Field
-from shardfmt.read.columns import Column, filled
+from shardfmt.read.columns import MISSING_LABEL, Column, filled
 from shardfmt.read.ragged import Ragged
 from shardfmt.read.reader import Reader
 
@@ -89,7 +89,8 @@ def _nested(values: Any, field: Field, classes: Any, wider_dtype: str | None) ->
         shapes = np.broadcast_to(np.array(field.shape, np.int64), (len(values), len(field.shape)))
     array = pa.array(elements.astype(wider_dtype or elements.dtype, copy=False))
     if classes is not None:
-        array = pa.DictionaryArray.from_arrays(array.cast(pa.int32()), classes)
+        numbers = pa.array(elements.astype(np.int32), mask=elements == MISSING_LABEL)
+        array = pa.DictionaryArray.from_arrays(numbers, classes)
     for axis in reversed(range(len(field.shape))):
         if size := field.shape[axis]:
             array = pa.FixedSizeListArray.from_arrays(array, size)

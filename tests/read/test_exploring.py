@@ -106,3 +106,12 @@ print(duckdb.sql("select x, pair[2] from halves").fetchall())
 """
     assert python(code, out) == "[(0.5, 0.5), (65504.0, 65504.0)]\n"
     assert halves.to_pandas()["x"].dtype == np.float16
+
+
+def test_a_missing_label_is_null_in_arrow_and_pandas(out):
+    with shardfmt.Writer(out, {"bird": "label?"}) as writer:
+        for bird in ("heron", None, "kite"):
+            writer.write({"bird": bird})
+    data = shardfmt.open(out)
+    assert pa.table(data)["bird"].to_pylist() == ["heron", None, "kite"]
+    assert data.to_pandas()["bird"].isna().tolist() == [False, True, False]
