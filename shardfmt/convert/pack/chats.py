@@ -1,8 +1,10 @@
 """The layouts in which chats are stored, and each as the list of messages that a chat template takes."""
 
+import ast
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ _ROLES = {
     "human": "user",
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content|from|value)"\s*:')
+_WRITTEN_MESSAGE = re.compile(r"""\s*(\[\s*)?\{\s*["'](role|content|from|value)["']\s*:""")
 
 
 class BadChat(Exception):
@@ -63,9 +65,8 @@ class Layout(NamedTuple):
         for name in self.answers:
             is_whole = self.prompt is None
             answer = _messages(record.get(name), name, None if is_whole else ASSISTANT)
-            # In many preference sets, both sides repeat the prompt.
-            has_own_prompt = is_whole or (self.answers == SIDES and answer[0]["role"] != ASSISTANT)
-            conversations.append(answer if has_own_prompt else prompt + answer)
+            before = _before_side(prompt, answer[0]) if self.answers == SIDES else prompt
+            conversations.append(before + answer)
         first_learned = 0 if self.prompt == "instruction" else len(prompt)
         if self.answers == SIDES:
             first_learned = _shared_start(*conversations)
@@ -103,7 +104,8 @@ def layout_of(names: Collection[str]) -> Layout | None:
 def is_message_list(value: Any) -> bool:
     """Whether a value is plainly a chat, whatever its field is called."""
     if isinstance(value, str):
-        return bool(_JSON_MESSAGES.match(value))
+        start = _WRITTEN_MESSAGE.match(value)
+        return bool(start and start[1])
     is_list = isinstance(value, list) and bool(value) and isinstance(value[0], dict)
     return is_list and ("role" in value[0] or "from" in value[0])
 
@@ -143,6 +145,16 @@ def _without(message: Message, key: str) -> Message:
     return {name: value for name, value in message.items() if name != key} if key in message else message
 
 
+def _before_side(prompt: list[Message], first: Message) -> list[Message]:
+    """What comes before a side with this first message. In many preference sets, both sides repeat the prompt."""
+    if first["role"] == ASSISTANT:
+        return prompt
+    if first in prompt:
+        return prompt[: prompt.index(first)]
+    lacks_question = bool(prompt) and prompt[-1]["role"] != "user"
+    return prompt if lacks_question and first["role"] == "user" else []
+
+
 def _shared_start(chosen: list[Message], rejected: list[Message]) -> int:
     """How many messages come before the two sides part. The last is an answer even if both have the same."""
     pairs = zip(chosen[:-1], rejected[:-1], strict=False)
@@ -171,8 +183,31 @@ def _parsed(value: Any, name: str) -> Any:
         raise BadChat(f"{quote(name)} is text that is not JSON: {value!r:.60}") from None
 
 
+def _written_messages(text: str) -> list[Message] | None:
+    """The messages that a cell spells out, as JSON or as pandas writes them. `None` for any other text."""
+    if not _WRITTEN_MESSAGE.match(text):
+        return None
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        try:
+            value = json.loads(text)
+        except ValueError:  # NumPy prints a line break in place of each comma.
+            value = ast.literal_eval(text.strip().replace("}\n {", "}, {"))
+        items = value if isinstance(value, list) else [value]
+        if all(map(_is_message, items)):
+            return items
+    return None
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, dict) or item.keys().isdisjoint(("content", "value", "tool_calls")):
+        return False
+    return str(item.get("role", item.get("from"))).strip().lower() in _ROLES
+
+
 def _messages(value: Any, name: str, role_of_text: str | None) -> list[Message]:
     """A list of messages, or one. With `role_of_text`, plain text is one message of that role."""
+    if isinstance(value, str):
+        value = _written_messages(value) or value
     if role_of_text and not isinstance(value, list | dict):
         return [{"role": role_of_text, "content": _text(value, name)}]
     if value is None:

@@ -174,7 +174,9 @@ def _recognised(source: Source, first: Chunk, options: PackSettings) -> TextFiel
         (name,) = possible
         is_chosen = name in (options.fields or ())
         is_text = (types[name].dtype, types[name].shape) == ("str", ()) and (is_chosen or not _IDENTIFIER.search(name))
-        if is_text and not (layout and _holds_chats(first, layout.answers[0], options)):
+        # A question is the only text if all the answers are numbers.
+        is_question = layout and layout.answers != SIDES and layout.prompt == _field_of(name, options)
+        if is_text and not is_question and not (layout and _holds_chats(first, layout.answers[0], options)):
             return TextFields((options.rename.get(name, name),), (INPUT_IDS,))
     if layout:
         tokens = [f"{side}_{INPUT_IDS}" for side in SIDES] if layout.answers == SIDES else [INPUT_IDS]

@@ -418,3 +418,33 @@ def test_a_run_that_was_stopped_resumes_with_its_template_and_with_no_other(fold
         each.tolist() for each in unbroken.column("input_ids")
     ]
     assert len(files("out")) == len(files("unbroken"))
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda messages: str(np.array(messages))])
+def test_messages_that_a_table_holds_as_text_are_read_as_messages(pack, theirs, written):
+    sides = {"prompt": TALK[:3], "chosen": TALK[3:], "rejected": [answer("No idea.")]}
+    completion = {"prompt": TALK[:3], "completion": TALK[3:]}
+    for record, prefix in ((sides, "chosen_"), (completion, ""), ({"messages": TALK}, "")):
+        pd.DataFrame([{name: written(value) for name, value in record.items()}]).to_csv("chats.csv", index=False)
+        (found,) = pack("chats.csv")
+        assert found[f"{prefix}input_ids"].tolist() == ids_of(theirs, TALK)
+        assert learned(theirs, found, prefix)[-1] == TALK_LEARNED[1]
+
+
+@pytest.mark.parametrize("text", ['[{"value": 3}]', '{"role": "admin", "content": "a"}', '{"role": "user"}'])
+def test_an_answer_in_json_that_is_no_message_stays_text(pack, theirs, text):
+    (found,) = pack([{"prompt": "What is it?", "completion": text}])
+    assert found["input_ids"].tolist() == ids_of(theirs, [TALK[0], answer(text)])
+
+
+@pytest.mark.parametrize("prompt", [[SYSTEM], [SYSTEM, TALK[0]]])
+def test_the_part_of_a_prompt_that_the_sides_do_not_repeat_is_kept(pack, theirs, prompt):
+    (found,) = pack([{"prompt": prompt, "chosen": TALK[:2], "rejected": [TALK[0], answer("No idea.")]}])
+    assert found["chosen_input_ids"].tolist() == ids_of(theirs, [SYSTEM, *TALK[:2]])
+    assert learned(theirs, found, "rejected_") == ["No idea.<|end|>"]
+
+
+@pytest.mark.parametrize("header", ["prompt,completion", "instruction,output"])
+def test_answers_that_are_all_numbers_are_learned(pack, theirs, header):
+    data = pack(save("sums.csv", f"{header}\nOne and one?,2\nHalf of one?,0.5\n"))
+    assert [learned(theirs, record) for record in data] == [["2<|end|>"], ["0.5<|end|>"]]
