@@ -150,3 +150,16 @@ def test_options_that_cannot_work_are_refused(out, options, says):
         Loader(
             write(out, {"video": "video", "boxes": "boxes"}, [{"video": VIDEO, "boxes": []}]), batch_size=1, **options
         )
+
+
+@pytest.mark.parametrize("move", [{"flip": True}, {"image_size": 16}], ids=str)
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [("boxes", "float32[*,4]", [[4, 5, 20, 30]]), ("ids", "uint8[*,*,*]", np.ones((40, 48, 64), np.uint8))],
+    ids=["boxes", "masks"],
+)
+def test_a_plain_array_that_describes_a_video_is_not_left_behind(out, name, field, value, move):
+    data = write(out, {"video": "video", name: field}, [{"video": VIDEO, name: value}])
+    assert np.array_equal(first(data, clip={"frames": 2})[name][0], value)
+    with pytest.raises(UsageError, match=f'"{name}" .* while the video is moved'):
+        first(data, clip={"frames": 2}, **move)

@@ -29,6 +29,7 @@ class UndeclaredTargets:
     def __init__(self, setup: Setup) -> None:
         recipes = setup.options.recipes
         self._view = setup.reader.view
+        self._schema = setup.reader.schema
         self._is_random = any(recipe.framing.is_random or recipe.warps for recipe in recipes)
         self._keeps_fractions = not self._is_random and all(
             recipe.framing.resize == "stretch" or None in (recipe.framing.size or [None]) for recipe in recipes
@@ -39,15 +40,25 @@ class UndeclaredTargets:
             if field.is_array and not field.meaning and (len(field.shape) > 1 or _meaning_by_name(name, field))
         }
 
+    def __bool__(self) -> bool:
+        """Whether any field could be one."""
+        return bool(self._arrays)
+
     def check(self, batch: Batch, images: Sequence[DecodedImages]) -> None:
         for name, field in self._arrays.items():
-            for _, rows, sizes, draws in images:
+            for leader, rows, sizes, draws in images:
                 results = draws.frames[:, SIZE]
                 if not len(rows) or not (self._is_random or not np.array_equal(results, sizes)):
                     continue
                 meaning = _meaning_by_size(name, field, batch[name], rows, sizes) or _meaning_by_name(name, field)
                 if meaning in ("boxes", "points") and not self._are_misplaced(batch[name]):
                     continue
+                if meaning and self._schema[leader].meaning == "video":
+                    raise UsageError(
+                        f"{self._view!r}: field {quote(name)} is {field}, and seems to describe the video in "
+                        f"{quote(leader)}, but would stay as it is while the video is moved. Leave it out with "
+                        "fields=, or move both in a transform."
+                    )
                 if meaning:
                     raise self._refusal(name, field, meaning)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,21 @@ from shardfmt.kernel.image_twin import PLACE, SIZE
 from shardfmt.load.stages.decode import Decode, value_getter
 from shardfmt.load.stages.pad import LENGTH
 from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, map_in_turn, new_stack, with_companions
+from shardfmt.load.stages.undeclared import UndeclaredTargets
+from shardfmt.load.stages.vision_targets import DecodedImages
 from shardfmt.media.clip import Clip
-from shardfmt.media.geometry import check_size
+from shardfmt.media.geometry import Size, check_size
 from shardfmt.media.pictures import Canvas, Pictures
 from shardfmt.media.video import decode_frames, scanned
 from shardfmt.read.columns import companion
 from shardfmt.sampling.keys import Keys
 
 MAX_CLIP_PIXELS = 2**28  # Over all the frames of a clip, as decoded and as delivered.
+
+
+class _DecodedClip(NamedTuple):
+    length: int  # Of its real frames.
+    size: Size  # As stored, upright.
 
 
 class DecodeVideo(Decode):
@@ -38,6 +45,7 @@ class DecodeVideo(Decode):
             return
         self._recipe = options.recipe
         self._refuse_what_cannot_work(setup)
+        self._undeclared = UndeclaredTargets(setup)
         are_floats = self._recipe.levels is not None and not self._recipe.is_finished_later
         shape = (self._clip.frames, *(options.height_and_width or (None, None)), options.channels)
         for name, field in self._stored.items():
@@ -82,7 +90,12 @@ class DecodeVideo(Decode):
             batch[name] = [None] * count if None in shape else new_stack(name, shape, field.numpy_dtype, "clip")
             decode = partial(self._decode_row, name, get_file, keys, positions, batch, context)
             with self._timed(context):
-                lengths = np.array(list(context.map_rows(decode, count)), np.int64)
+                clips = list(context.map_rows(decode, count))
+            lengths = np.array([clip.length for clip in clips], np.int64)
+            rows = np.flatnonzero(lengths)
+            if self._undeclared and len(rows):
+                sizes = np.array([clip.size for clip in clips], np.int64)[rows]
+                self._undeclared.check(batch, [DecodedImages(name, rows, sizes, self._recipe.draw(sizes, keys[rows]))])
             if name in self._lengths:
                 batch[self._lengths[name]] = lengths
         return batch
@@ -96,17 +109,17 @@ class DecodeVideo(Decode):
         batch: Batch,
         context: BatchContext,
         row: int,
-    ) -> int:
+    ) -> _DecodedClip:
         file = get_file(row)
         if file is None:  # `Fill` gives it a value.
-            return 0
+            return _DecodedClip(0, (0, 0))
         try:
             return self._decode(name, file, keys[row : row + 1], positions[row], batch, row)
         except CorruptError as error:
             raise self._damage(context, row, name, error) from error
 
-    def _decode(self, name: str, data: bytes, keys: Keys, position: float, batch: Batch, row: int) -> int:
-        """Puts the clip into its row of the batch, and gives the number of its real frames."""
+    def _decode(self, name: str, data: bytes, keys: Keys, position: float, batch: Batch, row: int) -> _DecodedClip:
+        """Puts the clip into its row of the batch."""
         file = scanned(data)
         numbers, real = self._clip.choose(file.frames, position)
         draws = self._recipe.draw(np.array([file.frames.size]), keys).select(np.zeros(len(numbers), np.intp))
@@ -127,4 +140,4 @@ class DecodeVideo(Decode):
         frames = decode_frames(file, distinct)
         pictures = Pictures.of_stack(frames if len(distinct) == len(numbers) else frames[places])
         pictures.render([Canvas(self._recipe, draws, batch[name][row].reshape(-1))], keys, channels, map_in_turn)
-        return real
+        return _DecodedClip(real, file.frames.size)
