@@ -22,7 +22,8 @@ _MOVE_AT_RANDOM = {
     *("RandomResizedCrop", "RandomRotation", "RandomShortestSize", "RandomVerticalFlip", "RandomZoomOut"),
     *("AugMix", "AutoAugment", "ElasticTransform", "RandAugment", "ScaleJitter", "TrivialAugmentWide"),
 }
-_MOVE = {*_MOVE_AT_RANDOM, "CenterCrop", "Pad", "Resize"}
+_MISPLACE = {*_MOVE_AT_RANDOM, "CenterCrop"}  # After these, no scaling brings a target back onto its image.
+_MOVE = {*_MISPLACE, "Pad", "Resize"}
 
 
 class Call(NamedTuple):
@@ -72,9 +73,9 @@ def refuse_if_left_behind(name: str, are_points: bool, calls: Sequence[Call]) ->
                 f"The transform moves the image with {min(moves)}, which cannot move {quote(name)}: it knows neither "
                 "their visibility nor left from right. Use image_size, flip and augment, which move every target."
             )
-        if moves & _MOVE_AT_RANDOM and not has_targets:
+        if moves & _MISPLACE and not has_targets:
             raise UsageError(
-                f"The transform moves the image with {min(moves & _MOVE_AT_RANDOM)}, and leaves {quote(name)} as it "
+                f"The transform moves the image with {min(moves & _MISPLACE)}, and leaves {quote(name)} as it "
                 "is. Give a transform of torchvision.transforms.v2 the whole record, or use flip and augment."
             )
 

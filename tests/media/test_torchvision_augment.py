@@ -185,8 +185,9 @@ def test_maps_and_instance_masks_follow_a_v2_transform_and_keep_their_values(out
         (["image", "boxes"], {"image": v2.RandomApply([v2.RandomRotation(9)], 0.01)}, 'leaves "boxes" as it is'),
         (["image", "depth"], lambda r: r | {"image": torchvision.transforms.RandomCrop(9)(r["image"])}, '"depth"'),
         (["image", "points"], v2.Resize(9), 'cannot move "points"'),
+        (["image", "boxes"], {"image": v2.Compose([v2.Resize(12), v2.CenterCrop(9)])}, 'CenterCrop, and leaves "b'),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_transform_that_leaves_a_target_behind_is_refused(out, fields, transform, says):
     with pytest.raises(shardfmt.UsageError, match=says):
