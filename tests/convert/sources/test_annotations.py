@@ -308,3 +308,23 @@ def test_coco_with_a_point_after_every_number_gives_the_same():
     files({"a.jpg": PHOTO, "whole.json": text, "points.json": json.loads(text, parse_int=float)})
     whole, points = pack("whole.json", "whole"), pack("points.json", "points")
     assert (bits(points[0]), points.metadata) == (bits(whole[0]), whole.metadata)
+
+
+def test_every_class_has_its_category_id_after_splits_or_appends_with_other_categories():
+    objects = [{"category_id": 3, "bbox": [6, 3, 4, 6]}]
+    others = [{"id": 3, "name": "kite"}, {"id": 20, "name": "swift"}]
+    files({"d/train/a.jpg": PHOTO, "d/train/c.json": coco("a.jpg", objects)})
+    files({"d/val/a.jpg": PHOTO, "d/val/c.json": coco("a.jpg", objects) | {"categories": others}})
+    pack("d", "splits")
+    pack("d/train/c.json", "both")
+    pack("d/val/c.json", "both", append=True)
+    for path in ("splits/train", "splits/val", "both"):
+        data = shardfmt.open(path)
+        assert [data.metadata["category_ids"][name] for name in data.classes("label")] == [3, 17, 20]
+
+
+def test_yolo_inside_a_folder_that_holds_nothing_else():
+    files({"d/birds/data.yaml": "{train: images, names: [kite]}", "d/birds/images/a.jpg": PHOTO})
+    files({"d/birds/labels/a.txt": "0 0.5 0.5 0.5 0.5"})
+    pack("d", "out")
+    assert shardfmt.open("out/train")[0]["boxes"].tolist() == [[15, 10, 45, 30]]

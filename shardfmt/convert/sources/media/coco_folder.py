@@ -15,6 +15,7 @@ from shardfmt.convert.sources.source import Source
 from shardfmt.convert.sources.splits import split_in
 from shardfmt.errors import InputError, listing, quote
 from shardfmt.storage.location import Location
+from shardfmt.write.metadata import joined_category_ids
 
 _HOLDERS = ("annotations", "annotation", "labels")  # Folders that may have the JSON files, beside those of splits.
 _IMAGE_HOLDERS = ("images", "data")
@@ -64,6 +65,10 @@ def read(top: Location, paths: list[Location], options: PackSettings) -> dict[st
             if coco.read_annotations(path, options, adds_to=annotations) is None:
                 skipped.append(path)
         sources[split] = replace(coco.source_of([annotations]), files=[first, *others].copy)
+    every_metadata = [source.metadata for source in sources.values()]
+    for source in sources.values():  # The splits get one list of classes.
+        if "label" in source.types:
+            source.metadata = {**source.metadata, **joined_category_ids([*every_metadata, source.metadata])}
     if skipped:
         options.note(f"{top}: skipped {listing([path.name for path in skipped], 3)}, which no split's records need")
     if "" not in sources:

@@ -24,12 +24,18 @@ def read_layout(top: Location, options: PackSettings) -> dict[str, Source]:
     """A source for each split. There is none if the folder has no such layout, or only its files are asked for."""
     if options.format or options.per_file or (options.fields and set(options.fields) <= {"image", "path"}):
         return {}
-    if description := yolo.find_description(top):
+    if description := yolo.find_description(_only_folder_in(top) or top):
         return yolo.read(description, options)
     if paths := coco_folder.find_annotations(top):
         return coco_folder.read(top, paths, options)
     are_classes = options.declared("label") is not None
     return voc.read(top, options) or ({} if are_classes else _paired(top, options))
+
+
+def _only_folder_in(top: Location) -> Location | None:
+    """As an archive leaves one, when it is unpacked into a folder of its own."""
+    entries = {name: is_folder for name, is_folder in contents(top).items() if not is_clutter(name)}
+    return top / next(iter(entries)) if list(entries.values()) == [True] else None
 
 
 def _paired(top: Location, options: PackSettings) -> dict[str, Source]:
