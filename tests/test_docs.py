@@ -10,17 +10,28 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import shardfmt
+from docs.tools import contact_sheet, option_tables
 from tests import pages
 from tests.support import ROOT
 
-PAGES = [path.relative_to(ROOT).as_posix() for name in ("README.md", "docs/*.md") for path in sorted(ROOT.glob(name))]
+PAGES = [path.relative_to(ROOT).as_posix() for name in ("*.md", "docs/*.md") for path in sorted(ROOT.glob(name))]
 SPEC = [path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("spec/**/*.md"))]
-NEEDS_A_STORE = "docs/object-stores.md"  # tests/storage/remote runs it, and tests/adapters/ray its blocks for Ray.
-HAVE_OWN_TESTS = (NEEDS_A_STORE, "docs/vision.md", "docs/audio.md", "docs/language-models.md", "docs/trainers.md")
-HAVE_OWN_TESTS += ("docs/tables.md",)
+# tests/adapters/ray runs the blocks that need Ray.
+HAVE_OWN_TESTS = (
+    "README.md",  # These two: test_first_pages.py
+    "docs/tutorial.md",
+    "docs/vision.md",  # These three: media/test_pages.py
+    "docs/video.md",
+    "docs/audio.md",
+    "docs/language-models.md",  # test_language_models.py
+    "docs/tables.md",  # test_tables_page.py
+    "docs/trainers.md",  # adapters/torch/test_trainers.py
+    "docs/object-stores.md",  # storage/remote/test_page.py
+)
 WITH_CODE = [
     page
     for page in PAGES
@@ -43,6 +54,24 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), name
 
 
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    listed = readme[readme.index("## Manual") :]
+    assert not [page for page in PAGES if page != "README.md" and f"]({page})" not in listed]
+
+
+def test_the_tables_of_options_are_current():
+    page = option_tables.PAGE.read_text("utf-8")
+    assert page == option_tables.updated(page), "Run python docs/tools/option_tables.py"
+
+
+def test_the_contact_sheet_is_what_its_script_draws(tmp_path):
+    drawn = np.asarray(contact_sheet.make_sheet(tmp_path / "scenes"), float)
+    with Image.open(contact_sheet.PICTURE) as picture:
+        saved = np.asarray(picture.convert("RGB"), float)
+    assert abs(drawn - saved).mean() < 4  # The file has only 256 colours, and fonts differ between machines.
+
+
 def write_inputs():
     np.save("images", np.zeros((300, 4), np.uint8))
     np.save("labels", np.arange(300) % 2)
@@ -55,8 +84,6 @@ def write_inputs():
     Path("c4").mkdir()
     with pa.output_stream("c4/0.jsonl.zst") as file:
         file.write(b'{"text": "a b"}\n')
-    for name in ("web", "code"):
-        Path(f"{name}.jsonl").write_text('{"text": "a b b a"}\n' * 500)
     tokenizer = Tokenizer(models.WordLevel({"a": 0, "b": 1} | {f"w{n}": n for n in range(2, 50256)}, "a"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.add_special_tokens(["<|endoftext|>"])
@@ -74,8 +101,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     write_inputs()
-    if page != "README.md":  # The other pages take up the data set that it packs.
-        shardfmt.pack(["image=images.npy", "label=labels.npy"], "data/train")
+    shardfmt.pack(["image=images.npy", "label=labels.npy"], "data/train")  # As the README does.
     model = keras.Sequential([keras.layers.Rescaling(1), keras.layers.Dense(1)])
     model.compile(loss="mse")
     chosen = [block for block in pages.blocks(page) if not pages.needs_ray(block)]

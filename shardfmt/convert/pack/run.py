@@ -78,7 +78,7 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     With `dry_run`, the result is the schema. With `part`, it is a receipt for `shardfmt.commit`: `"K/N"` or `(K, N)`
     packs share K of N of `source`, and a bare K packs all of it as part K of `job`. See docs/many-writers.md.
 
-    What was skipped goes to the logger "shardfmt". docs/packing.md has the details of each option.
+    What was skipped goes to the logger "shardfmt". docs/packing.md is the guide, and docs/inputs.md has the rules.
     """
     require_pyarrow()
     # Not at the top, because these load Arrow.
