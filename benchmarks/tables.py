@@ -18,9 +18,11 @@ def line(cells: Iterable[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def compared(what: str, records: int, ours: float, theirs: float, target: float) -> list[str]:
+def compared(what: str, records: int, ours: float, theirs: float, target: float | None = None) -> list[str]:
     """The row for two ways to handle the same records, given the seconds that each took."""
     rates, ratio = f"{short(records / ours)} / {short(records / theirs)}", theirs / ours
+    if target is None:
+        return [what, rates, rounded_down(ratio), "", ""]
     return [what, rates, rounded_down(ratio), f"{target}", "met" if ratio >= target else "missed"]
 
 

@@ -49,9 +49,10 @@ def test_a_quick_run_checks_and_measures_every_installed_reader(tmp_path):
 @on_linux
 def test_the_kernel_benchmark_checks_and_measures_every_row_and_makes_its_data_once(tmp_path):
     tiny = ["--scale", "0.001", "--rounds", "1", "--data", tmp_path]
-    results = results_in(run("kernel", *tiny, "--against", ROOT))
+    results = results_in(run("kernel", *tiny))
     assert len(results) == 19
-    assert sum(result not in ("met", "missed") for result in results) <= 1  # A folder in RAM has no cold epoch.
+    with_targets = results[: -len(ALL_WORKLOADS)]  # The twin's rows have none.
+    assert sum(result not in ("met", "missed") for result in with_targets) <= 1  # A folder in RAM has no cold epoch.
     made = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     assert len(results_in(run("kernel", *tiny, "--only", "ragged", "concat"))) == 3
     assert made == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}

@@ -36,7 +36,7 @@ BENCHMARKS = {
 def rows(names: list[str], args: argparse.Namespace) -> Iterator[list[str]]:
     for workload, measure in map(BENCHMARKS.get, names):
         sized = ALL_WORKLOADS[workload].scaled(args.scale)
-        yield from measure(Case(sized, args.data, args.rounds, args.scale, args.against))
+        yield from measure(Case(sized, args.data, args.rounds, args.scale))
         wait_for_preloads()
 
 
@@ -45,18 +45,15 @@ def main() -> None:
     only = f"run what starts with any of these: {', '.join(BENCHMARKS)}"
     parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help=only)
     parser.add_argument("--rounds", type=int, default=7, help="after one that warms up; 7 by default")
-    parser.add_argument("--against", type=Path, metavar="DIR", help="a checkout of another release, for the twin rows")
     parser.add_argument("--data", type=Path, default=DATA, metavar="DIR", help="keeps the data sets: data/benchmarks")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of records, data sets and steps")
     args = parser.parse_args()
-    names = [name for name in BENCHMARKS if args.against or not name.startswith("twin")]
+    names = list(BENCHMARKS)
     for start in args.only:
         if not any(name.startswith(start) for name in names):
-            parser.error(f"--only {start} matches none of {', '.join(names)}. The twin rows need --against.")
+            parser.error(f"--only {start} matches none of {', '.join(names)}.")
     if args.rounds < 1:
         parser.error(f"--rounds is at least 1, found {args.rounds}.")
-    if args.against and not (args.against / "shardfmt/__init__.py").exists():
-        parser.error(f"--against is a checkout of shardfmt, but {args.against} has no shardfmt/__init__.py.")
     print(f"Kernel: {kernel.DESCRIPTION}. Medians of {args.rounds} rounds.\n")
     tables.show(rows([name for name in names if name.startswith(tuple(args.only) or "")], args))
 

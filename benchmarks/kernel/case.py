@@ -18,7 +18,6 @@ class Case:
     root: Path
     rounds: int
     scale: float
-    against: Path | None
 
     @cached_property
     def columns(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The NumPy twin of the kernel, compared with the `Loader` of another release on the same files."""
+"""What an install without a compiler costs: `Loader` on the kernel's NumPy twin, compared with the C kernel."""
 
 import os
 import pickle
@@ -6,15 +6,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import shardfmt
 from benchmarks.kernel.case import Case
 from benchmarks.tables import compared
 from benchmarks.timing import interleave
 
-TARGET = 0.5
-# Two versions of a package cannot share a process. This uses only the public API, which every release has.
+# A process has one kernel, chosen when shardfmt is imported.
 READER = """
 import pickle, sys, shardfmt
 
@@ -22,7 +19,6 @@ def send(value):
     pickle.dump(value, sys.stdout.buffer)
     sys.stdout.buffer.flush()
 
-send(shardfmt.__file__)
 loader = shardfmt.Loader(sys.argv[1], batch_size=int(sys.argv[2]), shuffle=True)
 for batch in loader:
     send(batch)
@@ -35,25 +31,21 @@ while sys.stdin.buffer.read(1):
 
 
 def twin(case: Case) -> Iterator[list[str]]:
-    here = Path(shardfmt.__file__).resolve().parents[1]
-    with _reader(case, here, "numpy") as ours, _reader(case, case.against.resolve(), "") as theirs:
+    with _reader(case, "numpy") as ours, _reader(case, "c") as theirs:
         seconds = interleave({"ours": ours, "theirs": theirs}, case.rounds)
-    what = f"{case.workload.name}: the NumPy twin / the other release"
-    yield compared(what, case.workload.records, **seconds, target=TARGET)
+    yield compared(f"{case.workload.name}: the NumPy twin / the C kernel", case.workload.records, **seconds)
 
 
 @contextmanager
-def _reader(case: Case, checkout: Path, kernel: str) -> Iterator[Callable[[], None]]:
-    """Start a process on this checkout, and check its first epoch. Gives a function that has it read another."""
+def _reader(case: Case, kernel: str) -> Iterator[Callable[[], None]]:
+    """Start a process with this kernel, and check its first epoch. Gives a function that has it read another."""
     command = [sys.executable, "-c", READER, case.packed().resolve(), str(case.workload.batch_size)]
-    env = os.environ | {"PYTHONPATH": str(checkout), "SHARDFMT_KERNEL": kernel}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=checkout, env=env) as process:
+    env = os.environ | {"SHARDFMT_KERNEL": kernel}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as process:
 
         def epoch() -> None:
             os.write(process.stdin.fileno(), b".")
             pickle.load(process.stdout)
 
-        if Path(found := pickle.load(process.stdout)).resolve().parents[1] != checkout:
-            raise SystemExit(f"Expected the shardfmt of {checkout}, but Python imported {found}.")
         case.check(iter(lambda: pickle.load(process.stdout), None))
         yield epoch
