@@ -14,6 +14,7 @@ from shardfmt.errors import SchemaError, UsageError, quote, whole
 from shardfmt.format.field import Field, with_meaning
 from shardfmt.format.layout import Member
 from shardfmt.read.alignment import check_pandas_index
+from shardfmt.read.annotation_facts import check_same_flip_pairs, joined_category_ids
 from shardfmt.read.columns import PRESENT, Columns, companion, filled
 from shardfmt.read.combine import one_after_another, side_by_side
 from shardfmt.read.groups import groups_of
@@ -422,6 +423,9 @@ def concat(sources: Sequence[PathOrDataset] | Mapping[str, PathOrDataset]) -> Da
         raise SchemaError(f"The parts have different tokenizers. {conflict}")
     check_same_colours({repr(part._source): part._metadata for part in parts})
     metadata |= joined_mask_colours([part._metadata for part in parts])
+    if any(field.meaning == "points" for field in parts[0]._schema.values()):
+        check_same_flip_pairs({repr(part._source): part._metadata for part in parts})
+    metadata |= joined_category_ids([part._metadata for part in reversed(parts)])
     return Dataset(one_after_another([part._reader for part in parts], names), metadata)
 
 

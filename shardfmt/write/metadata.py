@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardfmt.errors import SchemaError
+from shardfmt.read.annotation_facts import check_same_flip_pairs, joined_category_ids
 from shardfmt.read.mask_colours import check_same_colours, joined_mask_colours
 from shardfmt.read.tokenizer_facts import TOKENIZER_FACTS, tokenizer_conflict
 
@@ -19,6 +20,7 @@ def check_same_ids(pieces: Mapping[str, Metadata]) -> None:
     if conflict := tokenizer_conflict(pieces):
         raise SchemaError(f"{conflict} Nothing was written.")
     check_same_colours(pieces)
+    check_same_flip_pairs(pieces)
 
 
 def joined_metadata(pieces: Sequence[tuple[Metadata, int]]) -> dict[str, Any]:
@@ -29,6 +31,7 @@ def joined_metadata(pieces: Sequence[tuple[Metadata, int]]) -> dict[str, Any]:
             if records or key not in TOKENIZER_FACTS or key not in joined:  # An empty piece has tokenized nothing.
                 joined[key] = value
     joined |= joined_mask_colours([metadata for metadata, _ in pieces])
+    joined |= joined_category_ids([metadata for metadata, _ in pieces])
     joined.pop(OWN_KEY, None)
     lineage = joined_lineage([(metadata.get(OWN_KEY), records) for metadata, records in pieces])
     if lineage:

@@ -328,3 +328,12 @@ def test_yolo_inside_a_folder_that_holds_nothing_else():
     files({"d/birds/labels/a.txt": "0 0.5 0.5 0.5 0.5"})
     pack("d", "out")
     assert shardfmt.open("out/train")[0]["boxes"].tolist() == [[15, 10, 45, 30]]
+
+
+def test_points_in_different_orders_are_not_joined():
+    for name, pairs in {"a": [[0, 1]], "b": [[1, 2]], "c": [[1, 0]]}.items():
+        pack([{"p": np.ones((1, 3, 3))}], name, types={"p": "points[*,3,3]"}, metadata={"flip_pairs": pairs})
+    for join in (shardfmt.concat, lambda paths: pack(paths[1], paths[0], append=True)):
+        with pytest.raises(shardfmt.SchemaError, match="other flip_pairs"):
+            join(["a", "b"])
+        assert len(join(["a", "c"])) == 2

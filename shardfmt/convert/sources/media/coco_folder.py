@@ -14,8 +14,8 @@ from shardfmt.convert.sources.media.image_folder import kind_by_name
 from shardfmt.convert.sources.source import Source
 from shardfmt.convert.sources.splits import split_in
 from shardfmt.errors import InputError, listing, quote
+from shardfmt.read.annotation_facts import joined_category_ids
 from shardfmt.storage.location import Location
-from shardfmt.write.metadata import joined_category_ids
 
 _HOLDERS = ("annotations", "annotation", "labels")  # Folders that may have the JSON files, beside those of splits.
 _IMAGE_HOLDERS = ("images", "data")
