@@ -16,6 +16,13 @@ class ChosenFrames(NamedTuple):
     real: int  # Those after the first so many only repeat the video's last frame.
 
 
+class VideoStart(NamedTuple):
+    """When a video's clip begins, in seconds. The record's sound begins then too."""
+
+    time: float
+    duration: float  # Of the whole video.
+
+
 @dataclass(frozen=True)
 class Clip:
     """The option `clip`. `seconds` is for sound, and the three before it are for video."""
@@ -25,6 +32,11 @@ class Clip:
     fps: float | None = None
     seconds: float | None = None
     random: bool = False
+
+    @property
+    def sound_follows_video(self) -> bool:
+        """Without `stride` or `fps`, the frames span the whole video, and so any part of its sound."""
+        return bool(self.seconds and (self.stride or self.fps))
 
     def positions(self, keys: Keys) -> NDArray[np.float64]:
         """Where each record's clip starts, as a share of the possible starts. See "Other keys" in `spec/order.md`."""

@@ -22,6 +22,7 @@ from shardfmt.media.audio_files import (
     wav_is_cut,
     with_mp3_entry,
 )
+from shardfmt.media.clip import VideoStart
 
 _HEADER_SIZE = 2**14
 _LOSSLESS = ("PCM_S8", "PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW")
@@ -30,6 +31,9 @@ _MP3 = "MPEG_LAYER_III"
 _RUN_UP = {_MP3: 2.0, "VORBIS": 1.0, "OPUS": 1.0}
 _UNKNOWN_LENGTH = 2**36  # libsndfile gives this or more.
 _FILTER_REACH = 512  # Samples at the lower rate, beyond which the resampler's filter is silent.
+# A soundtrack may be longer or shorter than its video by the greater of these.
+_SLACK_SECONDS = 1.0
+_SLACK_SHARE = 0.25
 _MOST_FLAC_CHANNELS = 8
 _MOST_FLAC_RATE = 2**16 - 1  # Above it, FLAC has only multiples of 10.
 
@@ -120,10 +124,29 @@ def _read_at(open_file: Callable[[], SoundFile], start: int, stop: int) -> NDArr
 
 def read_clip(recording: Recording, rate: int, length: int, position: float, mono: bool) -> NDArray[np.float32]:
     """Up to `length` of the samples that the whole recording has at `rate`. See "Other keys" in `spec/order.md`."""
-    total = (2 * recording.length * rate + recording.rate) // (2 * recording.rate)  # As the resampler rounds.
-    start = int(position * max(1, total - length + 1))
-    stop = min(start + length, total)
-    if start == stop:
+    start = int(position * max(1, _length_at(recording, rate) - length + 1))
+    return _read_from(recording, rate, length, start, mono)
+
+
+def read_soundtrack(recording: Recording, rate: int, length: int, video: VideoStart, mono: bool) -> NDArray[np.float32]:
+    """The clip that begins with that of a video. Raises `CorruptError` if the two cannot share their times."""
+    seconds = recording.length / recording.rate
+    if abs(seconds - video.duration) > max(_SLACK_SECONDS, _SLACK_SHARE * video.duration):
+        raise CorruptError(
+            f"the sound lasts {seconds:,.1f} s and its video {video.duration:,.1f} s, so their clips cannot begin "
+            "together. If the sounds are not the videos' own, leave seconds out of clip, and use truncate and pad"
+        )
+    return _read_from(recording, rate, length, round(video.time * rate), mono)
+
+
+def _length_at(recording: Recording, rate: int) -> int:
+    """As the resampler rounds."""
+    return (2 * recording.length * rate + recording.rate) // (2 * recording.rate)
+
+
+def _read_from(recording: Recording, rate: int, length: int, start: int, mono: bool) -> NDArray[np.float32]:
+    stop = min(start + length, _length_at(recording, rate))
+    if start >= stop:
         return np.zeros(0 if mono else (1, 0), np.float32)
     # Resampling starts at a moment that has a sample at both rates, so its samples are those of the whole.
     common = math.gcd(rate, recording.rate)

@@ -16,7 +16,7 @@ from shardfmt.read import sounds
 from shardfmt.storage.local_file import MappedFile
 from tests.media.scenes import tone
 from tests.media.sounds import chirps, noise, sound_file
-from tests.media.videos import video
+from tests.media.videos import all_frames, numbers_of, video
 from tests.support import flip, shard_paths, write
 
 POSITIONS = (0, 0.01, 0.3, 0.55, 0.8, 0.99, 1 - 1e-9)
@@ -226,6 +226,25 @@ def test_a_record_with_video_and_sound_gets_a_clip_of_each(out):
     assert (len(both["video"][0]), both["audio"].tolist()) == (2, [list(range(460, 540))])
     (only_video,) = Loader(out, batch_size=1, clip={"frames": 2})
     assert only_video["audio"][0].tolist() == list(range(1000))
+
+
+@pytest.mark.parametrize("spacing", [{"stride": 2}, {"fps": 10}])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_sound_begins_with_the_first_frame_of_its_video(out, spacing, shuffle):
+    stamps = np.cumsum([0, *[2, 6] * 25])  # In hundredths of a second, each of which has 80 samples.
+    file = video(len(stamps), stamps=stamps)
+    write(out, {"audio": "audio", "video": "video"}, [{"video": file, "audio": counting(16_000)}] * 12)
+    (batch,) = Loader(out, batch_size=12, shuffle=shuffle, clip={"frames": 3, "seconds": 1, **spacing})
+    starts = [80 * int(stamps[numbers_of(clip, all_frames(file))[0]]) for clip in batch["video"]]
+    assert (len(set(starts)) > 1) == shuffle
+    for start, sound, length in zip(starts, batch["audio"], batch["audio__length"], strict=True):
+        assert sound[:length].tolist() == list(range(start, min(start + 8000, 16_000)))
+
+
+def test_a_sound_of_another_duration_than_its_video_is_refused(out):
+    write(out, {"video": "video", "audio": "audio"}, [{"video": video(50), "audio": counting(1000)}])
+    with pytest.raises(CorruptError, match=r"lasts 0.1 s and its video 2.0 s"):
+        list(Loader(out, batch_size=1, clip={"frames": 2, "stride": 1, "seconds": 0.01}))
 
 
 def test_tensorflow_gets_clips_of_a_known_shape(out):

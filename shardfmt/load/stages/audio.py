@@ -15,7 +15,7 @@ from shardfmt.load.stages.pad import LENGTH
 from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, new_stack, with_companions
 from shardfmt.media.audio import MAX_SAMPLES, read_audio, resample
 from shardfmt.media.clip import Clip
-from shardfmt.media.recording import open_recording, read_clip
+from shardfmt.media.recording import open_recording, read_clip, read_soundtrack
 from shardfmt.read.columns import companion
 from shardfmt.read.long_values import LongValues, raising_failure
 from shardfmt.read.sounds import sampled_formats
@@ -156,7 +156,10 @@ class DecodeAudio(Decode):
                 recording = open_recording(lambda: file)
                 self._check_rate(name, recording.rate, number)
                 rate = self._rate or recording.rate
-                samples = read_clip(recording, rate, clips.shape[-1], positions[row], self._mono)
+                if row in context.video_starts:
+                    samples = read_soundtrack(recording, rate, clips.shape[-1], context.video_starts[row], self._mono)
+                else:
+                    samples = read_clip(recording, rate, clips.shape[-1], positions[row], self._mono)
         except CorruptError as error:
             raise self._damage(context, row, name, error) from error
         self._check_channels(name, len(samples), number)

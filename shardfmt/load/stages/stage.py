@@ -15,6 +15,7 @@ from shardfmt.format.foreign import to_numpy
 from shardfmt.load.options import RecordOptions
 from shardfmt.load.readahead import ReadAhead
 from shardfmt.load.stats import Stats
+from shardfmt.media.clip import VideoStart
 from shardfmt.media.pictures import MapRows as MapRows
 from shardfmt.media.recipe import Recipe
 from shardfmt.read.reader import Reader
@@ -47,6 +48,7 @@ class BatchContext:
     map_rows: MapRows = map_in_turn
     upcoming: Numbers | None = None  # Records of later batches that the disk may start on.
     present: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # For each nullable field.
+    video_starts: dict[int, VideoStart] = field(default_factory=dict)  # By row, of the record's first video.
     _record_keys: Keys | None = None
 
     @property

@@ -14,7 +14,7 @@ from shardfmt.load.stages.pad import LENGTH
 from shardfmt.load.stages.stage import Batch, BatchContext, Schema, Setup, map_in_turn, new_stack, with_companions
 from shardfmt.load.stages.undeclared import UndeclaredTargets
 from shardfmt.load.stages.vision_targets import DecodedImages
-from shardfmt.media.clip import Clip
+from shardfmt.media.clip import Clip, VideoStart
 from shardfmt.media.geometry import Size, check_size
 from shardfmt.media.pictures import Canvas, Pictures
 from shardfmt.media.video import decode_frames, scanned
@@ -27,6 +27,7 @@ MAX_CLIP_PIXELS = 2**28  # Over all the frames of a clip, as decoded and as deli
 class _DecodedClip(NamedTuple):
     length: int  # Of its real frames.
     size: Size  # As stored, upright.
+    start: VideoStart | None = None
 
 
 class DecodeVideo(Decode):
@@ -93,6 +94,9 @@ class DecodeVideo(Decode):
                 clips = list(context.map_rows(decode, count))
             lengths = np.array([clip.length for clip in clips], np.int64)
             rows = np.flatnonzero(lengths)
+            if self._clip.sound_follows_video:
+                starts = {row: clip.start for row, clip in enumerate(clips) if clip.start}
+                context.video_starts = starts | context.video_starts
             if self._undeclared and len(rows):
                 sizes = np.array([clip.size for clip in clips], np.int64)[rows]
                 self._undeclared.check(batch, [DecodedImages(name, rows, sizes, self._recipe.draw(sizes, keys[rows]))])
@@ -140,4 +144,5 @@ class DecodeVideo(Decode):
         frames = decode_frames(file, distinct)
         pictures = Pictures.of_stack(frames if len(distinct) == len(numbers) else frames[places])
         pictures.render([Canvas(self._recipe, draws, batch[name][row].reshape(-1))], keys, channels, map_in_turn)
-        return _DecodedClip(real, file.frames.size)
+        start = VideoStart(float(int(file.frames.times[numbers[0]]) * file.frames.tick), file.frames.seconds)
+        return _DecodedClip(real, file.frames.size, start)
