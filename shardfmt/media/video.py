@@ -67,6 +67,11 @@ def scan(data: bytes, take: Callable[[Any], object] | None = None) -> FrameIndex
     return FrameIndex(height, width, quarter_turns, tick, has_own_times, found, times, np.array([0, *keys], np.int64))
 
 
+def has_sound(data: bytes) -> bool:
+    with opened_container(data, _PURPOSE) as container:
+        return bool(container.streams.audio)
+
+
 def _video_stream(container: Any) -> Any:
     """The first that is no cover picture. It is decoded on the calling thread alone."""
     from av.stream import Disposition

@@ -40,6 +40,23 @@ def video(count=60, container="mp4", codec="libx264", stamps=None, turn=0, make=
     return file.getvalue()
 
 
+def with_sound(data):
+    """The same MP4 with a second of silence."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", "mp4") as output:
+        pictures = output.add_stream_from_template(source.streams.video[0])
+        sound = output.add_stream("aac", 8000, layout="mono")
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = pictures
+                output.mux(packet)
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.float32), "fltp", "mono")
+        frame.sample_rate = 8000
+        frame.pts = 0
+        output.mux([*sound.encode(frame), *sound.encode(None)])
+    return file.getvalue()
+
+
 def all_frames(data):
     with av.open(io.BytesIO(data)) as container:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])

@@ -30,7 +30,7 @@ from shardfmt.media.rotation import rotation_of, without_rotation
 from shardfmt.media.shrink import Shrunk, central_pixels, shrink_image, shrink_pixels, shrunk_size
 from shardfmt.media.shrink_video import shrink_video
 from shardfmt.media.targets import stretched
-from shardfmt.media.video import scanned
+from shardfmt.media.video import has_sound, scanned
 from shardfmt.storage.location import Location
 from shardfmt.write.field_encoder import Encoder
 from shardfmt.write.numbers import Misfit, as_array
@@ -219,7 +219,7 @@ class MediaLoader:
             if field.meaning in _COORDINATES:
                 return _scaled(data, field, learned.leader)
             if isinstance(data, bytes) and field.meaning == "video":
-                return self._video(data, learned)
+                return self._video(name, data, learned)
             if isinstance(data, bytes) and (field.meaning == "audio" or name == self._source.seconds):
                 if data not in learned.seconds:
                     is_video = name == self._source.seconds and "video" in self._source.types
@@ -231,7 +231,7 @@ class MediaLoader:
             self._refuse_if_left_behind(name, data, learned.leader)
         return data
 
-    def _video(self, data: bytes, learned: _Learned) -> VideoFile:
+    def _video(self, name: str, data: bytes, learned: _Learned) -> VideoFile:
         resize = self._options.resize
         coordinates = [name for name, field in self._types.items() if field.meaning in _COORDINATES]
         if resize and coordinates and not self._with_pixels:
@@ -240,6 +240,11 @@ class MediaLoader:
                 f"{option('resize')}, or leave them out with {option('fields')}."
             )
         file = shrink_video(data, resize) if resize else scanned(data)
+        if resize and has_sound(data):
+            self._options.note(
+                f"Field {quote(name)} has videos with sound, and {option('resize', resize)} leaves the sound out. To "
+                f"keep it, list sound files or the videos in a second field, with {option('types', {'sound': 'audio'})}."
+            )
         learned.seconds[data] = file.frames.seconds
         return file
 

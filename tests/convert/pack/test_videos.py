@@ -12,7 +12,7 @@ from shardfmt import InputError, pack
 from shardfmt.media import video as scanning
 from tests.convert.sources.test_annotations import _in_a_new_folder, files  # noqa: F401
 from tests.load.test_vision import first
-from tests.media.videos import all_frames, video
+from tests.media.videos import all_frames, video, with_sound
 from tests.support import cli
 
 FILES = {
@@ -43,6 +43,14 @@ def test_resize_encodes_again_for_seeking_and_workers_change_nothing():
     assert data[0]["video"].frames.key_frames.tolist() == [0, 16, 32, 48]
     assert [clip.shape for clip in first(data)["video"]] == [(n, 24, 32, 3) for n in (50, 10, 11, 12, 13)]
     assert pack(pack("d", "whole"), "again", resize=24, workers=1).column("video") == data.column("video")
+
+
+def test_resize_says_that_it_leaves_the_sound_out_and_how_to_keep_it():
+    files(FILES | {"e/a.mp4": with_sound(video(25)), "t.csv": "video,sound\ne/a.mp4,e/a.mp4\n"})
+    assert "sound" not in cli("pack", "d", "--resize", "24", "-o", "silent").stderr
+    assert "--resize 24 leaves the sound out" in cli("pack", "e", "--resize", "24", "-o", "out").stderr
+    batch = first(pack("t.csv", "both", resize=24, types={"video": "video", "sound": "audio"}))
+    assert (len(batch["video"][0]), len(batch["sound"][0])) == (25, pytest.approx(8000, abs=1024))
 
 
 def test_a_table_of_paths_and_a_tar():
