@@ -1,5 +1,6 @@
 """Which fields of an input are tokenized, and into which: a text, a pair of texts, or the fields of a chat."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -25,6 +26,23 @@ class TextFields(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     layout: Layout | None = None
+
+
+def with_chat_names(first: Chunk | None, options: PackSettings) -> PackSettings:
+    """Renames headers such as "Instruction", if in lower case they are the fields of a chat."""
+    if first is None or options.text:
+        return options
+    names = list(dict.fromkeys(_field_of(name, options) for name in first.columns))
+    lowered = [name.lower() for name in names]
+    given = options.rename.values()
+    renames = {name: name.lower() for name in names if name not in (name.lower(), *given)}
+    renames = {old: new for old, new in renames.items() if lowered.count(new) == 1}
+    layout = _layout(first, options) or layout_of([renames.get(name, name) for name in names])
+    if layout is None:
+        return options
+    renames = {old: new for old, new in renames.items() if new in layout.fields}
+    renamed = dataclasses.replace(options, rename={**options.rename, **renames})
+    return renamed if _has_chats(first, layout, renamed) else options
 
 
 def text_fields(source: Source, first: Chunk | None, options: PackSettings) -> list[TextFields]:
@@ -146,6 +164,36 @@ def _chat_fields(layout: Layout, tokens: Sequence[str], options: PackSettings) -
     return TextFields(inputs, tuple(name for each in tokens for name in (each, _beside(each, "loss_mask"))), layout)
 
 
+def _fields_of_layout(layout: Layout, options: PackSettings) -> TextFields:
+    tokens = [f"{side}_{INPUT_IDS}" for side in SIDES] if layout.answers == SIDES else [INPUT_IDS]
+    return _chat_fields(layout, tokens, options)
+
+
+def _means_chat_and_not_text(first: Chunk, layout: Layout, options: PackSettings) -> bool:
+    """For records with both. The text is often the chat as rendered, but tokenizing it would train on the prompt."""
+    if "text" in options.rename.values() or not _has_chats(first, layout, options):
+        return False
+    kept = [_field_of(name, options) for name in options.fields or ()]
+    is_chat_named = options.chat_template is not None or any(name in kept for name in layout.main_fields)
+    if is_chat_named != ("text" in kept):
+        return is_chat_named
+    raise UsageError(
+        f'{first.where(0)}: there is a field "text", and a chat in {listing(layout.main_fields)}. To learn only the '
+        f"chat's answers, pass {option('rename', {'text': 'rendered'})}. To learn all of the text, with no loss mask, "
+        f"pass {option('text', 'text')}."
+    )
+
+
+def _has_chats(first: Chunk, layout: Layout, options: PackSettings) -> bool:
+    """Fields with a chat's names may also hold ids, counts or votes."""
+    if any(_holds_chats(first, name, options) for name in layout.main_fields):
+        return True
+    if layout.prompt is None:
+        return False
+    worded = layout.main_fields if layout.answers == SIDES else [layout.prompt]
+    return all(any(isinstance(value, str) for value in _nested_values(first, name, options)) for name in worded)
+
+
 def _layout(first: Chunk, options: PackSettings) -> Layout | None:
     """That of the fields that `fields` names. If it names no part of a chat, that of all."""
     kept = [_field_of(name, options) for name in options.fields or ()]
@@ -160,11 +208,8 @@ def _recognised(source: Source, first: Chunk, options: PackSettings) -> TextFiel
     columns = first.columns
     layout = _layout(first, options)
     if any(options.rename.get(name, name) == "text" for name in columns):
-        if layout and "text" in columns:
-            options.note(
-                f'{first.where(0)}: the field "text" is tokenized, with no loss mask. To pack '
-                f"{listing(layout.main_fields)} as a chat instead, pass {option('rename', {'text': 'rendered'})}."
-            )
+        if layout and _means_chat_and_not_text(first, layout, options):
+            return _fields_of_layout(layout, options)
         return TextFields(("text",), (INPUT_IDS,))
     types = {name: options.declared(name) or source.types.get(name) or c.guess().field() for name, c in columns.items()}
     # Text may also lie in a list, in bytes, or in objects.
@@ -179,8 +224,7 @@ def _recognised(source: Source, first: Chunk, options: PackSettings) -> TextFiel
         if is_text and not is_question and not (layout and _holds_chats(first, layout.answers[0], options)):
             return TextFields((options.rename.get(name, name),), (INPUT_IDS,))
     if layout:
-        tokens = [f"{side}_{INPUT_IDS}" for side in SIDES] if layout.answers == SIDES else [INPUT_IDS]
-        return _chat_fields(layout, tokens, options)
+        return _fields_of_layout(layout, options)
     found = ", ".join(f"{quote(name)} is {types[name]}" for name in possible[:12]) or "no field holds text"
     raise UsageError(
         f'{first.where(0)}: {option("tokenizer")} needs a field "text" of plain text, or a chat, but {found}. Name '

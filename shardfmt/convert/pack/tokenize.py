@@ -13,7 +13,14 @@ from xxhash import xxh3_128_hexdigest
 from shardfmt.ahead import one_ahead
 from shardfmt.arguments import option
 from shardfmt.convert.pack.chat_tokenizer import ChatTokenizer
-from shardfmt.convert.pack.text_fields import INPUT_IDS, TextFields, input_values, is_input, text_fields
+from shardfmt.convert.pack.text_fields import (
+    INPUT_IDS,
+    TextFields,
+    input_values,
+    is_input,
+    text_fields,
+    with_chat_names,
+)
 from shardfmt.convert.pack.token_blocks import chat_blocks
 from shardfmt.convert.pack.tokenizer import Encoded, Tokenizer, flat_of
 from shardfmt.convert.pack.workers import running
@@ -54,7 +61,9 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
     rest = source.chunks()
     first = next(rest, None)
     unused = [chain([first] if first else [], rest)]
-    chosen = text_fields(source, first, options)
+    for_chats = with_chat_names(first, options)
+    chosen = text_fields(source, first, for_chats)
+    options = for_chats if chosen[0].layout else options
     chat_tokenizer = None
     facts = tokenizer.facts(eos)
     if first and any(fields.layout for fields in chosen):

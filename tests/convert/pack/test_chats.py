@@ -336,7 +336,7 @@ def test_a_tokenizer_without_a_template_is_refused_until_it_is_given_one(folder,
     assert record["input_ids"].tolist().count(theirs.bos_token_id) == 1
 
 
-def test_fields_of_other_names_are_named_or_renamed(pack, theirs, caplog):
+def test_fields_of_other_names_are_named_or_renamed(pack, theirs):
     (record,) = pack([{"dialog": TALK, "title": "t"}], text="dialog")
     assert (learned(theirs, record), record["title"]) == (TALK_LEARNED, "t")
     (record,) = pack([{"dialog": json.dumps(TALK)}], text="dialog")
@@ -345,16 +345,36 @@ def test_fields_of_other_names_are_named_or_renamed(pack, theirs, caplog):
         assert "loss_mask" not in pack([plain]).schema
     (record,) = pack([{"q": "What is it?", "a": "A heron."}], rename={"q": "prompt", "a": "completion"})
     assert learned(theirs, record) == TALK_LEARNED[:1]
-    both = [LAYOUTS["Alpaca"][0] | {"text": "All of it."}]
-    assert "loss_mask" not in pack(both).schema
-    assert 'rename={"text": "rendered"}' in warned(caplog)
-    assert list(pack(both, rename={"text": "rendered"}).schema) == ["input_ids", "loss_mask", "rendered"]
     assert list(pack([{"id": 1, "messages": TALK, "tools": TOOLS}], fields=["messages"]).schema) == [
         "input_ids",
         "loss_mask",
     ]
     with pytest.raises(shardfmt.UsageError, match="is for chats"):
-        pack(both, chats.PLAIN)
+        pack([{"text": "All of it."}], chats.PLAIN)
+
+
+@pytest.mark.parametrize("chat", [{"messages": TALK}, {"instruction": "What is it?", "output": "A heron."}])
+def test_a_text_beside_a_chat_is_refused_until_one_is_chosen(pack, chat):
+    both = [chat | {"text": "All of it."}]
+    with pytest.raises(shardfmt.UsageError, match=r'rename={"text": "rendered"}.*text="text"'):
+        pack(both)
+    assert list(pack(both, rename={"text": "rendered"}).schema) == ["input_ids", "loss_mask", "rendered"]
+    assert list(pack(both, fields=list(chat)).schema) == ["input_ids", "loss_mask"]
+    assert list(pack(both, chats.PLAIN).schema) == ["input_ids", "loss_mask", "text"]
+    assert list(pack(both, text="text").schema) == [*chat, "input_ids"]
+    assert list(pack(both, fields=["text"]).schema) == ["input_ids"]
+
+
+@pytest.mark.parametrize("others", [{"conversation": "c17"}, {"messages": 3}, {"chosen": 1, "rejected": 0}])
+def test_a_text_beside_fields_that_only_have_the_names_of_a_chat_is_tokenized(pack, others):
+    assert list(pack([others | {"text": "All of it."}]).schema) == [*others, "input_ids"]
+
+
+def test_headers_with_capitals_are_a_chat_too(pack):
+    expected = pack([{"instruction": "Name it.", "input": "A bird.", "output": "A heron."}])[0]["input_ids"].tolist()
+    for header in ("Instruction,Input,OUTPUT", "instruction,Input,output"):
+        (record,) = pack(save("t.csv", f"{header},Topic\nName it.,A bird.,A heron.,Birds\n"))
+        assert (record["input_ids"].tolist(), list(record)) == (expected, ["input_ids", "loss_mask", "Topic"])
 
 
 def test_a_field_that_only_later_records_have_still_counts(pack, theirs, small_chunks):
