@@ -55,7 +55,8 @@ class Truncate(Stage):
         first_limits = {name: limits[0] for name, limits in self._limits.items()}
         if CHAT_TEMPLATE_HASH in setup.metadata:  # An end token would close a turn that was cut, and be learned.
             first_limits = {}
-        self._end_tokens = _EndTokens(first_limits, setup.metadata.get("eos"), examples)
+        self._eos = setup.metadata.get("eos")
+        self._end_tokens = _EndTokens(first_limits, self._eos, examples)
 
     def types_after(self, types: Schema) -> Schema:
         return types | {name: self._type_after(name, types[name]) for name in self._limits if name in types}
@@ -110,7 +111,11 @@ class Truncate(Stage):
         names = [INPUT_IDS, *(name for name, leader in self._followers.items() if leader == INPUT_IDS)]
         batch |= {name: listed(batch[name]) for name in names}
         for row in too_long:
-            kept = _kept_of_pair(batch[_TYPE_IDS][row], limit)
+            tokens = batch[INPUT_IDS][row]
+            pair = _pair_in(tokens, batch[_TYPE_IDS][row], self._eos)
+            if pair is None:
+                continue
+            kept = _kept_of_pair(pair, len(tokens), limit)
             for name in names:
                 batch[name][row] = batch[name][row][kept]
 
@@ -130,19 +135,43 @@ def _checked_limits(name: str, option: Any) -> list[int]:
     return [whole(f"truncate: the length of field {quote(name)}", limit, 0) for limit in limits]
 
 
-def _kept_of_pair(type_ids: NDArray[Any], limit: int) -> NDArray[np.bool_]:
-    """As a tokenizer's "longest_first", for a start token and two texts that each end with a separator."""
-    kept = np.ones(len(type_ids), bool)
+class _Pair(NamedTuple):
+    """The places of two texts among their tokens. The others are special tokens."""
+
+    first: range
+    second: range
+
+
+def _pair_in(tokens: NDArray[Any], type_ids: NDArray[Any], eos: Any) -> _Pair | None:
+    """A start token is assumed where there are separators. If there is none, the first text keeps one more token."""
+    last = len(tokens) - 1
     second_start = int(np.count_nonzero(type_ids == 0))
-    first_length = second_start - 2
-    second_length = len(type_ids) - second_start - 1
-    room = limit - 3
-    if min(first_length, second_length, room) < 0 or type_ids[:second_start].any():
+    if type_ids[:second_start].any() or not second_start:
+        return None
+    if second_start <= last:
+        if tokens[second_start - 1] != tokens[last]:  # There is no separator.
+            return _Pair(range(second_start), range(second_start, last + 1))
+        return _Pair(range(1, second_start - 1), range(second_start, last))
+    # The type ids are all 0, so only the separator shows the place. RoBERTa writes it twice.
+    separators = np.flatnonzero(tokens[:last] == eos)
+    if tokens[last] != eos or not len(separators):
+        return None
+    doubled = separators[:-1][np.diff(separators) == 1]
+    first_end, width = (int(doubled[0]), 2) if len(doubled) else (int(separators[0]), 1)
+    return _Pair(range(1, first_end), range(first_end + width, last))
+
+
+def _kept_of_pair(pair: _Pair, length: int, limit: int) -> NDArray[np.bool_]:
+    """As a tokenizer's "longest_first"."""
+    kept = np.ones(length, bool)
+    first, second = pair
+    room = limit - (length - len(first) - len(second))
+    if room < 0:
         return kept
-    of_shorter = min(first_length, second_length, room // 2)
-    of_first = of_shorter if first_length <= second_length else room - of_shorter
-    kept[1 + of_first : second_start - 1] = False
-    kept[second_start + room - of_first : -1] = False
+    of_shorter = min(len(first), len(second), room // 2)
+    of_first = of_shorter if len(first) <= len(second) else room - of_shorter
+    kept[first.start + of_first : first.stop] = False
+    kept[second.start + room - of_first : second.stop] = False
     return kept
 
 

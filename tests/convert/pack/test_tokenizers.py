@@ -5,6 +5,7 @@ import os
 
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
 
 import shardfmt
 from tests.convert.inputs import packed, save
@@ -112,6 +113,18 @@ def test_a_pair_is_one_sequence_with_token_type_ids_and_other_fields_are_kept():
     assert packed(PAIRS | {"first": [None, "a"]}, tokenizer=path, text="first,second", on_error="skip")["label"][1] == [
         1
     ]
+
+
+@pytest.mark.parametrize("pair", ["<s> $A </s> </s> $B </s>", "<s> $A </s> $B </s>", "$A $B:1"])
+@pytest.mark.parametrize("limit", [6, 9])
+def test_pairs_with_other_special_tokens_than_berts_are_cut_as_their_tokenizer_cuts_them(pair, limit):
+    path = tokenizer(template="<s> $A </s>", pair=pair)
+    texts = [("a " * first + "b", "b " * second + "a") for first in range(0, 12, 2) for second in range(0, 12, 3)]
+    data = shardfmt.pack([{"x": x, "y": y} for x, y in texts], "out", tokenizer=path, text="x,y")
+    (batch,) = shardfmt.Loader(data, batch_size=len(texts), truncate={"input_ids": limit})
+    theirs = PreTrainedTokenizerFast(tokenizer_file=str(path))
+    expected = theirs(*map(list, zip(*texts, strict=True)), truncation=True, max_length=limit)["input_ids"]
+    assert [row.tolist() for row in batch["input_ids"]] == expected
 
 
 def test_a_source_and_its_target_are_tokenized_alone_and_labels_can_be_padded_to_be_ignored():
