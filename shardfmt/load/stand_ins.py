@@ -1,6 +1,7 @@
 """`on_corrupt="replace"`: choosing the records that replace damaged ones."""
 
 import warnings
+from itertools import chain
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from shardfmt.load.stages.stage import BatchContext, StageChain
 from shardfmt.sampling.plan import Job
 
 _FEWEST_REPLACEMENTS = 16  # The cap on replaced records is this, or one in a hundred if that is more.
-_TRIES = 64
 
 
 class StandIns:
@@ -22,12 +22,13 @@ class StandIns:
 
     def choose(self, job: Job) -> Job:
         """`job`, with each record that cannot be read replaced by its stand-in."""
-        records = np.array([self._intact(job, row) for row in range(len(job.draws.records))], np.int64)
+        steps = [job.part(index) for index in range(job.steps)]
+        intact = [self._intact(step, row) for step in steps for row in range(len(step.draws.records))]
+        records = np.array(intact, np.int64)
         return job._replace(draws=job.draws._replace(records=records))
 
     def _intact(self, job: Job, row: int) -> int:
-        candidate = int(job.draws.records[row])
-        for attempt in range(_TRIES):
+        for attempt, candidate in enumerate(chain([int(job.draws.records[row])], job.stand_ins(row))):
             try:
                 self._reading(BatchContext(np.array([candidate], np.int64)))
                 return candidate
@@ -35,7 +36,6 @@ class StandIns:
                 damage = error
             if not attempt:
                 self._note_replaced(candidate, damage)
-            candidate = job.stand_in(row, attempt)
         raise CorruptError(f"No intact record was found to stand in for a damaged one. {damage}") from damage
 
     def _note_replaced(self, record: int, damage: CorruptError) -> None:

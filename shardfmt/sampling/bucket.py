@@ -112,10 +112,12 @@ class BucketOrder(EpochOrder):
         ends = ends[ends > position]
         return ends if len(ends) else np.array([position + self._step_size], np.int64)
 
-    def costs(self, records: Numbers, terms: Terms) -> Costs:
+    def unchecked_costs(self, records: Numbers, terms: Terms) -> Costs:
         costs = self.lengths(records, by_duration=True).astype(np.float64)
-        if terms.greatest_cost is not None:
-            costs = np.minimum(costs, terms.greatest_cost)
+        return costs if terms.greatest_cost is None else np.minimum(costs, terms.greatest_cost)
+
+    def costs(self, records: Numbers, terms: Terms) -> Costs:
+        costs = self.unchecked_costs(records, terms)
         for row in np.flatnonzero(~(costs <= terms.budget)).tolist():
             self.lengths.refuse_over_budget(int(records[row]), float(costs[row]), terms.budget)
             costs[row] = terms.budget

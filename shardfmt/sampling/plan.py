@@ -1,6 +1,7 @@
 """Which records each step of an epoch delivers to one rank. See "Steps and ranks" in `spec/order.md`."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from shardfmt.sampling.lanes import EVERY_LANE, BlockUses
 # Positions that are mapped to records at a time. For one batch alone, each would cost far more.
 _FIRST_WINDOW = 2**13
 _WINDOW = 2**16
+
+_STAND_IN_TRIES = 63
 
 
 class RankShare:
@@ -134,6 +137,10 @@ class Plan(RankShare):
         """The position that all ranks have reached once each has taken this step."""
         return self.size if self.is_last(step) else self.start + self._first_index(step + 1) * self._ranks
 
+    def has_room(self, record: int, batch_size: int) -> bool:
+        """Whether a batch of this size may have the record as a stand-in."""
+        return True
+
     def job(self, step: int, count: int = 1, upcoming: Numbers | None = None) -> "Job":
         return Job(self, step, count, self.draws(step, count), upcoming)
 
@@ -197,6 +204,12 @@ class BudgetPlan(Plan):
     def usual_batch_size(self) -> int:
         bounds = self._bounds_up_to(1)
         return max(1, (bounds.item(-1) - self.start) // (max(1, len(bounds) - 1) * self._ranks))
+
+    def has_room(self, record: int, batch_size: int) -> bool:
+        terms = self.order.terms
+        assert terms
+        costs = self.order.unchecked_costs(np.array([record], np.int64), terms)
+        return bool(costs[0] <= terms.budget and terms.rounds_that_fit(costs)[0] >= batch_size)
 
     def _bounds_up_to(self, step: int) -> Numbers:
         """They reach the start of this step, or else the end of the pass."""
@@ -286,6 +299,12 @@ class Job(NamedTuple):
         position = self.plan.position_after(self.first_step)
         return derive_key("batch", options.seed, self.plan.epoch, position, options.rank)
 
-    def stand_in(self, row: int, attempt: int) -> int:
-        """A record to try in place of a damaged one."""
-        return self.plan.order.stand_in(int(self.draws.records[row]), int(self.draws.passes[row]), attempt)
+    def stand_ins(self, row: int) -> Iterator[int]:
+        """The records to try in place of a damaged one, in a job of one step. See "Budgets" in `spec/order.md`."""
+        records = self.draws.records.tolist()
+        for attempt in range(_STAND_IN_TRIES):
+            candidate = self.plan.order.stand_in(records[row], int(self.draws.passes[row]), attempt)
+            if self.plan.has_room(candidate, len(records)):
+                yield candidate
+        if self.plan.options.budget is not None:  # Among the shortest records, hardly any other fits.
+            yield from records[row + 1 :] + records[:row]

@@ -201,6 +201,18 @@ def test_audio_is_counted_in_seconds(out):
         assert sorted(sorted(batch["id"].tolist()) for batch in batches) == [[0, 1, 4], [2, 3], [5], [6]]
 
 
+@pytest.mark.parametrize("short_records", [10, 200])
+def test_a_stand_in_for_a_damaged_record_stays_within_the_budget(out, short_records):
+    texts = ["hurt", *["four"] * (short_records - 1), *["long" * 10] * 3000]
+    write(out, {"text": "bytes"}, [{"text": text.encode()} for text in texts])
+    (path,) = shard_paths(out)
+    flip(path, path.read_bytes().index(b"hurt"))
+    with pytest.warns(UserWarning, match="stands in"):
+        batches = list(loader(out, batch_size=50, fields="text", bucket_by="text", budget=40, on_corrupt="replace"))
+    assert sum(map(len, batches)) == len(texts)
+    assert max(len(batch) * max(map(len, batch)) for batch in batches) == 40
+
+
 def test_a_damaged_length_is_reported_as_damage(out):
     write(out, {"n": "int64"}, [{"n": 0x0102030405}, *[{"n": 1}] * 3])
     (path,) = shard_paths(out)
