@@ -6,6 +6,7 @@ A click log has millions of names, so they stay in buffers until the list of cla
 import functools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -52,6 +53,21 @@ class ClassNames(CheckedNames):
     class_numbers: Numbers  # For each text of the table, or -1.
 
 
+@dataclass(frozen=True, eq=False)
+class FoundLabels:
+    """A column of labels, as their places in a table of names. A missing one has -1."""
+
+    table: TextTable
+    places: NDArray[np.signedinteger[Any]]
+
+    def __getitem__(self, rows: slice) -> "FoundLabels":
+        return FoundLabels(self.table, self.places[rows])
+
+    def names(self) -> Flat:
+        present = self.places >= 0
+        return Flat("str", *self.table.take(self.places), None if present.all() else present)
+
+
 class FoundNames(Collection[str]):
     """The different names among one field's labels, and how often each came."""
 
@@ -84,20 +100,17 @@ class FoundNames(Collection[str]):
         texts = _flat([name] if isinstance(name, str) else [])
         return bool((self._table.find(texts.elements, texts.offsets) >= 0).any())
 
-    def add(self, names: Flat | Iterable[str], counts: Any = 1) -> None:
+    def add(self, names: Flat | Iterable[str], counts: Any = 1) -> FoundLabels:
         """Give `counts` only if no name is missing."""
         texts = names if isinstance(names, Flat) else _flat(names)
         numbers = self._table.add(texts.elements, texts.offsets, texts.present)
         if len(self) > len(self._counts):
             self._counts = np.concatenate([self._counts, np.zeros(len(self), np.int64)])
         np.add.at(self._counts, numbers if texts.present is None else numbers[texts.present], counts)
+        return FoundLabels(self._table, numbers)
 
-    def add_labels(self, values: Any, naming: "Naming") -> bool:
-        """Returns whether any label is a bare number."""
-        values = naming(values)
-        if isinstance(values, Flat) and values.kind == "str":
-            self.add(values)
-            return False
+    def add_labels(self, values: Any) -> bool:
+        """For a column in any other form than a `Flat` of texts. Returns whether any label is a bare number."""
         if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
             return bool(values.size)
         labels = [label for v in values for label in (v if isinstance(v, list | tuple) or np.ndim(v) else [v])]
@@ -211,6 +224,7 @@ class Numbering:
         is_renumbered = bool(own) and list(classes[: len(own)]) != list(own)
         by_digits = self._unknown is not None and not own and (len(classes) == 1 or not self._are_digits_numbers)
         self._naming = Naming(own if is_renumbered else (), by_digits, missing)
+        self._numbers_of_found: dict[TextTable, Numbers | None] = {}
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
@@ -234,10 +248,11 @@ class Numbering:
 
     def __call__(self, values: Any) -> Any:
         """A label with no number is left as it is, for the writer to refuse."""
+        if isinstance(values, FoundLabels):
+            return self._of_found(values)
         values = self._naming(values)
         if isinstance(values, Flat) and values.kind == "str":
-            numbers = self._looked_up(values) if self._classes else None
-            numbers = self._by_distinct_text(values) if numbers is None else numbers
+            numbers = self._of_texts(values)
             if numbers is not None:
                 return numbers if values.present is None else np.ma.MaskedArray(numbers, ~values.present)
         else:
@@ -245,6 +260,32 @@ class Numbering:
             if isinstance(elements, np.ndarray) and elements.dtype.kind in "iu":
                 return values
         return _each(values, self._number)
+
+    def _of_found(self, labels: FoundLabels) -> Any:
+        if labels.table not in self._numbers_of_found:
+            self._numbers_of_found[labels.table] = self._of_table(labels.table)
+        numbers_by_place = self._numbers_of_found[labels.table]
+        if numbers_by_place is None:
+            return self(labels.names())
+        numbers = numbers_by_place.take(labels.places)
+        is_missing = labels.places < 0
+        return np.ma.MaskedArray(numbers, is_missing) if is_missing.any() else numbers
+
+    def _of_table(self, table: TextTable) -> Numbers | None:
+        """The number of each name that the survey found, if each has one. So no name is looked up twice."""
+        if not len(table):
+            return None
+        if isinstance(self._classes, ClassNames) and self._classes.table is table:
+            numbers = self._classes.class_numbers
+            if self._unknown is not None:
+                numbers = np.where(numbers < 0, self._unknown, numbers)
+            if len(numbers) == len(table) and numbers.min() >= 0:
+                return numbers
+        return self._of_texts(Flat("str", table.data, table.offsets))
+
+    def _of_texts(self, texts: Flat) -> Numbers | None:
+        numbers = self._looked_up(texts) if self._classes else None
+        return self._by_distinct_text(texts) if numbers is None else numbers
 
     def _looked_up(self, texts: Flat) -> Numbers | None:
         """The numbers, if every text has a class."""

@@ -22,6 +22,7 @@ from xxhash import xxh3_128_hexdigest
 
 from shardfmt.arguments import option
 from shardfmt.convert.pack.converter import Converter, InputBatch
+from shardfmt.convert.pack.parsed_chunks import ParsedChunks
 from shardfmt.convert.pack.recording import Recording
 from shardfmt.convert.pack.survey import Outgrown, OutputTypes, Survey, stored_types, token_field
 from shardfmt.convert.pack.token_blocks import BlockCutter
@@ -131,6 +132,7 @@ class Packer:
         self._resume_id = None if options.dry_run else self._make_resume_id()
         self._transformer: Transformer | None = None
         self._recording: Recording | None = None
+        self._parsed: ParsedChunks | None = None  # The chunks after the first, if the survey read those.
         self._had_input = False
         self.is_committed = False
 
@@ -172,6 +174,9 @@ class Packer:
         survey.add(self._first_chunk)
         self._ready_to_count(survey, self._source)
         if not self._source.once and survey.needs_all():
+            if survey.collects_names() and not (self._recording or self._source.listed):
+                self._parsed = ParsedChunks(self._temporary_folder())
+                stack.callback(self._parsed.close)
             self._survey_rest(survey)
         return survey
 
@@ -222,16 +227,19 @@ class Packer:
         return Survey(source, options, self._base)
 
     def _temporary_file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self._temporary_folder())
+
+    def _temporary_folder(self) -> str:
         """On the disk that takes the shards, because the system's folder for such files may be small."""
         folder = self.folder.workspace().root
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
-        return tempfile.TemporaryFile(dir=folder)
+        return folder
 
     def _survey_rest(self, survey: Survey) -> None:
         if self._recording:
             self._recording.keep_all()
-        survey.add(self._remaining_chunks)
+        survey.add(self._remaining_chunks, self._parsed)
         self._is_surveyed = True
 
     def _forget_before(self, step: int) -> None:
@@ -315,11 +323,11 @@ class Packer:
             if step and source.from_step:
                 self._remaining_chunks = source.from_step(step)
                 return self._remaining_chunks if self._is_surveyed else survey.watched(self._remaining_chunks, output)
-            return (
-                source.chunks()
-                if self._is_surveyed
-                else chain(_emptied(self._first_chunk), survey.watched(self._remaining_chunks, output))
-            )
+            if not self._is_surveyed:
+                return chain(_emptied(self._first_chunk), survey.watched(self._remaining_chunks, output))
+            if self._parsed and self._parsed.has_values_for(output.types):
+                return chain(_emptied(self._first_chunk), self._parsed.chunks())
+            return source.chunks()
 
         workers = options.workers or min(8, cores())
         bar = progress_bar(options.progress, unit=" records", total=None if options.blocks else source.count)

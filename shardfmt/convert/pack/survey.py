@@ -9,6 +9,7 @@ from shardfmt.ahead import map_on_threads
 from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.limits import MAX_FIELDS
 from shardfmt.convert.pack.labels import (
+    FoundLabels,
     FoundNames,
     Naming,
     frequent_classes,
@@ -18,6 +19,7 @@ from shardfmt.convert.pack.labels import (
     with_unknown,
 )
 from shardfmt.convert.pack.media_types import better_type
+from shardfmt.convert.pack.parsed_chunks import ParsedChunks
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source
 from shardfmt.errors import InputError, SchemaError, UsageError, listing, quote
@@ -26,6 +28,7 @@ from shardfmt.format.field import Field
 from shardfmt.media.boxes import POINTS_NAME
 from shardfmt.media.shrink import shrunk_size
 from shardfmt.read.dataset import Dataset
+from shardfmt.write.heap_column import Flat
 from shardfmt.write.infer import Guess
 
 _TARGETS = ("mask", "map", "boxes", "points")
@@ -90,11 +93,17 @@ class Survey:
                 self._known_types[name] = field
                 self._may_widen.discard(name)
 
-    def add(self, chunks: Iterable[Chunk]) -> None:
+    def add(self, chunks: Iterable[Chunk], parsed: ParsedChunks | None = None) -> None:
+        """`parsed` gets the values of each chunk."""
         for chunk in chunks:
-            self._add(chunk)
+            labels = self._add(chunk)
+            if parsed:
+                types = {name: self._known_types.get(name) or guess.field() for name, guess in self._guesses.items()}
+                parsed.add(chunk, types, labels)
 
-    def _add(self, chunk: Chunk) -> None:
+    def _add(self, chunk: Chunk) -> dict[str, FoundLabels]:
+        """Returns the columns of names that were collected."""
+        labels = {}
         self._meet(chunk.columns)
         if len(self._seen) > MAX_FIELDS:
             raise InputError(
@@ -112,8 +121,11 @@ class Survey:
             if column and name not in self._meanings and not self._source.checked:
                 self._look_at_files(name, field, chunk)
             if column and self._collects(name):
-                self._collect(name, column.values(field or Field("str")), chunk)
+                found = self._collect(name, column.values(field or Field("str")), chunk)
+                if found:
+                    labels[name] = found
         self.records += chunk.length
+        return labels
 
     def _look_at_files(self, name: str, field: Field | None, chunk: Chunk) -> None:
         guess = self._guesses[name]
@@ -142,19 +154,24 @@ class Survey:
                 )
             yield chunk
 
-    def _collect(self, name: str, values: Any, chunk: Chunk) -> None:
+    def _collect(self, name: str, values: Any, chunk: Chunk) -> FoundLabels | None:
         if name not in self._found_classes:
             self._found_classes[name] = FoundNames()
             own = self._source.classes.get(name, ())
             self._namings[name] = Naming(own, True, self._options.missing) if self._counts(name) else Naming()
         names = self._found_classes[name]
-        if names.add_labels(values, self._namings[name]) and not self._counts(name):
+        values = self._namings[name](values)
+        labels = None
+        if isinstance(values, Flat) and values.kind == "str":
+            labels = names.add(values)
+        elif names.add_labels(values) and not self._counts(name):
             self._numbered.add(name)
         if name in self._numbered and not all(map(is_number, names)):
             raise InputError(
                 f"{chunk.where(0)} or soon after: field {quote(name)} has both numbers and names as labels. "
                 f"Say which name each number stands for, with {option('classes_from')}."
             )
+        return labels
 
     def _collects(self, name: str) -> bool:
         """Whether the field's class names must be collected from its values."""

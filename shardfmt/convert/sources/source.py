@@ -122,5 +122,15 @@ def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {name: [record.get(name) for record in records] for name in names}
 
 
+class RowNumbers(NamedTuple):
+    """A chunk's `where` that can be pickled."""
+
+    label: str
+    numbers: Sequence[int]
+
+    def __call__(self, row: int) -> str:
+        return f"{self.label} {self.numbers[row]:,}"
+
+
 def counting(label: str, numbers: Sequence[int]) -> Callable[[int], str]:
-    return lambda row: f"{label} {numbers[row]:,}"
+    return RowNumbers(label, numbers)
