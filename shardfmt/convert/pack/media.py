@@ -242,8 +242,9 @@ class MediaLoader:
         file = shrink_video(data, resize) if resize else scanned(data)
         if resize and has_sound(data):
             self._options.note(
-                f"Field {quote(name)} has videos with sound, and {option('resize', resize)} leaves the sound out. To "
-                f"keep it, list sound files or the videos in a second field, with {option('types', {'sound': 'audio'})}."
+                f"Field {quote(name)} has videos with sound, and {option('resize', resize)} leaves the sound out. "
+                "To keep it, list sound files or the videos in a second field, with "
+                f"{option('types', {'sound': 'audio'})}."
             )
         learned.seconds[data] = file.frames.seconds
         return file
