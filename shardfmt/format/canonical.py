@@ -1,6 +1,8 @@
 """The subset of msgpack that the index and the footers use: one encoding for each value."""
 
 import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -23,6 +25,42 @@ class CheckedNames(tuple[str, ...]):
     """Texts that are known to be different, and valid. Nobody needs to go through millions of them again."""
 
 
+class EncodedNames(Sequence[str]):
+    """`CheckedNames` as the items of a msgpack array. They become Python objects only if one of them is asked for.
+
+    It equals the tuple of its names.
+    """
+
+    def __init__(self, items: bytes, count: int) -> None:
+        self.encoded = msgpack.Packer().pack_array_header(count) + items
+        self._count = count
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(msgpack.unpackb(self.encoded, use_list=False))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, place: Any) -> Any:
+        is_empty = isinstance(place, slice) and not range(self._count)[place]
+        return () if is_empty else self._names[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def index(self, name: Any, *bounds: int) -> int:
+        return self._names.index(name, *bounds)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, EncodedNames):
+            return bool(self.encoded == other.encoded)
+        return isinstance(other, tuple) and len(other) == self._count and other == self._names
+
+
 def is_unicode(text: str) -> bool:
     """Whether UTF-8 can hold it, which it cannot if it has a lone surrogate."""
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
@@ -31,13 +69,33 @@ def is_unicode(text: str) -> bool:
 def encode(value: Any) -> bytes:
     """Encode JSON-like data with map keys in order. Raises `Malformed` for anything outside the subset."""
     try:
-        return bytes(msgpack.packb(_sorted(value, MAX_DEPTH)))
+        return b"".join(packed_pieces(_sorted(value, MAX_DEPTH), msgpack.Packer()))
     except (OverflowError, UnicodeEncodeError) as error:
         raise Malformed("it holds an integer beyond 64 bits, or text that is not valid Unicode") from error
 
 
+def packed_pieces(value: Any, packer: msgpack.Packer) -> Iterator[bytes]:
+    """What `packer` makes of `value`, which may hold `EncodedNames`."""
+    if isinstance(value, EncodedNames):
+        yield value.encoded
+        return
+    try:
+        yield packer.pack(value)
+    except TypeError:  # msgpack has no way to take encoded bytes as they are, so go down to them.
+        if isinstance(value, dict):
+            yield packer.pack_map_header(len(value))
+            items = list(chain.from_iterable(value.items()))
+        elif isinstance(value, list | tuple):
+            yield packer.pack_array_header(len(value))
+            items = list(value)
+        else:
+            raise
+        for item in items:
+            yield from packed_pieces(item, packer)
+
+
 def _sorted(value: Any, depth: int) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | int | float | EncodedNames):
         return value
     if not depth:
         raise Malformed(f"it is nested more than {MAX_DEPTH} deep")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ class Index:
 
     layout: Layout
     shards: tuple[Entry, ...] = ()
-    classes: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    classes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     write_features: tuple[str, ...] = ()
     stored: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)

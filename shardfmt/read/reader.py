@@ -1,6 +1,6 @@
 """The reader inside a `Dataset`, which loaders and adapters use."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -35,7 +35,7 @@ class Reader:
         view: View,
         schema: Mapping[str, Field],
         verify: bool,
-        classes: Mapping[str, tuple[str, ...]],
+        classes: Mapping[str, Sequence[str]],
         known: Mapping[str, Field] | None = None,
         asked_for: frozenset[str] = frozenset(),
     ) -> None:

@@ -1,7 +1,7 @@
 """Checking the values of one field, and turning them into what a shard stores."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from operator import attrgetter
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shardfmt.errors import CorruptError, listing, quote
 from shardfmt.format import heap, video
+from shardfmt.format.canonical import EncodedNames
 from shardfmt.format.field import Field, format_shape
 from shardfmt.media.boxes import box_problem, point_problem
 from shardfmt.media.maps import check_shape, encode_map
@@ -38,7 +39,7 @@ class Classes:
         self, names: Iterable[str], fixed: bool, unnamed: bool, inherited: Callable[[str], Iterable[str]] = lambda _: ()
     ) -> None:
         self._inherited = inherited  # The list to go on from, if a name comes before there is any.
-        self._first_names = names if isinstance(names, tuple) else tuple(names)
+        self._first_names = names if isinstance(names, tuple | EncodedNames) else tuple(names)
         self._numbers: dict[str, int] | None = None  # It is made for the first label that is a name.
         self.is_fixed = fixed  # The caller listed the classes, so another name is a mistake.
         self.unnamed = unnamed  # Bare numbers were written, so a new name would get a number that is in use.
@@ -53,7 +54,7 @@ class Classes:
             self._numbers = {name: number for number, name in enumerate(self._first_names)}
         return self._numbers
 
-    def names(self, start: int = 0) -> tuple[str, ...]:
+    def names(self, start: int = 0) -> Sequence[str]:
         if self.count > len(self._first_names):
             return tuple(islice(self.numbers, start, None))
         return self._first_names[start:] if start else self._first_names

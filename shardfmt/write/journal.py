@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgpack
-from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
 
 from shardfmt.errors import ConflictError, CorruptError, Error
 from shardfmt.format import canonical
@@ -162,7 +162,10 @@ def clear_abandoned(folder: Folder, job: str | None = None, every_job: bool = Fa
 
 
 def _digest(value: Any) -> str:
-    return xxh3_128_hexdigest(msgpack.packb(value, unicode_errors="surrogatepass"))
+    hasher = xxh3_128()
+    for piece in canonical.packed_pieces(value, msgpack.Packer(unicode_errors="surrogatepass")):
+        hasher.update(piece)
+    return hasher.hexdigest()
 
 
 def _names(entries: Sequence[Entry]) -> str:

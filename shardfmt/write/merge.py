@@ -87,7 +87,7 @@ def _type(span: Span) -> str:
     return f"{span.field} with {span.field.codec}" if span.field.codec else str(span.field)
 
 
-def _classes(parts: Sequence[Stored], name: str) -> tuple[str, ...]:
+def _classes(parts: Sequence[Stored], name: str) -> Sequence[str]:
     """The longest class list, which every other must be the beginning of."""
     fullest = max(parts, key=lambda part: len(part.index.classes.get(name, ())))
     longest = fullest.index.classes.get(name, ())

@@ -69,7 +69,7 @@ class RecordEncoder:
         self._names = {encoder.name for encoder in encoders}
         self._classes = {encoder.name: encoder.classes for encoder in encoders if encoder.classes}
 
-    def class_names(self) -> dict[str, tuple[str, ...]]:
+    def class_names(self) -> dict[str, Sequence[str]]:
         return {name: classes.names() for name, classes in self._classes.items()}
 
     def record(self, record: Mapping[str, Any], number: int) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,13 @@ def highest_label(folder: Folder, index: Index, name: str) -> int | None:
     return max(highest, default=None)
 
 
-def renumbered(draft: Draft, written: Index, theirs: Mapping[str, tuple[str, ...]]) -> Index:
+def renumbered(draft: Draft, written: Index, theirs: Mapping[str, Sequence[str]]) -> Index:
     """`written`, with class lists that begin with `theirs`. Drafted shards whose labels change are rewritten."""
     classes = dict(theirs)
     changes = {}
     for name, ours in written.classes.items():
         first = theirs.get(name, ())
-        classes[name] = ours if ours[: len(first)] == first else tuple(dict.fromkeys(first + ours))
+        classes[name] = ours if ours[: len(first)] == first else tuple(dict.fromkeys((*first, *ours)))
         if classes[name] is not ours and classes[name][: len(ours)] != ours:
             numbers = {label: number for number, label in enumerate(classes[name])}
             changes[name] = np.array([numbers[label] for label in ours], np.int64)

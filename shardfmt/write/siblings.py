@@ -13,7 +13,7 @@ from shardfmt.storage.folder import Folder
 _SPLITS = ("train", "training", "validation", "valid", "val", "dev", "test", "testing", "eval")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLITS)})(?=set(?![a-z])|[^a-z]|$)", re.IGNORECASE)
 
-ClassLists = dict[str, tuple[str, ...]]
+ClassLists = dict[str, Sequence[str]]
 
 
 def classes_beside(
@@ -29,7 +29,7 @@ def classes_beside(
     `new` are the names that are being written, or with `is_partial` some of them. They show whether an overwrite brings
     other classes altogether, which do not go on from the old ones.
     """
-    lists = {name: tuple(names) for name, names in stored.items() if names}
+    lists: ClassLists = {name: tuple(names) for name, names in stored.items() if names}
     replaced = _replaced_classes(folder) if new.keys() - lists.keys() else {}
     for split, sibling in siblings_of(folder):
         if any(map(sibling.is_same, excluded)):

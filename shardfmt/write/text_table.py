@@ -6,10 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfmt import kernel
-from shardfmt.arrays import Numbers
+from shardfmt.arrays import Numbers, bounds_of
 from shardfmt.storage import buffers
 
 _STEP = 2**16  # Texts numbered at a time. There must be room for each of them to be new.
+
+# In msgpack a text begins with this plus its length; or, from some length on, with a mark and so many bytes of length.
+_SHORT_HEADER = 0xA0
+_LONG_HEADERS = ((2**5, 0xD9, 1), (2**8, 0xDA, 2), (2**16, 0xDB, 4))
 
 
 class TextTable:
@@ -63,6 +67,27 @@ class TextTable:
         data = buffers.empty(int(offsets[-1]))
         kernel.gather_values([self.data.data], np.zeros(len(numbers), np.int64), False, ((slots, offsets, data),))
         return data, offsets
+
+    def encoded(self, numbers: NDArray[np.integer[Any]]) -> bytes:
+        """These texts one after another in msgpack, each with the shortest header that holds its length."""
+        slots = np.zeros((len(numbers), 3), np.int64)
+        slots[:, 0] = self.offsets.take(numbers)
+        lengths = np.diff(self.offsets).take(numbers)
+        slots[:, 1] = lengths
+        header_sizes = np.ones(len(numbers), np.int64)
+        for least, _, size in _LONG_HEADERS:
+            header_sizes[lengths >= least] = 1 + size
+        starts = bounds_of(header_sizes + lengths)
+        out = buffers.empty(int(starts[-1]))
+        out[starts[:-1]] = _SHORT_HEADER + lengths
+        for _, mark, size in _LONG_HEADERS:
+            rows = np.flatnonzero(header_sizes == 1 + size)
+            out[starts[rows]] = mark
+            for byte in range(size):
+                out[starts[rows] + size - byte] = lengths[rows] >> 8 * byte
+        starts[:-1] += header_sizes
+        kernel.gather_values([self.data.data], np.zeros(len(numbers), np.int64), False, ((slots, starts, out),))
+        return out.tobytes()
 
     def _number(self, data: Any, offsets: Numbers, present: Any, may_add: bool, out: Numbers) -> int:
         flags = None if present is None else np.ascontiguousarray(present)

@@ -368,12 +368,12 @@ def parse_types(types: Types) -> dict[str, Field]:
     return fields
 
 
-def parse_classes(classes: Mapping[str, Sequence[str]] | None) -> dict[str, tuple[str, ...]]:
+def parse_classes(classes: Mapping[str, Sequence[str]] | None) -> dict[str, Sequence[str]]:
     if not isinstance(classes, Mapping | None):
         raise SchemaError(f'classes is a dict such as {{"label": ["cat", "dog"]}}, found {classes!r:.60}.')
-    parsed: dict[str, tuple[str, ...]] = {}
+    parsed: dict[str, Sequence[str]] = {}
     for name, names in (classes or {}).items():
-        if isinstance(names, canonical.CheckedNames):
+        if isinstance(names, canonical.CheckedNames | canonical.EncodedNames):
             parsed[name] = names
             continue
         is_list = isinstance(names, Collection) and not isinstance(names, str | set | Mapping)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from shardfmt import kernel
 from shardfmt.arrays import Numbers, bounds_of
 from shardfmt.convert.sources.bulk import arrow_texts, flat_texts
-from shardfmt.format.canonical import CheckedNames, is_unicode
+from shardfmt.format.canonical import CheckedNames, EncodedNames, encode, is_unicode
 from shardfmt.write.heap_column import Flat
 from shardfmt.write.renumber import natural
 from shardfmt.write.text_table import TextTable
@@ -46,11 +46,15 @@ def _flat(names: Iterable[str]) -> Flat:
     return Flat("str", np.frombuffer(b"".join(encoded), np.uint8), bounds_of(list(map(len, encoded))))
 
 
-class ClassNames(CheckedNames):
-    """A list of classes that has a table of its names at hand."""
+class ClassNames(EncodedNames):
+    """The texts of `table` in this `order`, and then any `more` names, as a list of classes."""
 
-    table: TextTable
-    class_numbers: Numbers  # For each text of the table, or -1.
+    def __init__(self, table: TextTable, order: NDArray[np.intp], more: Sequence[str] = ()) -> None:
+        super().__init__(table.encoded(order) + b"".join(map(encode, more)), len(order) + len(more))
+        self.table = table
+        self.order = order
+        self.class_numbers = np.full(len(table), -1, np.int64)  # For each text of the table.
+        self.class_numbers[order] = np.arange(len(order))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +125,7 @@ class FoundNames(Collection[str]):
     def in_natural_order(self, least_count: int = 0) -> ClassNames:
         """The names that came at least that often."""
         order = _natural_order(self._texts)
-        order = order[self._counts[order] >= least_count]
-        names = ClassNames(kernel.split(*self._table.take(order), True))
-        names.table = self._table
-        names.class_numbers = np.full(len(self), -1, np.int64)
-        names.class_numbers[order] = np.arange(len(order))
-        return names
+        return ClassNames(self._table, order[self._counts[order] >= least_count] if least_count else order)
 
 
 def _natural_order(texts: Flat) -> NDArray[np.intp]:
@@ -150,7 +149,7 @@ def _natural_order(texts: Flat) -> NDArray[np.intp]:
 def joined_lists(*lists: Sequence[str]) -> Sequence[str]:
     """Each name once, where it first comes."""
     filled = [names for names in lists if names]
-    if len(filled) == 1 and isinstance(filled[0], CheckedNames):
+    if len(filled) == 1 and isinstance(filled[0], CheckedNames | EncodedNames):
         return filled[0]
     return tuple(dict.fromkeys(name for names in filled for name in names))
 
@@ -169,10 +168,7 @@ def with_unknown(classes: Sequence[str]) -> Sequence[str]:
         return classes
     if not isinstance(classes, ClassNames):
         return (*classes, UNKNOWN)
-    longer = ClassNames((*classes, UNKNOWN))
-    longer.table = classes.table
-    longer.class_numbers = classes.class_numbers
-    return longer
+    return ClassNames(classes.table, classes.order, [UNKNOWN])
 
 
 class Naming:
@@ -185,7 +181,7 @@ class Naming:
 
     @functools.cached_property
     def _own_in_arrow(self) -> Any:
-        return pa.array(self._own, pa.large_string())
+        return pa.array(list(self._own), pa.large_string())
 
     def __call__(self, values: Any) -> Any:
         if not (self._own or self._by_digits or self._missing):

@@ -122,7 +122,8 @@ def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {name: [record.get(name) for record in records] for name in names}
 
 
-class RowNumbers(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class RowNumbers:
     """A chunk's `where` that can be pickled."""
 
     label: str

@@ -1,6 +1,6 @@
 """Records that the user's code takes from a data set keep its types, though they hold plain bytes and numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardfmt.arguments import option
@@ -22,7 +22,7 @@ class TakenRecords:
 
     def __init__(self, options: PackSettings) -> None:
         self.types: dict[str, Field] = {}
-        self.classes: dict[str, tuple[str, ...]] = {}
+        self.classes: dict[str, Sequence[str]] = {}
         self._options = options
         self._taken: list[tuple[Reader, dict[str, Any]]] = []
         self._is_decided = False
@@ -109,5 +109,5 @@ class TakenRecords:
         )
 
 
-def _same(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+def _same(first: Sequence[str], second: Sequence[str]) -> bool:
     return first is second or first == second
