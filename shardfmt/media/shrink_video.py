@@ -16,6 +16,7 @@ KEY_DISTANCE = 16  # Frames. Each halving saves less time than the last, and cos
 
 # One thread, so that the same input gives the same file. Without B-frames, no frame waits for a later one.
 _X264 = {"preset": "veryfast", "tune": "fastdecode", "crf": "23", "threads": "1", "bf": "0", "g": str(KEY_DISTANCE)}
+_X264["x264-params"] = "cpu-independent=1"  # On processors with AVX-512, the file would differ from run to run.
 _BT709 = 1  # FFmpeg's number for that matrix.
 _RATE = 30
 
