@@ -71,14 +71,15 @@ def draws():
         **shuffled,
     )
     (clips,) = shardfmt.Loader(
-        SAVED / "clips", clip={"frames": 2, "stride": 3, "seconds": 0.01}, image_size=16, **shuffled
+        SAVED / "clips", fields="video", clip={"frames": 2, "stride": 3}, image_size=16, **shuffled
     )
+    (sounds,) = shardfmt.Loader(SAVED / "clips", fields="audio", clip={"seconds": 0.01}, **shuffled)
     return {
         "boxes": np.concatenate(scenes["boxes"]).ravel().tolist(),
         "points": np.concatenate(scenes["points"]).ravel().tolist(),
         "crop levels": crops["a"].mean(axis=(2, 3)).ravel().tolist(),
-        "frames": (clips["video"].mean(axis=(2, 3, 4)) / 12).round().ravel().tolist(),
-        "samples": (clips["audio"][:, 0] * 2**15).tolist(),
+        "frames": (clips.mean(axis=(2, 3, 4)) / 12).round().ravel().tolist(),
+        "samples": (sounds[:, 0] * 2**15).tolist(),
     }
 
 
