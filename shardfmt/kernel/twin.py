@@ -121,7 +121,7 @@ def gather_fields(
     described = np.stack([forms[shard] for shard in used.tolist()]).view(np.uint64)
     _need((described[:, 0] <= 2**30).all())
     head_sizes = described[shard_of_row, 0].view(np.int64)
-    records = _views(sources, homes.tolist(), offsets.tolist(), (head_sizes + 8).tolist())
+    records = _views(sources, homes, offsets, head_sizes + 8)
     width = int(head_sizes.max()) + 8
     copies = [bytes(record).ljust(width) for record in records]
     heads = _Heads(np.frombuffer(b"".join(copies), np.uint8), np.arange(count) * width, head_sizes.view(np.uint64))
@@ -201,8 +201,8 @@ class _Heads(NamedTuple):
         _need((form[SIZE] <= self.sizes - at)[rows].all())
         rows &= lengths <= form[SIZE]
         slots[rows, OFFSET] = (places + at)[rows]
-        starts = (self.starts + at.view(np.int64))[rows].tolist()
-        slots[rows, CHECKSUM] = _hashes(_views([self.data.data], [0] * len(starts), starts, lengths[rows].tolist()))
+        starts = (self.starts + at.view(np.int64))[rows]
+        slots[rows, CHECKSUM] = _hashes(_views_of(self.data, starts, lengths[rows]))
 
         rows = form[KIND] == PLAIN
         if rows.any():
@@ -351,20 +351,20 @@ def measure(slots: Words, homes: Words, start: int, ends: Words, unit: int, offs
     whether all values are plain. A plain value is not compressed and, unless `unit` is 0, has `unit` bytes times the
     product of its axes.
     """
-    total = 0
-    plain = True
-    limits = ends[homes].tolist()
-    totals = [0]
-    for row, (offset, length, _, raw_length, *axes) in enumerate(slots.view(np.uint64).tolist()):
-        if offset < start or offset + length > limits[row]:
-            return row, False
-        plain &= length == raw_length
-        if unit:
+    words = slots.view(np.uint64)
+    starts = words[:, OFFSET]
+    lengths = words[:, LENGTH]
+    limits = ends.view(np.uint64)[homes]
+    is_outside = (starts < start) | (starts > limits) | (lengths > limits - starts)
+    if is_outside.any():
+        return int(is_outside.argmax()), False
+    _need(sum(lengths.tolist()) < 2**63)
+    offsets[0] = 0
+    offsets[1:] = lengths.cumsum()
+    plain = bool((lengths == words[:, RAW_LENGTH]).all())
+    if unit:  # Python's integers, because a product of damaged axes can pass 64 bits.
+        for length, axes in zip(lengths.tolist(), words[:, AXES:].tolist(), strict=True):
             plain &= length == unit * math.prod(axes) and unit * math.prod(filter(None, axes)) < 2**48
-        total = total + length
-        totals.append(total)
-    _need(total < 2**63)
-    offsets[:] = totals
     return None, plain
 
 
@@ -383,19 +383,18 @@ def gather_values(
     for column, (slots, offsets, out, *flags) in enumerate(columns):
         starts = offsets.view(np.uint64)
         _need(not verify or bool(np.all(starts[:-1] + slots[:, LENGTH].view(np.uint64) <= starts[1:])))
-        lengths = slots[:, LENGTH].tolist()
-        data = out.data
+        lengths = slots[:, LENGTH]
         digests = []
-        values = _views(sources, homes.tolist(), slots[:, OFFSET].tolist(), lengths)
-        for place, value in zip(_views([data], [0] * len(homes), offsets[:-1].tolist(), lengths), values, strict=True):
+        values = _views(sources, homes, slots[:, OFFSET], lengths)
+        for place, value in zip(_views_of(out, offsets[:-1], lengths), values, strict=True):
             place[:] = value
             if verify:  # At once, while the copy is still in the CPU's cache.
                 digests.append(xxh3_64_intdigest(place))
         expected = slots[:, CHECKSUM].astype(np.uint64)
         if verify and flags and flags[0] is not None:
             rows = flags[0]
-            ends = (slots[rows, OFFSET] + slots[rows, LENGTH]).tolist()
-            following = b"".join(_views(sources, homes[rows].tolist(), ends, [8] * len(ends)))
+            ends = slots[rows, OFFSET] + slots[rows, LENGTH]
+            following = b"".join(map(bytes, _views(sources, homes[rows], ends, np.full(len(ends), 8))))
             expected[rows] = np.frombuffer(following, "<u8") - expected[rows]
         if verify and first is None:
             first = _mismatch(column, 0, np.array(digests, np.uint64), expected)
@@ -404,7 +403,7 @@ def gather_values(
 
 def split(data: Bytes, offsets: Words, as_text: bool) -> list[Any]:
     """The values between neighbouring `offsets`, as `bytes` or as `str`. Raises `UnicodeDecodeError`."""
-    values = _between(data, offsets)
+    values = _views_of(data, offsets[:-1], np.diff(offsets))
     return [str(value, "utf-8") for value in values] if as_text else list(map(bytes, values))
 
 
@@ -481,7 +480,7 @@ def count_up(places: Words, sizes: Words, firsts: Words, step: int, width: int, 
 
 def hash_ranges(source: Any, offsets: Words, sizes: Words, out: NDArray[np.uint64]) -> None:
     """Fill `out` with the XXH3-64 of each range of `source`."""
-    out[:] = _hashes(_views([memoryview(source)], [0] * len(offsets), offsets.tolist(), sizes.tolist()))
+    out[:] = _hashes(_views_of(source, offsets, sizes))
 
 
 def build_heap(
@@ -549,12 +548,19 @@ def read_ranges(descriptor: int, offsets: Words, sizes: Words, out: Bytes) -> bo
     return True
 
 
-def _views(sources: list[Any], homes: list[int], offsets: list[int], sizes: list[int]) -> list[memoryview]:
-    _need(not homes or (0 <= min(homes) <= max(homes) < len(sources) and min(offsets) >= 0))
-    views = [sources[home][at : at + size] for home, at, size in zip(homes, offsets, sizes, strict=True)]
-    _need(list(map(len, views)) == sizes)
-    _need(all(sizes) or all(at <= len(sources[home]) for home, at in zip(homes, offsets, strict=True)))
-    return views
+def _views(sources: list[Any], homes: Words, offsets: Words, sizes: Words) -> Iterator[memoryview]:
+    """One at a time, because thousands of live views keep Python's garbage collector busy."""
+    _need((homes.view(np.uint64) < len(sources)).all())
+    used, place_of_row = np.unique(homes, return_inverse=True)
+    ends = np.array([len(sources[home]) for home in used.tolist()], np.uint64)[place_of_row]
+    starts = offsets.astype(np.uint64)
+    _need(((starts <= ends) & (sizes.astype(np.uint64) <= ends - starts)).all())
+    ranges = zip(homes.tolist(), offsets.tolist(), sizes.tolist(), strict=True)
+    return (sources[home][at : at + size] for home, at, size in ranges)
+
+
+def _views_of(source: Any, offsets: Words, sizes: Words) -> Iterator[memoryview]:
+    return _views([memoryview(source)], np.zeros(len(offsets), np.int64), offsets, sizes)
 
 
 def _between(data: Any, offsets: Words) -> list[memoryview]:
