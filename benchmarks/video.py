@@ -1,6 +1,6 @@
 """Clips a second: 8 frames at stride 4 from a random start, with a random crop to 224, as batches of uint8 tensors.
 
-The baselines are a `Dataset` that seeks in the files with PyAV, and one with torchcodec if that is installed, each at
+The baselines are a `Dataset` that seeks in the files with PyAV, and one with torchcodec if that runs, each at
 its best number of workers. shardfmt runs with its defaults.
 
 python -m benchmarks.video [--videos FOLDER] [--count 48] [--rounds 3]
@@ -14,7 +14,7 @@ import random
 import shutil
 import tempfile
 import warnings
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,10 @@ class Seeking(torch.utils.data.Dataset):
             file.seek(start, stream=stream)
             later = (frame for frame in file.decode(stream) if frame.pts >= start)
             numbered = zip(range(SPAN), later, strict=False)
-            frames = [frame.to_ndarray(format="rgb24") for number, frame in numbered if number % STRIDE == 0]
+            # The converter that `to_ndarray` keeps has threads, and so hangs in a worker that was forked after its use.
+            threads = 1 if torch.utils.data.get_worker_info() else 0
+            to_rgb = partial(av.video.reformatter.VideoReformatter().reformat, format="rgb24", threads=threads)
+            frames = [to_rgb(frame).to_ndarray() for number, frame in numbered if number % STRIDE == 0]
         return torch.from_numpy(np.stack(frames + frames[-1:] * (FRAMES - len(frames)))).movedim(3, 1)
 
     def read_with_torchcodec(self, path: Path) -> torch.Tensor:
@@ -87,6 +90,17 @@ class Seeking(torch.utils.data.Dataset):
         decoder = VideoDecoder(path, seek_mode="approximate")
         start = random.randint(0, max(0, len(decoder) - SPAN))
         return decoder.get_frames_at([min(start + n, len(decoder) - 1) for n in range(0, SPAN, STRIDE)]).data
+
+
+def has_torchcodec(video: Path) -> bool:
+    """It needs the system's FFmpeg libraries, and loads them only for its first file."""
+    try:
+        from torchcodec.decoders import VideoDecoder
+
+        VideoDecoder(video)
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
 
 
 def at_its_best(dataset: Seeking) -> tuple[int, Any]:
@@ -121,7 +135,7 @@ def main() -> None:
             shardfmt.pack(folder, packed, resize=resize)
             loader = ShardLoader(packed, batch_size=BATCH_SIZE, shuffle=True, resize="random_crop", **options)
             rows[name] = "default", loader, size_of(packed)
-        for name in ("PyAV", "torchcodec")[: 1 + bool(find_spec("torchcodec"))]:
+        for name in ("PyAV", "torchcodec")[: 1 + has_torchcodec(paths[0])]:
             rows[name] = *at_its_best(Seeking(paths, name == "torchcodec")), size_of(folder)
         for name, (_, loader, _) in rows.items():
             clips = torch.cat(list(loader))
