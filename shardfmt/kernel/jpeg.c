@@ -8,6 +8,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <setjmp.h>
+#include <stdlib.h>
 
 #include "pixels.h"
 
@@ -28,8 +29,19 @@ struct Decoder {
     uint8_t unused_b[60];
     unsigned width, height; /* These and the channels are of the output. */
     int unused_c, channels;
-    uint64_t unused_d[109];
+    uint8_t unused_d[48];
+    void *tables[12]; /* For quantization, and the two kinds of Huffman code. */
+    uint64_t unused_e[91];
 };
+
+/* Making a decoder asks the processor for its features, which in a virtual machine takes as long as a small file. */
+struct JpegDecoder {
+    Decoder decoder;
+    Errors errors;
+    size_t uses;
+};
+
+enum { MOST_USES = 256 }; /* The tables of each file keep their memory until the decoder is destroyed. */
 
 enum { GREY = 1, RGB = 2 };
 
@@ -42,12 +54,13 @@ static struct {
     void (*crop)(Decoder *, unsigned *left, unsigned *width);
     unsigned (*skip)(Decoder *, unsigned rows);
     unsigned (*read)(Decoder *, uint8_t **rows, unsigned count);
+    void (*abort)(Decoder *);
     void (*destroy)(Decoder *);
 } library;
 
 static const char *const NAMES[] = {
-    "jpeg_std_error",     "jpeg_CreateDecompress", "jpeg_mem_src",        "jpeg_read_header",        "jpeg_start_decompress",
-    "jpeg_crop_scanline", "jpeg_skip_scanlines",   "jpeg_read_scanlines", "jpeg_destroy_decompress",
+    "jpeg_std_error",     "jpeg_CreateDecompress", "jpeg_mem_src",        "jpeg_read_header",      "jpeg_start_decompress",
+    "jpeg_crop_scanline", "jpeg_skip_scanlines",   "jpeg_read_scanlines", "jpeg_abort_decompress", "jpeg_destroy_decompress",
 };
 
 typedef struct {
@@ -64,19 +77,30 @@ static void give_up_at_a_warning(Decoder *decoder, int level) {
     if (level < 0) give_up(decoder);
 }
 
-/* Runs `work` on a new decoder. One that was used before would lend its tables to a file that lacks them. */
-static bool with_decoder(const Interface *kind, bool (*work)(Decoder *, void *), void *task) {
-    Errors errors;
-    Decoder decoder = {.errors = &errors};
+void close_jpeg(JpegDecoder **kept) {
+    if (*kept) library.destroy(&(*kept)->decoder);
+    free(*kept);
+    *kept = NULL;
+}
+
+/* Runs `work` on the decoder in `kept`, or on a new one. That stays there for the next file, unless anything failed. */
+static bool with_decoder(const Interface *kind, JpegDecoder **kept, bool (*work)(Decoder *, void *), void *task) {
+    if (!*kept && !(*kept = calloc(1, sizeof **kept))) return false;
+    JpegDecoder *own = *kept;
     volatile bool is_done = false;
-    library.default_errors(&errors);
-    errors.fail = give_up;
-    errors.report = give_up_at_a_warning;
-    if (!setjmp(errors.way_out)) {
-        library.create(&decoder, kind->version, kind->decoder_size);
-        is_done = !work || work(&decoder, task);
+    if (!setjmp(own->errors.way_out)) {
+        if (!own->uses++) {
+            library.default_errors(&own->errors);
+            own->errors.fail = give_up;
+            own->errors.report = give_up_at_a_warning;
+            own->decoder.errors = &own->errors;
+            library.create(&own->decoder, kind->version, kind->decoder_size);
+        }
+        is_done = !work || work(&own->decoder, task);
+        library.abort(&own->decoder);
+        memset(own->decoder.tables, 0, sizeof own->decoder.tables); /* Or a file that lacks a table would get this one's. */
     }
-    library.destroy(&decoder);
+    if (!is_done || own->uses == MOST_USES) close_jpeg(kept);
     return is_done;
 }
 
@@ -90,7 +114,9 @@ bool use_jpeg_library(const char *path) {
     _Static_assert(sizeof library == sizeof functions, "each function has a name");
     memcpy(&library, functions, sizeof library);
     for (size_t i = 0; i < sizeof INTERFACES / sizeof *INTERFACES; i++) {
-        if (with_decoder(INTERFACES + i, NULL, NULL)) {
+        JpegDecoder *trial = NULL;
+        if (with_decoder(INTERFACES + i, &trial, NULL, NULL)) {
+            close_jpeg(&trial);
             __atomic_store_n(&interface, INTERFACES + i, __ATOMIC_RELEASE);
             return true;
         }
@@ -201,8 +227,8 @@ static bool decode(Decoder *decoder, void *argument) {
     return true;
 }
 
-bool decode_jpeg(Bytes file, unsigned scale, Region region, Bytes *scratch, Source *source) {
+bool decode_jpeg(JpegDecoder **kept, Bytes file, unsigned scale, Region region, Bytes *scratch, Source *source) {
     const Interface *kind = __atomic_load_n(&interface, __ATOMIC_ACQUIRE);
     Decoding task = {file, scratch, scale, region, source};
-    return kind && with_decoder(kind, decode, &task);
+    return kind && with_decoder(kind, kept, decode, &task);
 }

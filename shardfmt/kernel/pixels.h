@@ -88,10 +88,13 @@ size_t floats_to_blur(Image in);
 void blur(Image in, const double *step, float *rows, uint8_t *out);
 void normalize(Image in, const float *levels, float *out);
 
-/* jpeg.c. `decode_jpeg` decodes at least `region`, and returns false for a file that it does not find faultless. */
+/* jpeg.c. `decode_jpeg` decodes at least `region`, and returns false for a file that it does not find faultless.
+ * `kept` starts as NULL, and holds one thread's decoder from file to file until `close_jpeg`. */
+typedef struct JpegDecoder JpegDecoder;
 bool use_jpeg_library(const char *path);
 bool jpeg_sizes(size_t count, Bytes data, const uint64_t *offsets, bool exif, int64_t *sizes);
-bool decode_jpeg(Bytes file, unsigned scale, Region region, Bytes *scratch, Source *source);
+bool decode_jpeg(JpegDecoder **kept, Bytes file, unsigned scale, Region region, Bytes *scratch, Source *source);
+void close_jpeg(JpegDecoder **kept);
 
 /* twister.c */
 enum { MOST_DRAWS = 100 };

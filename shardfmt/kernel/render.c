@@ -138,7 +138,7 @@ static bool render_frame(const Source *source, Frame frame, const ImageOutput *o
 }
 
 static Outcome render_picture(Bytes data, const int64_t *picture, size_t number, size_t channels, size_t output_count,
-                              const ImageOutput *outputs, Bytes *scratches, uint8_t *failed) {
+                              const ImageOutput *outputs, Bytes *scratches, JpegDecoder **decoder, uint8_t *failed) {
     Bytes file = {inside(data, (uint64_t)picture[AT], (uint64_t)picture[BYTES]), (size_t)picture[BYTES]};
     size_t height = (size_t)picture[HEIGHT], width = (size_t)picture[WIDTH];
     size_t stored_channels = picture[SCALE] ? channels : (size_t)picture[CHANNELS];
@@ -158,7 +158,7 @@ static Outcome render_picture(Bytes data, const int64_t *picture, size_t number,
         }
     }
     if (!region.right) return DONE;
-    if (picture[SCALE] && !decode_jpeg(file, (unsigned)picture[SCALE], region, scratches + DECODED, &source)) {
+    if (picture[SCALE] && !decode_jpeg(decoder, file, (unsigned)picture[SCALE], region, scratches + DECODED, &source)) {
         *failed = 1;
         return DONE;
     }
@@ -175,12 +175,14 @@ static Outcome render_picture(Bytes data, const int64_t *picture, size_t number,
 Outcome render(Bytes data, size_t count, const int64_t *pictures, size_t channels, size_t output_count,
                const ImageOutput *outputs, uint64_t *cursor, uint8_t *failed) {
     Bytes scratches[SCRATCHES] = {{0}};
+    JpegDecoder *decoder = NULL;
     Outcome outcome = DONE;
     for (uint64_t number; outcome == DONE && (number = __atomic_fetch_add(cursor, 1, __ATOMIC_RELAXED)) < count;) {
         const int64_t *picture = pictures + number * PICTURE_WORDS;
         if (picture[SCALE] < 0) continue;
-        outcome = render_picture(data, picture, number, channels, output_count, outputs, scratches, failed + number);
+        outcome = render_picture(data, picture, number, channels, output_count, outputs, scratches, &decoder, failed + number);
     }
     for (size_t i = 0; i < SCRATCHES; i++) free(scratches[i].data);
+    close_jpeg(&decoder);
     return outcome;
 }

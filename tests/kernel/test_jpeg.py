@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter, _imaging
 
+import shardfmt
 from shardfmt import CorruptError, kernel
 from shardfmt.kernel import image_twin
 from shardfmt.media.geometry import Framing
 from shardfmt.media.pictures import Pictures
 from tests.media.scenes import rendered, saved
+from tests.support import write
 
 NOISE = np.random.default_rng(0).integers(0, 256, (213, 317, 3), np.uint8)
 PHOTO = Image.fromarray(NOISE).filter(ImageFilter.SMOOTH)
@@ -65,12 +67,33 @@ def test_a_rotation_in_exif_or_xmp_is_left_to_pillow_and_other_metadata_is_not()
     assert rendered(xmp(6)).shape == (317, 213, 3)
 
 
-def test_a_file_without_tables_does_not_borrow_those_of_the_one_before():
-    whole = saved(PHOTO, "JPEG")
+def in_one_batch(out, files, **options):
+    """On one thread, which takes them all through one decoder."""
+    write(out, {"image": "bytes"}, [{"image": file} for file in files])
+    data = shardfmt.open(out, types={"image": "image"})
+    (batch,) = shardfmt.Loader(data, batch_size=len(files), fields="image", threads=0, **options)
+    return batch
+
+
+def test_a_file_without_tables_does_not_borrow_those_of_the_one_before(out):
     PHOTO.save(bare := io.BytesIO(), "JPEG", streamtype=2)
-    rendered(whole)
-    with pytest.raises(CorruptError):
-        rendered(bare.getvalue())
+    with pytest.raises(CorruptError, match="record 1"):
+        in_one_batch(out, [saved(PHOTO, "JPEG"), bare.getvalue()], image_size=32)
+
+
+def test_no_file_is_changed_by_the_kind_of_file_before_it(monkeypatch, tmp_path):
+    small = PHOTO.crop((0, 0, 120, 90))
+    kinds = [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"restart_marker_rows": 1}]
+    kinds += [{"keep_rgb": True}, {"optimize": True, "quality": 30}, {}]
+    files = [saved(image, "JPEG", **kind) for kind in kinds for image in (small, small.resize((33, 47)))]
+    files.append(saved(small.convert("L"), "JPEG"))
+    usual = saved(small, "JPEG")  # A frame of Motion JPEG has no Huffman tables, and means the usual ones.
+    files.append(usual[: usual.index(b"\xff\xc4")] + usual[usual.index(b"\xff\xda") :])
+    files = Random(0).choices(files, k=600)
+    options = {"image_size": 20, "resize": "random_crop", "channels": 3}
+    ours = in_one_batch(tmp_path / "ours", files, **options)
+    monkeypatch.setattr(kernel, "jpeg_sizes", image_twin.jpeg_sizes)
+    assert np.array_equal(ours, in_one_batch(tmp_path / "pillow", files, **options))
 
 
 def test_a_damaged_file_gives_pillows_pixels_or_its_refusal(monkeypatch):
