@@ -122,6 +122,9 @@ INLINE void resize_rows_loops(const Task task) {
     for (size_t y = 0; y < task.out.height; y++) {
         const uint8_t *in = source.data + (down.first[y] - source.top) * stride + (across.begin - source.left) * channels;
         const float *weights = down.weights + y * down.taps;
+        /* Stored pixels come from memory, and a crop's short rows are too far apart for the processor to foresee. */
+        uintptr_t later = (uintptr_t)in + (down.taps + 2) * stride;
+        for (size_t at = 0; at < used + 64; at += 64) __builtin_prefetch((const void *)(later + at));
         switch (task.is_cubic ? 0 : down.taps) { /* With constants, the loops over the taps unroll. */
         case 2: filter_down_few(task.tall, used, in, stride, 2, weights); break;
         case 3: filter_down_few(task.tall, used, in, stride, 3, weights); break;
