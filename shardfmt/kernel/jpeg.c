@@ -41,7 +41,8 @@ struct JpegDecoder {
     size_t uses;
 };
 
-enum { MOST_USES = 256 }; /* The tables of each file keep their memory until the decoder is destroyed. */
+/* The tables of each file stay until the decoder is destroyed, in a list that it walks for every new one. */
+enum { MOST_USES = 32 };
 
 enum { GREY = 1, RGB = 2 };
 

@@ -127,7 +127,7 @@ class StepPipeline(Pipeline):
         self._stand_ins = StandIns(self._run_shared_stages, len(self.dataset))
         self._record_size = _JOB_SIZE  # The bytes that are read for a record.
         self._made_size = 0  # The bytes of a recent batch, which casts and padding may have made larger.
-        if self.is_vectorized and options.prefetch != 0:
+        if options.prefetch != 0:
             record_size = fixed_size(self.read_types.values())
             if any(field.placement == "heap" for field in self.read_types.values()):
                 indexes = [stored.index for stored in stored_in(self.reader.view)]
@@ -143,7 +143,8 @@ class StepPipeline(Pipeline):
         while plan.steps_up_to(step + 1) > step:
             fitting = steps_in(_JOB_SIZE, max(self._record_size * plan.usual_batch_size(), self._made_size))
             count = plan.steps_up_to(step + min(most_steps, fitting) + 2) - 2 - step  # The last two can be short.
-            if count < 2 or not self.read_ahead.is_all_in_memory:
+            has_little_work = all(stage.has_little_work for stage in self.stages)
+            if count < 2 or not has_little_work or not self.read_ahead.is_all_in_memory:
                 count = 1
             yield self.job(plan, step, count)
             step += count

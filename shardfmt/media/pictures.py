@@ -107,6 +107,10 @@ class Pictures:
         """Whether none is an everyday JPEG."""
         return 0 < len(self._opened) == len(self)
 
+    def are_all_within(self, pixels: int) -> bool:
+        """Whether the kernel takes them all, and none has more pixels than that."""
+        return not self._opened and bool((self.sizes[:, 0] * self.sizes[:, 1] <= pixels).all())
+
     def file(self, number: int) -> bytes:
         at = self._table[number, AT]
         return self._buffer[at : at + self._table[number, BYTES]].tobytes()

@@ -181,3 +181,13 @@ def test_bytes_and_arrays_that_are_already_packed_take_a_meaning_and_bad_boxes_a
     assert bits(first(data, 11, **options)) == bits(first(write_scenes(out.with_name("typed")), 11, **options))
     with pytest.raises(shardfmt.SchemaError, match=r'record 11, field "boxes".*x, y, width, height'):
         first(data)
+
+
+def test_small_jpegs_are_decoded_several_steps_at_once_with_the_same_result(out):
+    rng = np.random.default_rng(0)
+    files = [saved(Image.fromarray(rng.integers(0, 256, (12, 16, 3), np.uint8)), "JPEG") for _ in range(200)]
+    write(out, {"image": "image?"}, [{"image": None if n % 17 == 3 else file} for n, file in enumerate(files)])
+    options = {"batch_size": 4, "shuffle": True, "image_size": 8, "resize": "random_crop", "flip": True, "threads": 0}
+    together = Loader(out, **options)
+    assert bits(list(together)) == bits(list(Loader(out, prefetch=0, **options)))
+    assert all(stage.has_little_work for stage in together._pipeline.stages)

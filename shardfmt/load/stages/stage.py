@@ -74,6 +74,11 @@ class Stage:
     def __init__(self, setup: "Setup") -> None:
         pass
 
+    @property
+    def has_little_work(self) -> bool:
+        """For each record, as far as it knows. Python's part of a batch then matters, and steps are made together."""
+        return not self.goes_record_by_record
+
     def types_after(self, types: Schema) -> Schema:
         return types
 

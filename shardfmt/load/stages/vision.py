@@ -58,7 +58,16 @@ class DecodeVision(Decode):
             field.meaning == "image" and field.is_array and self._decoded_types[name] == _without_meaning(field)
             for name, field in self._stored.items()
         )
-        self.goes_record_by_record = not (self._are_pixels_ready or self._are_small_arrays(setup))
+        has_function = any(recipe.has_function for recipe in setup.images.values())
+        results = [self._decoded_types[entry].shape[-3:-1] for entry in setup.images]
+        self._has_small_results = all(map(_is_small, results)) and not self._targets.types and not has_function
+        are_small_arrays = all(_is_small(self._stored[name].shape[:2]) for name in self._images)
+        self.goes_record_by_record = not (self._are_pixels_ready or (self._has_small_results and are_small_arrays))
+        self._was_small = dict.fromkeys(self._images, False)  # In the last batch. A file's size shows only when read.
+
+    @property
+    def has_little_work(self) -> bool:
+        return not self.goes_record_by_record or (self._has_small_results and all(self._was_small.values()))
 
     def _fields_of(self, *meanings: str) -> list[str]:
         return [name for name, field in self._stored.items() if field.meaning in meanings]
@@ -71,13 +80,6 @@ class DecodeVision(Decode):
             )
         for name in (setup.options.crops or {}).keys() & setup.types.keys() - self._stored.keys():
             raise UsageError(f"crops: {quote(name)} is the name of a field. Give the crops another.")
-
-    def _are_small_arrays(self, setup: Setup) -> bool:
-        sizes = [self._decoded_types[entry].shape[-3:-1] for entry in setup.images]
-        sizes += [self._stored[name].shape[:2] for name in self._images]
-        are_small = all(len(size) == 2 and size[0] and size[1] and size[0] * size[1] <= _SMALL_IMAGE for size in sizes)
-        has_function = any(recipe.has_function for recipe in setup.images.values())
-        return are_small and not self._targets.types and not has_function
 
     def _decoded_type(self, name: str, recipe: Recipe) -> Field:
         field = self._stored[name]
@@ -117,6 +119,7 @@ class DecodeVision(Decode):
             pictures = self._pictures(self._stored[name], values, rows)
             if pictures.has_only_other_files:
                 refuse_deep_images(self._reader, name, pictures)
+            self._was_small[name] = pictures.are_all_within(_SMALL_IMAGE) and not self._stored[name].is_list
             recipes = self._recipes[name]
             canvases = {entry: self._canvas(entry, recipes[entry], pictures, rows, keys) for entry in recipes}
             pictures.render(list(canvases.values()), keys[rows], self._options.channels, context.map_rows)
@@ -172,6 +175,10 @@ class DecodeVision(Decode):
             )
         ]
         return [run if is_list else run[0] if run else None for run in _runs(images, firsts)]
+
+
+def _is_small(size: Sequence[int | None]) -> bool:
+    return len(size) == 2 and bool(size[0] and size[1] and size[0] * size[1] <= _SMALL_IMAGE)
 
 
 def _without_meaning(field: Field) -> Field:
