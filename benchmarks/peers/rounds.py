@@ -48,7 +48,9 @@ class Comparison:
         if "warm" in self.plan.measures and not sparse:
             self._stage("warm", self._time, trials.warm, self.readers, seconds * (2 if jpeg else 1))
         if "cold" in self.plan.measures:
-            self._stage("cold", self._time, trials.cold, [e for e in self.readers if e.disk], seconds, size)
+            # Long enough to stream the files. A shorter time would end while some readers are still loading them.
+            cold_seconds = seconds * (10 if self.workload.name == data.LARGE else 1)
+            self._stage("cold", self._time, trials.cold, [e for e in self.readers if e.disk], cold_seconds, size)
         shutil.rmtree(self.folder)
         return {"records": self.workload.records, "batch_size": self.workload.batch_size, "bytes": size} | {
             "readers": self.results
