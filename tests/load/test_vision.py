@@ -190,4 +190,5 @@ def test_small_jpegs_are_decoded_several_steps_at_once_with_the_same_result(out)
     options = {"batch_size": 4, "shuffle": True, "image_size": 8, "resize": "random_crop", "flip": True, "threads": 0}
     together = Loader(out, **options)
     assert bits(list(together)) == bits(list(Loader(out, prefetch=0, **options)))
-    assert all(stage.has_little_work for stage in together._pipeline.stages)
+    are_together = all(stage.has_little_work for stage in together._pipeline.stages)
+    assert are_together == (together.stats()["kernel"] == "c")  # The twin leaves each file to Pillow.
