@@ -9,12 +9,6 @@ enum {
     MOST_BESIDE = 64,
 };
 
-INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
-
-INLINE void prefetch(uintptr_t address, size_t size) {
-    for (size_t at = 0; at < size + address % 64; at += 64) __builtin_prefetch((const void *)(address + at));
-}
-
 INLINE void compare(Mismatch *first, size_t column, size_t row, uint64_t found, uint64_t expected) {
     if (found != expected && (!first->any || column < first->column)) {
         *first = (Mismatch){true, column, row, found, expected};
@@ -55,7 +49,7 @@ static void copy_part(const Part *part, const uint8_t *const *heads, size_t firs
     }
 }
 
-INLINE size_t tile_rows(size_t size) { return least(1 + TILE_BYTES / (size + 8), MOST_TILE_ROWS); }
+INLINE size_t tile_rows(size_t size) { return smaller(1 + TILE_BYTES / (size + 8), MOST_TILE_ROWS); }
 
 INLINE size_t whole_lines(size_t size) { return (size + 63) / 64 * 64; }
 
@@ -88,7 +82,7 @@ INLINE uint64_t hash_in_place(const uint8_t *head, size_t size, const Part *bulk
 bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets, const uint64_t *ties, size_t size,
                   size_t part_count, const Part *parts, uint8_t *scratch, Mismatch *mismatch) {
     size_t span = size + 8, tile = tile_rows(size);
-    size_t lead = least(1 + LEAD_BYTES / span, MOST_LEAD_ROWS);
+    size_t lead = smaller(1 + LEAD_BYTES / span, MOST_LEAD_ROWS);
     bool is_whole = ties && part_count == 1 && parts[0].size == size;
     const Part *bulk = ties && !is_whole ? main_part(size, part_count, parts) : NULL;
     for (size_t p = 0; bulk && p < part_count; p++) { /* No other part may lie within it. */
@@ -99,17 +93,17 @@ bool gather_heads(size_t count, const Sources *sources, const uint64_t *offsets,
     uint64_t hashes[MOST_TILE_ROWS], checksums[MOST_TILE_ROWS];
     if (ties) scratch += -(uintptr_t)scratch % 64;
     for (size_t first = 0; first < count; first += tile) {
-        size_t rows = least(tile, count - first);
+        size_t rows = smaller(tile, count - first);
         const Part *in_place = first && first + rows < count ? bulk : NULL; /* The ends have no row to spill over. */
         for (size_t i = 0, row = first; i < rows; i++, row++) {
             const uint8_t *head = heads[i] = in_source(sources, row, offsets[row], span);
             if (!head) return false;
-            size_t later = least(row + lead, count - 1);
+            size_t later = smaller(row + lead, count - 1);
             uintptr_t next = (uintptr_t)in_source(sources, later, offsets[later], span);
             if (size <= LONGEST_SHORT) {
                 prefetch(next, span);
             } else if (!ties) { /* Otherwise the hash prefetches as it goes. */
-                for (size_t p = 0; p < part_count; p++) prefetch(next + parts[p].offset, least(parts[p].size, 1024));
+                for (size_t p = 0; p < part_count; p++) prefetch(next + parts[p].offset, smaller(parts[p].size, 1024));
             }
             if (!ties) continue;
             uint8_t *copy = is_whole ? parts[0].out + row * size : scratch + i * whole_lines(size);
@@ -167,7 +161,7 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
     for (size_t first = 0; first < count; first += MOST_TILE_ROWS) {
         for (size_t c = 0; c < column_count; c++) {
             const Column column = columns[c];
-            size_t end = least(first + MOST_TILE_ROWS, count);
+            size_t end = smaller(first + MOST_TILE_ROWS, count);
             Bytes copies[MOST_TILE_ROWS];
             uint64_t hashes[MOST_TILE_ROWS], checksums[MOST_TILE_ROWS];
             for (size_t row = first; row < end; row++) {
@@ -183,7 +177,7 @@ bool gather_values(size_t count, const Sources *sources, bool verify, size_t col
                 }
                 if (row + lead < count) {
                     const uint64_t *later = slot + lead * column.stride;
-                    size_t ahead = least(later[LENGTH], 1024) + (column.checksum_follows ? 8 : 0);
+                    size_t ahead = smaller(later[LENGTH], 1024) + (column.checksum_follows ? 8 : 0);
                     prefetch((uintptr_t)in_source(sources, row + lead, later[OFFSET], 0), ahead);
                 }
                 copies[row - first] = (Bytes){out, length};

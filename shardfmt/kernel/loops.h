@@ -55,6 +55,13 @@ INLINE uint8_t *in_source(const Sources *sources, size_t row, uint64_t offset, u
     return home < sources->count ? inside(sources->buffers[home], offset, size) : NULL;
 }
 
+INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+/* The range may lie outside every buffer. */
+INLINE void prefetch(uintptr_t address, size_t size) {
+    for (size_t at = 0; at < size + address % 64; at += 64) __builtin_prefetch((const void *)(address + at));
+}
+
 /* number.c */
 bool feistel(size_t count, const uint64_t *which, size_t networks, const uint64_t *keys, const uint64_t *bits,
              uint64_t *values);
@@ -116,7 +123,7 @@ typedef struct {
 bool number_texts(size_t count, const Column *texts, TextTable *table, bool may_add, uint64_t *out);
 bool natural_keys(size_t count, const Column *texts, Bytes out, uint64_t *ends, uint64_t *prefixes, bool *has_keys);
 
-/* cells.c. Its loop returns false if the lines are not simple. module.c has checked the size of each array. */
+/* cells.c. `split_cells` returns false if the lines are not simple. module.c has checked the size of each array. */
 enum { CELL_SLACK = 16 }; /* The bytes behind each column, so that a short cell is copied with one move. */
 typedef struct {
     Bytes text;
@@ -127,8 +134,20 @@ typedef struct {
 } Lines;
 size_t scratch_for_cells(size_t rows, size_t width);
 bool split_cells(const Lines *lines, uint32_t *scratch, uint8_t *out, uint32_t *offsets, size_t *quoted);
+size_t count_byte(Bytes text, uint8_t byte);
+bool parse_integers(size_t count, Bytes text, const uint32_t *offsets, uint64_t *out, bool *are_plain);
 
 /* build.c */
+typedef struct {
+    const uint8_t *integers, *present;
+    size_t width, bit, bits, lookup_count;
+    bool is_signed;
+    const uint64_t *lookup; /* NULL if the codes come from `base` and `step`. */
+    uint64_t base, step;
+    Bytes texts; /* Those that are still to be copied. Its `data` is NULL if the integers are not lengths. */
+    size_t offset, size;
+} CodeColumn;
+bool build_heads(size_t count, size_t column_count, CodeColumn *columns, size_t row_size, uint8_t *out);
 bool hash_ranges(size_t count, Bytes source, const uint64_t *offsets, const uint64_t *sizes, uint64_t *out);
 bool build_heap(size_t count, size_t column_count, const Column *columns, uint64_t start, Bytes out, size_t *used);
 bool pad(size_t count, Bytes data, const uint64_t *offsets, Bytes filler, size_t row_size, uint8_t *out);

@@ -246,6 +246,30 @@ FUNCTION(split_cells) {
     return is_simple ? (finish(&call) ? PyLong_FromSize_t(quoted) : NULL) : give_none(&call);
 }
 
+FUNCTION(count_byte) {
+    PyObject *text_in;
+    unsigned char byte;
+    if (!PyArg_ParseTuple(args, "Ob", &text_in, &byte)) return NULL;
+    Call call = {0};
+    Bytes text = take_bytes(&call, text_in, READ);
+    size_t count = 0;
+    RUN(call, text.size > 16 * MANY_ROWS, (count = count_byte(text, byte), true))
+    return finish(&call) ? PyLong_FromSize_t(count) : NULL;
+}
+
+FUNCTION(parse_integers) {
+    PyObject *text_in, *offsets_in, *out_in;
+    if (!PyArg_ParseTuple(args, "OOO", &text_in, &offsets_in, &out_in)) return NULL;
+    Call call = {0};
+    size_t count;
+    uint64_t *out = take_any_words(&call, out_in, WRITE, &count);
+    Bytes text = take_bytes(&call, text_in, READ), offsets = take_bytes(&call, offsets_in, READ);
+    need(&call, offsets.size == 4 * (count + 1) && (uintptr_t)offsets.data % 4 == 0, "an array has the wrong length");
+    bool are_plain = false;
+    RUN(call, count > MANY_ROWS / 32, parse_integers(count, text, (void *)offsets.data, out, &are_plain))
+    return finish(&call) ? PyBool_FromLong(are_plain) : NULL;
+}
+
 FUNCTION(measure) {
     PyObject *slots, *homes_in, *ends_in, *offsets;
     Py_ssize_t start, unit;
@@ -386,6 +410,40 @@ FUNCTION(build_heap) {
     return finish(&call) ? PyLong_FromSize_t(used) : NULL;
 }
 
+FUNCTION(build_heads) {
+    PyObject *columns_in, *out_in;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(args, "nO!O", &count, &PyTuple_Type, &columns_in, &out_in)) return NULL;
+    Call call = {0};
+    size_t column_count, rows = count > 0 ? (size_t)count : 1;
+    Bytes out = take_bytes(&call, out_in, WRITE);
+    size_t row_size = out.size / rows;
+    need(&call, count > 0 && out.size && out.size % rows == 0, "an array has the wrong length");
+    CodeColumn *columns = take_items(&call, columns_in, sizeof(CodeColumn), &column_count);
+    for (size_t c = 0; c < column_count; c++) {
+        PyObject *integers_in, *lookup, *present, *texts;
+        int is_signed;
+        unsigned long long bit, bits, base, step, offset, size;
+        if (!unpack(&call, columns_in, c, "OpOOKKKKOKK", &integers_in, &is_signed, &lookup, &present, &bit, &bits,
+                    &base, &step, &texts, &offset, &size)) {
+            break;
+        }
+        Bytes integers = take_bytes(&call, integers_in, READ);
+        CodeColumn *column = columns + c;
+        *column = (CodeColumn){.integers = integers.data, .width = integers.size / rows, .is_signed = is_signed,
+                               .bit = bit, .bits = bits, .base = base, .step = step, .offset = offset, .size = size};
+        if (texts != Py_None) column->texts = take_bytes(&call, texts, READ);
+        column->present = take_flags(&call, present, rows);
+        if (lookup != Py_None) column->lookup = take_any_words(&call, lookup, READ, &column->lookup_count);
+        bool fits = integers.size % rows == 0 && is_power_of_two(column->width) && column->width <= 8;
+        need(&call, fits, "an array has the wrong length");
+        need(&call, step && bits <= 56 && bit / 8 + 8 <= row_size, "a code lies outside its row");
+        need(&call, offset <= row_size && size <= row_size - offset, "a text lies outside its row");
+    }
+    RUN(call, out.size > MANY_ROWS, build_heads(rows, column_count, columns, row_size, out.data))
+    return give_none(&call);
+}
+
 #include "image_bindings.h"
 
 FUNCTION(advise) {
@@ -436,7 +494,12 @@ FUNCTION(use_instructions) {
 
 static PyMethodDef functions[] = {
     ENTRY(gather_fields),
-    ENTRY(number_texts), ENTRY(natural_keys), ENTRY(split_cells), ENTRY(permute),
+    ENTRY(number_texts),
+    ENTRY(natural_keys),
+    ENTRY(split_cells),
+    ENTRY(count_byte),
+    ENTRY(parse_integers),
+    ENTRY(permute),
     ENTRY(locate),
     ENTRY(gather_heads),
     ENTRY(measure),
@@ -445,6 +508,7 @@ static PyMethodDef functions[] = {
     ENTRY(pad),
     ENTRY(hash_ranges),
     ENTRY(build_heap),
+    ENTRY(build_heads),
     ENTRY(advise),
     ENTRY(advise_file),
     ENTRY(read_ranges),

@@ -2,7 +2,7 @@
 #include "loops.h"
 
 enum {
-    TILE = 32, /* A large table misses the caches, so what several texts need is fetched side by side. */
+    TILE = 128, /* A large table misses the caches, so what several texts need is fetched side by side. */
     SMALL_TABLE = 2048,
     MOST_DIGITS = 30,
 };

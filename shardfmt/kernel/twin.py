@@ -48,6 +48,22 @@ _ADVICE_SIZE = 2**17  # Linux cuts one piece of advice down to the device's read
 _MOST_ADVISED = 2**26  # Of one range. Its size may come from a slot that has not been checked yet.
 
 
+class CodeColumn(NamedTuple):
+    """A row's code is `lookup[integer]`, or else `(integer - base) // step`. A row that is not `present` gets 0."""
+
+    integers: NDArray[np.integer[Any]]
+    is_signed: bool
+    lookup: Words | None
+    present: NDArray[np.bool_] | None
+    bit: int
+    bits: int  # At most 56. A longer code loses its high bits.
+    base: int
+    step: int
+    texts: Any = None  # If they are given, they lie end to end, and the integers are their lengths.
+    offset: int = 0  # Of each text in its row.
+    size: int = 0  # The most bytes that a text may have.
+
+
 def locate(numbers: Words, bounds: Words, tables: Words, salts: Words, sizes: Words, out: Words) -> None:
     """Fill the three rows of `out` with each record's shard, its offset there, and its salt plus its position.
 
@@ -344,6 +360,38 @@ def split_cells(
     return int(is_quoted.sum())
 
 
+def count_byte(text: Any, byte: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte))
+
+
+def parse_integers(text: Any, offsets: NDArray[np.int32], out: NDArray[np.int64]) -> bool:
+    """Fill `out` with the integers between the offsets, and return whether every cell is a plain one.
+
+    That is 0, or up to 18 digits that begin with another digit, perhaps after a minus. If not, `out` may hold anything.
+    """
+    codes = np.frombuffer(text, np.uint8)
+    starts = offsets[:-1].astype(np.int64)
+    ends = offsets[1:]
+    _need(((starts >= 0) & (starts <= ends) & (ends <= len(codes))).all())
+    if (starts == ends).any():
+        return False
+    is_negative = codes.take(starts) == ord("-")
+    starts += is_negative
+    lengths = ends - starts
+    if ((lengths == 0) | (lengths > 18)).any():
+        return False
+    if ((codes.take(starts) == ord("0")) & (lengths + is_negative > 1)).any():
+        return False
+    out[:] = 0
+    for place in range(int(lengths.max(initial=0))):  # From the last digit.
+        digits = (codes.take(ends - 1 - place, mode="clip") ^ np.uint8(ord("0"))) * (lengths > place)
+        if (digits > 9).any():
+            return False
+        out += digits.astype(np.int64) * 10**place
+    np.negative(out, out=out, where=is_negative)
+    return True
+
+
 def measure(slots: Words, homes: Words, start: int, ends: Words, unit: int, offsets: Words) -> tuple[int | None, bool]:
     """Fill `offsets` with where each slot's value begins when all are laid end to end, and then the total.
 
@@ -507,6 +555,43 @@ def build_heap(
                 end += padding + len(value)
     out.data[: end - start] = b"".join(pieces)
     return end - start
+
+
+def build_heads(count: int, columns: tuple[CodeColumn, ...], out: Bytes) -> None:
+    """Fill `count` rows with zeros, but for each column's code and text. A row has 8 bytes from a code's first on."""
+    row_size = out.size // count
+    # A row for each word of the head, so that every step below runs over contiguous memory.
+    words = np.zeros((row_size // 8 + 1, count), "<u8")
+    for integers, _, lookup, present, bit, bits, base, step, *_ in columns:
+        if not bits:
+            continue
+        codes = integers.astype(np.uint64)
+        if lookup is not None:
+            if present is not None:
+                codes *= present
+            _need((codes < len(lookup)).all())
+            codes = lookup.view(np.uint64).take(codes.view(np.int64))
+        else:
+            codes -= np.uint64(base % 2**64)
+            if step > 1:
+                codes //= np.uint64(step)
+        codes &= np.uint64(2**bits - 1)
+        if present is not None:
+            codes *= present
+        word, shift = divmod(bit, 64)
+        words[word] |= codes << np.uint64(shift)
+        if shift + bits > 64:
+            words[word + 1] |= codes >> np.uint64(64 - shift)
+    rows = out.reshape(count, row_size)
+    rows[:] = np.ascontiguousarray(words.T).view(np.uint8)[:, :row_size]
+    for column in columns:
+        if column.texts is not None:
+            texts = np.frombuffer(column.texts, np.uint8)
+            _need(((column.integers >= 0) & (column.integers <= column.size)).all())
+            is_text = np.arange(column.size) < column.integers[:, None].astype(np.int64)
+            total = np.count_nonzero(is_text)
+            _need(total <= len(texts))
+            rows[:, column.offset : column.offset + column.size][is_text] = texts[:total]
 
 
 def advise(sources: list[Any], homes: Words, offsets: Words, sizes: Words) -> None:

@@ -73,20 +73,25 @@ class Builder:
             column = columns[place]
             column = column if isinstance(column, HeapColumn) else HeapColumn.of_encoded(field, column)
             columns[place] = column.compressed() if field.codec else column
-        ends: Any = range(0, (count + 1) * size, size)  # The bytes before each record, its heap values included.
-        if self._in_heap:
-            ends = np.concatenate([[0], np.cumsum(size + sum(columns[place].sizes for place in self._in_heap))])
+        heap_offsets = [columns[place].all_offsets() for place in self._in_heap]
+
+        def bytes_before(row: int) -> int:
+            """In these records and their heap values, from any fixed start."""
+            return row * size + sum([offsets.item(row) for offsets in heap_offsets])
+
         done = 0
         while done < count:
-            self._make_room(int(ends[done + 1] - ends[done]))
+            start = bytes_before(done)
+            self._make_room(bytes_before(done + 1) - start)
             room = min(self._next_stop - self._used, PIECE_SIZE if self._compact else 3 * BUFFER_SIZE // 2)
-            fitting = bisect.bisect_right(ends, int(ends[done]) + room) - 1 - done
-            step = min(max(1, fitting), MOST_RECORDS if self._compact else self._plain.room)
-            rows = slice(done, done + step)
+            stop = min(count, done + (MOST_RECORDS if self._compact else self._plain.room))
+            if bytes_before(stop) > start + room:
+                stop = max(done + 1, bisect.bisect_right(range(stop), start + room, lo=done, key=bytes_before) - 1)
+            rows = slice(done, stop)
             parts = [_part(member, column, rows) for member, column in zip(self._members, columns, strict=True)]
-            (self._compact or self._plain).add(Piece(parts, step))
-            self._used += int(ends[done + step] - ends[done])
-            done += step
+            (self._compact or self._plain).add(Piece(parts, stop - done))
+            self._used += bytes_before(stop) - start
+            done = stop
 
     def _make_room(self, size: int) -> None:
         """Before a record of this size."""

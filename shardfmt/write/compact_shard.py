@@ -9,14 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfmt import kernel
 from shardfmt.ahead import map_on_threads
-from shardfmt.format.compact import PLAIN, SHARED, CompactLayout, is_text_slot
+from shardfmt.format.compact import PLAIN, SHARED, Code, CompactLayout, is_text_slot
 from shardfmt.format.index import Entry
 from shardfmt.format.layout import WORD, Layout, Span, round_up
 from shardfmt.format.shard import HEADER, TABLE_ALIGNMENT
+from shardfmt.kernel.twin import CodeColumn
+from shardfmt.storage import buffers
 from shardfmt.storage.draft import Draft
-from shardfmt.write.narrowing import Choice, Codes, Stored, Texts, can_narrow, narrowing_for, placed
-from shardfmt.write.piece import HeapValues, Piece, joined, put_bytes, write_heap
+from shardfmt.write.narrowing import Choice, Coded, Texts, can_narrow, narrowing_for, placed
+from shardfmt.write.piece import HeapValues, Piece, Present, joined, put_bytes, write_heap
 from shardfmt.write.plain_shards import PlainShards
 from shardfmt.write.shard_file import ShardFile
 from shardfmt.write.spool import Spool
@@ -145,29 +148,24 @@ class CompactShard:
 
     def _rows(self, compact: CompactLayout, piece: Piece) -> tuple[NDArray[np.uint8], list[_InHeap]]:
         """The piece's records, but for their checksums and slots, and the values that those slots are for."""
-        # A row for each word of the head, so that every step below runs over contiguous memory.
-        words = np.zeros((compact.record_size // WORD + 1, piece.records), "<u8")
+        codes = []
         whole_bytes: list[tuple[int, NDArray[Any], Any]] = []
         in_heap = []
         for narrowing, form, waiting in zip(self._narrowings, compact.forms, piece.columns, strict=True):
             if form.kind != PLAIN:
                 stored = narrowing.stored(waiting, form)
+                for code, coded in ((form.value, stored.value), (form.length, stored.length)):
+                    if coded is not None:
+                        column = _code_column(code, coded, waiting.present)
+                        codes.append(column._replace(texts=coded.texts, offset=form.offset, size=form.size))
             elif narrowing.span.placement == "heap":
-                stored = Stored()
                 in_heap.append(_InHeap(narrowing.span, narrowing.restored(waiting), form.offset))
             else:
-                stored = Stored(narrowing.restored(waiting).values)
-            for code, codes in ((form.value, stored.value), (form.length, stored.length)):
-                if codes is not None and code.bits:
-                    if waiting.present is not None:
-                        codes *= waiting.present
-                    _put_codes(words, code.bit, code.bits, codes)
-            if stored.data is not None:
-                whole_bytes.append((form.offset, stored.data, waiting.present))
+                whole_bytes.append((form.offset, narrowing.restored(waiting).values, waiting.present))
             if form.null_bit is not None and waiting.present is not None:
-                _put_codes(words, form.null_bit, 1, (~waiting.present).astype(np.uint64))
-        rows = np.empty((piece.records, compact.record_size), np.uint8)
-        rows[:] = np.ascontiguousarray(words.T).view(np.uint8)[:, : compact.record_size]
+                codes.append(_code_column(Code(form.null_bit, 1), Coded((~waiting.present).view(np.uint8)), None))
+        rows = buffers.array((piece.records, compact.record_size), np.dtype(np.uint8))
+        kernel.build_heads(piece.records, tuple(codes), rows)
         for offset, data, present in whole_bytes:
             put_bytes(rows, offset, data)
             if present is not None:
@@ -175,8 +173,6 @@ class CompactShard:
         return rows, in_heap
 
 
-def _put_codes(words: Codes, bit: int, bits: int, codes: Codes) -> None:
-    word, shift = divmod(bit, 64)
-    words[word] |= codes << np.uint64(shift)
-    if shift + bits > 64:
-        words[word + 1] |= codes >> np.uint64(64 - shift)
+def _code_column(code: Code, coded: Coded, present: Present) -> CodeColumn:
+    integers = np.ascontiguousarray(coded.integers)
+    return CodeColumn(integers, integers.dtype.kind == "i", coded.lookup, present, *code)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ class Flat(Sequence[Any]):
             row = range(len(self))[rows]
             return next(iter(self[row : row + 1]))
         start, stop, _ = rows.indices(len(self))
+        if stop - start == len(self):
+            return self
         present = None if self.present is None else self.present[start:stop]
         return Flat(self.kind, self.elements, self.offsets[start : max(start, stop) + 1], present)
 
@@ -54,6 +57,10 @@ class Flat(Sequence[Any]):
             for row in np.flatnonzero(~self.present).tolist():
                 values[row] = None
         return iter(values)
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def joined(self) -> NDArray[Any]:
@@ -94,6 +101,12 @@ class HeapColumn(NamedTuple):
         values = [heap.compress(value.encode() if isinstance(value, str) else value) for value in self.values]
         return self._replace(values=values, sizes=HeapColumn.of_blobs(self.field, values).sizes)
 
+    def all_offsets(self) -> NDArray[np.int64]:
+        """`offsets` of all the rows, which need not start at 0."""
+        if isinstance(self.values, Flat) and self.values.kind == "str":
+            return self.values.offsets
+        return self.offsets(slice(0, len(self.sizes)))
+
     def offsets(self, rows: slice) -> NDArray[np.int64]:
         """Where each value starts in `joined(rows)`, and where the last ends."""
         offsets = np.zeros(rows.stop - rows.start + 1, np.int64)
@@ -129,7 +142,7 @@ def in_bulk(values: Any, field: Field, check: Callable[[NDArray[Any]], object]) 
                 check(as_array(values.compressed()))
                 return values
         elif isinstance(values, Flat) and (field.nullable or values.present is None or values.present.all()):
-            lengths = np.diff(values.offsets)
+            lengths = values.lengths
             if values.kind == "str" and (field.dtype, field.shape) == ("str", ()):
                 return HeapColumn(field, values, lengths, lengths[:, None], values.present)
             if values.kind == "array" and field.is_array and field.shape == (None, *values.elements.shape[1:]):

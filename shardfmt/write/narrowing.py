@@ -47,12 +47,19 @@ class Choice(NamedTuple):
     heap_size: int = 0
 
 
+class Coded(NamedTuple):
+    """The integers that some codes stand for; or, with `lookup`, where in that the codes are."""
+
+    integers: NDArray[np.integer[Any]]
+    lookup: Codes | None = None
+    texts: NDArray[np.uint8] | None = None  # Those to be stored inline, end to end, if the integers are their lengths.
+
+
 class Stored(NamedTuple):
     """What some records hold of one field. Where a value is missing, these may hold anything."""
 
-    data: NDArray[Any] | None = None  # For the form's `offset`.
-    value: Codes | None = None
-    length: Codes | None = None
+    value: Coded | None = None
+    length: Coded | None = None
 
 
 class Narrowing:
@@ -97,9 +104,10 @@ class _Range:
         self.high = -1
         self._step = 0
 
-    def add(self, values: NDArray[Any]) -> None:
+    def add(self, values: NDArray[Any]) -> tuple[int, int]:
+        """Returns the least and the greatest of these alone."""
         if not len(values):
-            return
+            return 0, 0
         low = int(values.min())
         high = int(values.max())
         if self.low <= self.high:
@@ -109,8 +117,11 @@ class _Range:
         else:
             self.low = low
             self.high = high
-        if self._step == 1 or low == high:
-            return
+        if self._step != 1 and low != high:
+            self._lower_step(values, low, high)
+        return low, high
+
+    def _lower_step(self, values: NDArray[Any], low: int, high: int) -> None:
         self._step = math.gcd(self._step, *(value - low for value in values[:_SAMPLE].tolist()), high - low)
         if self._step > 1:
             above = _codes(values, Code(base=low))
@@ -156,9 +167,8 @@ class _Integers(Narrowing):
 
     def _observe(self, column: FixedValues) -> FixedValues:
         column = column._replace(values=column.values.view(self._as_integers))
-        self._range.add(column.values if column.present is None else column.values[column.present])
-        reach = self._range.high if self._range.low >= 0 else min(self._range.low, -self._range.high - 1)
-        narrow = np.min_scalar_type(reach)
+        low, high = self._range.add(column.values if column.present is None else column.values[column.present])
+        narrow = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
         return column._replace(values=column.values.astype(narrow)) if narrow.itemsize < self.span.size else column
 
     def restored(self, waiting: FixedValues) -> FixedValues:
@@ -170,7 +180,7 @@ class _Integers(Narrowing):
         return Choice(Form(INTEGER, value=code) if is_narrower else Form(PLAIN))
 
     def stored(self, waiting: FixedValues, form: Form) -> Stored:
-        return Stored(value=_codes(waiting.values, form.value))
+        return Stored(value=Coded(waiting.values))
 
 
 class _WaitingDecimals(NamedTuple):
@@ -254,10 +264,9 @@ class _Decimals(Narrowing):
         wholes = waiting.wholes
         if waiting.digits < form.digits:
             wholes = wholes.astype(np.int64) * 10 ** (form.digits - waiting.digits)
-        codes = _codes(wholes, form.value)
         if waiting.is_nan is not None and form.nan is not None:
-            codes[waiting.is_nan] = form.nan
-        return Stored(value=codes)
+            wholes = np.where(waiting.is_nan, np.int64(form.value.base + form.nan * form.value.step), wholes)
+        return Stored(value=Coded(wholes))
 
 
 class _WaitingTexts(NamedTuple):
@@ -368,17 +377,18 @@ class Texts(Narrowing):
 
     def stored(self, waiting: _WaitingTexts, form: Form) -> Stored:
         if form.kind == INLINE:
-            data, offsets, _, _ = self.restored(waiting)
-            padded = np.empty((len(offsets) - 1, form.size), np.uint8)
-            kernel.pad(data, offsets, b"\0", padded.reshape(-1))
-            return Stored(data=padded, length=_codes(np.diff(offsets), form.length))
+            if waiting.numbers is None:
+                data, lengths, _ = self._spool.get(waiting.ticket)
+            else:
+                data, offsets = self._table.take(waiting.numbers)
+                lengths = np.diff(offsets)
+            return Stored(length=Coded(lengths, texts=data))
         numbers = waiting.numbers if waiting.numbers is not None else self._late_numbers[waiting.ticket]
         if self._codes_by_number is None:
             origin = form.value._replace(base=0)
             self._codes_by_number = _codes(self._places(), origin), _codes(np.diff(self._table.offsets), form.length)
         values, lengths = self._codes_by_number
-        numbers = numbers.astype(np.intp)
-        return Stored(value=values.take(numbers), length=lengths.take(numbers) if form.length.bits else None)
+        return Stored(value=Coded(numbers, values), length=Coded(numbers, lengths))
 
 
 def can_narrow(span: Span) -> bool:

@@ -150,6 +150,47 @@ def split_cells(rng, _):
     return np.frombuffer(text, np.uint8).copy(), ord(","), rng.random() < 0.5, np.arange(256) == 32, width, out, offsets
 
 
+def count_byte(rng, _):
+    text = bytes(rng.choices(b"a\n\xff", [rng.random(), 1, 0.1], k=rng.choice(SIZES)))
+    return np.frombuffer(text, np.uint8).copy(), rng.choice(b"a\n\xff\0")
+
+
+def parse_integers(rng, _):
+    cells = [str(rng.choice([1, -1]) * rng.randrange(10 ** rng.randint(1, 18))) for _ in range(_count(rng))]
+    if cells and rng.random() < 0.5:
+        at = rng.randrange(len(cells))
+        place = rng.randint(0, len(cells[at]))
+        spoiled = cells[at][:place] + rng.choice("/:.-+ e0é\0") + cells[at][place:]
+        cells[at] = rng.choice(["", "-", "-0", "00", "1" * 19, spoiled, spoiled, spoiled])
+    cells = [cell.encode() for cell in cells]
+    text = np.frombuffer(b"".join(cells), np.uint8).copy()
+    return text, _ends(map(len, cells)).astype(np.int32), np.zeros(len(cells), np.int64)
+
+
+def build_heads(rng, _):
+    count = rng.choice([1, 2, 17, 128, 129, 300])
+    sizes = [rng.choice([None, None, 0, 3, 8, 40]) for _ in range(rng.choice([0, 1, 2, 12]))]  # Of inline texts.
+    columns = []
+    offset = 0
+    bit = 8 * sum(filter(None, sizes))
+    for size in sizes:
+        dtype = np.dtype(rng.choice("iu") + rng.choice("1248"))
+        integers = _noise(rng, count * dtype.itemsize).view(dtype)
+        lookup = texts = None
+        if size is not None:
+            integers = np.array([rng.randint(0, size) for _ in range(count)], dtype)
+            texts = _noise(rng, sum(integers.tolist()))
+        elif rng.random() < 0.4:
+            lookup = _noise(rng, 8 * rng.randint(1, 100)).view(np.int64)
+            integers = np.array([rng.randrange(len(lookup)) for _ in range(count)], dtype)
+        present = rng.choice([None, np.array([rng.random() < 0.7 for _ in range(count)], bool)])
+        code = bit, rng.choice([0, 1, 7, 8, 33, 56]), rng.choice([0, 5, -5, 2**63]), rng.choice([1, 1, 3, 2**40])
+        columns.append(twin.CodeColumn(integers, dtype.kind == "i", lookup, present, *code, texts, offset, size or 0))
+        bit += code[1]
+        offset += size or 0
+    return count, tuple(columns), _noise(rng, count * (bit // 8 + 8))
+
+
 def permute(rng, _):
     size = rng.choice([1, 5, 64, 65, 1000, 2**20 + 1, 2**40 + 7, 2**62])
     positions = _words([rng.randrange(size) for _ in range(rng.choice([0, 1, 3, 40, 257]))])

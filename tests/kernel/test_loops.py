@@ -21,7 +21,9 @@ ABSURD = [0, 1, 3, 255, calls.FILE_SIZE, 2**31, 2**32, 2**48, 2**62, 2**63 - 8, 
 FROM_FILES = {
     "advise": [1, 2, 3],
     "advise_file": [1, 2],
+    "build_heads": [1],
     "build_heap": [1],
+    "count_byte": [],
     "count_up": [0, 1, 2],
     "feistel": [1, 2, 3],
     "gather_fields": [1, 2, 3, 5, 6, 7],
@@ -33,6 +35,7 @@ FROM_FILES = {
     "natural_keys": [1],
     "number_texts": [1, 3, 5],
     "pad": [1],
+    "parse_integers": [],
     "permute": [0, 2],
     "read_ranges": [1, 2],
     "split": [1],
@@ -67,6 +70,8 @@ def outcome(kernel, name, arguments):
         return "refused"
     if name == "natural_keys":  # These two leave anything between and behind the texts that they lay out.
         return result, result and (twin.split(*arguments[2:4], False), arguments[4].tolist())
+    if name == "parse_integers":
+        return result, result and arguments[2].tolist()
     if name == "split_cells":
         return result, result is not None and [twin.split(arguments[5], row, False) for row in arguments[6]]
     return result, None if name == "measure" and result[0] is not None else contents(arguments)
@@ -84,7 +89,8 @@ def malformed(rng, value):
     """`value`, with one thing in it of the wrong type, size or layout."""
     if isinstance(value, tuple | list) and value and rng.random() < 0.9:
         at = rng.randrange(len(value))
-        return type(value)([*value[:at], malformed(rng, value[at]), *value[at + 1 :]])
+        items = [*value[:at], malformed(rng, value[at]), *value[at + 1 :]]
+        return items if isinstance(value, list) else tuple(items)
     choices = [None, "text", 1.5, (), [], b"", b"abc", 2**64]
     if isinstance(value, tuple | list):
         choices += [value[:-1], value * 2, list(value), tuple(value)] * 2
@@ -138,6 +144,21 @@ def test_malformed_arguments_neither_crash_the_kernel_nor_stay_referenced(native
             refused += 1
         assert list(map(sys.getrefcount, buffers)) == before, seed
     assert refused > 500
+
+
+def test_integers_of_every_length_are_parsed_as_python_parses_them(kernel):
+    numbers = [sign * (10**digits - less) for digits in range(18) for less in (0, 1) for sign in (1, -1)]
+    numbers += [10**18 - 1, 12345678, -87654321, 7]
+    cells = [str(number).encode() for number in numbers]
+    out = np.zeros(len(cells), np.int64)
+    assert kernel.parse_integers(b"".join(cells), np.cumsum([0, *map(len, cells)], dtype=np.int32), out)
+    assert out.tolist() == numbers
+
+
+@pytest.mark.parametrize("offsets", [[0, 4], [2, 1], [-1, 2], [4, 4]])
+def test_an_integer_outside_its_text_is_refused(kernel, offsets):
+    with pytest.raises(ValueError, match="outside"):
+        kernel.parse_integers(b"123", np.array(offsets, np.int32), np.zeros(1, np.int64))
 
 
 def test_a_read_that_the_system_refuses_raises_its_error(kernel, tmp_path):

@@ -1,5 +1,6 @@
 """Columns in the forms that the writer takes whole, with no Python object for each value."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,14 @@ from shardfmt.write.heap_column import Flat
 
 def is_text(array: Any) -> bool:
     return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
+
+
+def all_match(texts: Any, pattern: str) -> bool:
+    """Whether there are texts, and each matches. The pattern begins with ^, and suits both Python and Arrow."""
+    # Most columns fail at their first text, and Arrow would compile the pattern anew to find that out.
+    if not len(texts) or not re.match(pattern, texts[0].as_py()):
+        return False
+    return bool(pc.all(pc.match_substring_regex(texts, pattern)).as_py())
 
 
 def flat_texts(array: Any, nulls: NDArray[np.bool_] | None = None) -> Flat:

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardfmt import kernel
 from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.settings import PackSettings
-from shardfmt.convert.sources.bulk import flat_texts, with_nulls
+from shardfmt.convert.sources.bulk import all_match, flat_texts, with_nulls
 from shardfmt.convert.sources.cells.dates import day_comes_first, read_times
 from shardfmt.convert.sources.cells.lists import nested
 from shardfmt.errors import InputError, quote
@@ -81,8 +82,8 @@ class Cells:
         return _plain_numbers(self._cells, False)
 
     @functools.cached_property
-    def _shortest(self) -> int:
-        return int(np.diff(_offsets(self._cells)).min())
+    def _as_written(self) -> Flat:
+        return flat_texts(self._cells)
 
     @functools.cached_property
     def _typed(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_] | None]:
@@ -114,7 +115,7 @@ class Cells:
         if not first:
             return None
         sign = self._style.memory.currencies.setdefault(self._name, first[1] or first[2])
-        if not _all(cells, rf"^-?[{sign}][^{sign}]+$|^[^{sign}]+[{sign}]$"):
+        if not all_match(cells, rf"^-?[{sign}][^{sign}]+$|^[^{sign}]+[{sign}]$"):
             return None
         amounts = pc.replace_substring_regex(cells, rf"[ \xa0]?[{sign}] ?", "")
         style = self._style._replace(memory=Memory(lambda _: []))
@@ -140,7 +141,7 @@ class Cells:
         return f"{self._where(pc.index(self._cells, cell).as_py())}, field {quote(self._name)}"
 
     def _among(self, texts: list[str]) -> NDArray[np.bool_]:
-        if not len(self._cells) or self._shortest > max(map(len, map(str.encode, texts)), default=-1):
+        if not len(self._cells) or self._as_written.lengths.min() > max(map(len, map(str.encode, texts)), default=-1):
             return np.zeros(len(self._cells), bool)
         return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
 
@@ -150,13 +151,13 @@ class Cells:
         style = self._style
         if numbers is None or numbers.dtype.kind != "f" or style.decimal == ".":
             return numbers
-        if (style.decimal == "," or style.delimiter == ";") and _all(cells, _WRITTEN[","]) and _any(cells, r"\."):
+        if (style.decimal == "," or style.delimiter == ";") and all_match(cells, _WRITTEN[","]) and _any(cells, r"\."):
             return self._styled(cells, declared)  # 1.234 may mean 1234.
         return numbers
 
     def _styled(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """Numbers with a decimal comma, a sign, or thousands separators."""
-        if not is_numeral(cells[0].as_py()) or not (marks := [m for m in ".," if _all(cells, _WRITTEN[m])]):
+        if not is_numeral(cells[0].as_py()) or not (marks := [m for m in ".," if all_match(cells, _WRITTEN[m])]):
             return None
         if _any(cells, r"^\+[0-9]{8,}$") and not declared:  # Telephone numbers.
             return None
@@ -234,7 +235,7 @@ class Cells:
     @functools.cached_property
     def _texts(self) -> Flat:
         nulls = self._among(["", *self._style.options.missing])
-        return flat_texts(self._cells, nulls if nulls.any() else None)
+        return flat_texts(self._cells, nulls) if nulls.any() else self._as_written
 
     def _refuse_file_names(self) -> None:
         names = list(filter(None, self._texts[:20]))
@@ -270,10 +271,6 @@ def text_column(name: str, texts: list[str], options: PackSettings, where: Calla
     return Cells(name, cells, Style(",", options.decimal, options, Memory(lambda _: [cells])), where)
 
 
-def _all(cells: Any, pattern: str) -> bool:
-    return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in (cells[:1], cells))
-
-
 def _any(cells: Any, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
@@ -293,12 +290,15 @@ def _offsets(cells: Any) -> NDArray[np.int32]:
 def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
     if not len(cells):
         return None
+    offsets = _offsets(cells)
+    data = np.frombuffer(cells.buffers()[2], np.uint8)
+    integers = np.empty(len(cells), np.int64)
+    if kernel.parse_integers(data, offsets, integers):
+        return integers
     numbers = next((n for kind in ("int64", "uint64", "float64") if (n := _cast(cells, kind)) is not None), None)
     if numbers is None:
         return None
     # The first two characters of each cell, from Arrow's buffers: a regular expression takes ten times as long.
-    offsets = _offsets(cells)
-    data = np.frombuffer(cells.buffers()[2], np.uint8)
     starts = offsets[:-1]
     first = data.take(starts)
     if (first == ord("+")).any() and _any(cells, r"^\+[0-9]+$") and not _any(cells, r"[.eE]"):
@@ -314,4 +314,4 @@ def _plain_numbers(cells: Any, declared: bool) -> NDArray[Any] | None:
 
 
 def _booleans(cells: Any) -> NDArray[Any] | None:
-    return np.asarray(pc.equal(pc.ascii_lower(cells), "true")) if _all(cells, "^(?i:true|false)$") else None
+    return np.asarray(pc.equal(pc.ascii_lower(cells), "true")) if all_match(cells, "^(?i:true|false)$") else None

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardfmt.convert.sources.bulk import all_match
+
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:size]: str(number) for number, name in enumerate(_MONTHS, 1) for size in (3, 9)} | {"sept": "9"}
@@ -31,14 +33,14 @@ def read_times(cells: Any, is_day_first: Callable[[], bool]) -> NDArray[Any] | N
 
     `is_day_first` is asked only about dates such as 01/02/2024.
     """
-    if _all_match(cells, _ISO):
+    if all_match(cells, _ISO):
         return _from_iso(cells)
     if not 8 <= len(cells[0].as_py()) <= 48:
         return None
     for pattern in _ONE_WAY:
-        if _all_match(cells, pattern):
+        if all_match(cells, pattern):
             return _from_parts(cells, pattern)
-    if not _all_match(cells, _DAY_FIRST):
+    if not all_match(cells, _DAY_FIRST):
         return None
     readings = {True: _from_parts(cells, _DAY_FIRST), False: _from_parts(cells, _MONTH_FIRST)}
     if all(times is None for times in readings.values()):
@@ -57,10 +59,6 @@ def day_comes_first(column: Iterable[Any]) -> bool | None:
             return bool((first > 12).any())
         is_in_doubt |= bool((first != second).any())
     return None if is_in_doubt else True
-
-
-def _all_match(cells: Any, pattern: str) -> bool:
-    return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in (cells[:1], cells))
 
 
 def _from_parts(cells: Any, pattern: str) -> NDArray[Any] | None:

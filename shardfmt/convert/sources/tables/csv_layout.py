@@ -70,9 +70,13 @@ def find_layout(path: Location, sample: str, options: PackSettings) -> Table:
             options.note(f"{path}: skipped the title above the header on line {head.line:,}", logging.INFO)
     names = _names(path, head, body, width, options)
     records = rows if options.header == 0 else body
-    marked = (row.cells for row in records if re.search("[.,]", "".join(row.cells)))
+    marked = (row.cells for row in records if _has_decimal_mark("".join(row.cells)))
     decimal = options.decimal or decimal_mark(chain.from_iterable(marked), delimiter)
     return Table(path, names, start, delimiter, quotes, decimal, max(len(names), _width(body)[0]))
+
+
+def _has_decimal_mark(text: str) -> bool:
+    return "." in text or "," in text
 
 
 def _check_width(path: Location, lines: list[str], options: PackSettings) -> None:

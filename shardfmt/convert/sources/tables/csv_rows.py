@@ -57,12 +57,15 @@ class Block(NamedTuple):
 
 def rows_of(text: str, delimiter: str, quotes: bool, lines_before: int = 0) -> list[CsvRow]:
     """The rows that are not blank, whatever their width."""
-    rows = parse(text, delimiter, quotes, 1, lines_before).rows()
+    rows = parse(text, delimiter, quotes, None, lines_before).rows()
     return [row for row in rows if row.problem or any(row.cells)]
 
 
-def parse(text: str, delimiter: str, quotes: bool, width: int, lines_before: int) -> Block:
-    """Whole lines of a table. Cells lose the spaces around them, but not those inside their quotes."""
+def parse(text: str, delimiter: str, quotes: bool, width: int | None, lines_before: int) -> Block:
+    """Whole lines of a table. Cells lose the spaces around them, but not those inside their quotes.
+
+    With no `width`, any row may be among the irregular ones.
+    """
     if not text.endswith("\n"):
         text += "\n"
     if delimiter == " ":  # Columns that are lined up with several spaces.
@@ -70,8 +73,10 @@ def parse(text: str, delimiter: str, quotes: bool, width: int, lines_before: int
         text = re.sub(rf"(?m)({quoted})|^ +| +$|(?<= ) +", r"\1", text)
     has_quotes = quotes and '"' in text
     data = text.encode()
-    if width > 1 and (simple := _parse_simple(data, delimiter, has_quotes, width, lines_before)):
+    likely_width = width or 1 + text.count(delimiter, 0, text.index("\n"))
+    if likely_width > 1 and (simple := _parse_simple(data, delimiter, has_quotes, likely_width, lines_before)):
         return simple
+    width = width or 1
     if not has_quotes:
         block = _parse(data, delimiter, False, width, lines_before)
         return _trimmed(block) if any(space in text for space in SPACES.replace(delimiter, "")) else block
@@ -85,14 +90,13 @@ def parse(text: str, delimiter: str, quotes: bool, width: int, lines_before: int
 
 def _parse_simple(data: bytes, delimiter: str, has_quotes: bool, width: int, lines_before: int) -> Block | None:
     """Most tables have a whole row in each line, and nothing to trim or unescape. The kernel cuts those much faster."""
-    codes = np.frombuffer(data, np.uint8)
-    rows = int(np.count_nonzero(codes == _NEWLINE))
+    rows = kernel.count_byte(data, _NEWLINE)
     if rows * width > len(data) or len(data) > _LONGEST_SIMPLE or b"\r" in data or not delimiter.isascii():
         return None
     cells = buffers.empty(len(data) + CELL_SLACK * width)
     offsets = buffers.array((width, rows + 1), np.dtype(np.int32))
     quoted = kernel.split_cells(data, ord(delimiter), has_quotes, _SPACE_EDGES, width, cells, offsets)
-    if quoted is None or (has_quotes and 2 * quoted != np.count_nonzero(codes == _QUOTE)):
+    if quoted is None or (has_quotes and 2 * quoted != kernel.count_byte(data, _QUOTE)):
         return None
     shared = pa.py_buffer(cells)
     columns = [pa.StringArray.from_buffers(rows, pa.py_buffer(bounds), shared) for bounds in offsets]
