@@ -62,6 +62,7 @@ class Guess(NamedTuple):
             return both._replace(dtype=MIXED, shape=())
         return both._replace(dtype=dtype, shape=tuple(m if m == n else None for m, n in zip(a, b, strict=True)))
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 - `pack` asks for each column of each chunk.
     def field(self) -> Field:
         shape = self.shape or ()
         if self.listed and shape[-1:] == (1,):

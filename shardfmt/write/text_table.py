@@ -58,22 +58,26 @@ class TextTable:
         self._offsets = self.offsets.copy()
         self._buckets = np.zeros(0, np.uint64)
 
+    def _slots(self, numbers: NDArray[np.integer[Any]]) -> Numbers:
+        """The offset and the length of each text, as the kernel takes them. For -1 it is an empty text."""
+        slots = np.zeros((len(numbers), 3), np.int64)
+        slots[:, 0] = self.offsets.take(numbers)
+        if self._count:  # Number -1 starts at the last offset, and ends there.
+            slots[:, 1] = self.offsets[1:].take(numbers) - slots[:, 0]
+        return slots
+
     def take(self, numbers: NDArray[np.integer[Any]]) -> tuple[NDArray[np.uint8], Numbers]:
         """These texts end to end, and their offsets. For -1 it is an empty text."""
-        slots = np.zeros((len(numbers), 3), np.int64)
-        slots[:, 0] = self.offsets[numbers]
-        slots[:, 1] = np.append(np.diff(self.offsets), 0)[numbers]
-        offsets = np.concatenate([[0], slots[:, 1].cumsum()])
+        slots = self._slots(numbers)
+        offsets = bounds_of(slots[:, 1])
         data = buffers.empty(int(offsets[-1]))
         kernel.gather_values([self.data.data], np.zeros(len(numbers), np.int64), False, ((slots, offsets, data),))
         return data, offsets
 
     def encoded(self, numbers: NDArray[np.integer[Any]]) -> bytes:
         """These texts one after another in msgpack, each with the shortest header that holds its length."""
-        slots = np.zeros((len(numbers), 3), np.int64)
-        slots[:, 0] = self.offsets.take(numbers)
-        lengths = np.diff(self.offsets).take(numbers)
-        slots[:, 1] = lengths
+        slots = self._slots(numbers)
+        lengths = slots[:, 1].copy()
         header_sizes = np.ones(len(numbers), np.int64)
         for least, _, size in _LONG_HEADERS:
             header_sizes[lengths >= least] = 1 + size
@@ -108,7 +112,10 @@ def _spread(filled: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
     """A table of 2^`bits` buckets. A bucket's highest bits say where it belongs, so no text is hashed again."""
     filled.sort()
     ranks = np.arange(len(filled))
-    places = np.maximum.accumulate((filled >> np.uint64(64 - bits)).view(np.int64) - ranks) + ranks
+    places = (filled >> np.uint64(64 - bits)).view(np.int64)
+    places -= ranks
+    np.maximum.accumulate(places, out=places)
+    places += ranks
     fitting = int(places.searchsorted(1 << bits))
     buckets = np.zeros(1 << bits, np.uint64)
     buckets[places[:fitting]] = filled[:fitting]

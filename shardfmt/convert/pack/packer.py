@@ -341,6 +341,7 @@ class Packer:
                     converter.sift(batch)
                     raise
                 bar.update(len(batch.rows))
+                del batch  # A reader that runs ahead needs its memory before the next batch arrives here.
 
     def _write_shuffled(self, scratch: Writer, survey: Survey, stack: ExitStack) -> Writer:
         """The order depends on the number of records alone."""
@@ -458,6 +459,7 @@ class Packer:
             journal.mark = marks[0]
             self._forget_before(marks[0][0])
             yield from map(cutter.cut, converter.batches(chunk))
+            del chunk  # As the batches are in `_fill`.
         if cutter.held_back:
             options.note(
                 f"left out the last {cutter.held_back:,} tokens, which do not fill a block of {options.blocks:,}"

@@ -12,7 +12,7 @@ from shardfmt.arrays import enumerate_runs
 from shardfmt.convert.pack.converter import InputBatch
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import value_columns
-from shardfmt.convert.sources.source import Chunk, counting
+from shardfmt.convert.sources.source import Chunk, RowNumbers
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
 from shardfmt.write.heap_column import Flat
@@ -69,7 +69,7 @@ def chat_blocks(chunks: Iterable[Chunk], options: PackSettings) -> Iterator[Chun
         count = len(streams["position_ids"]) // size
         leftovers = {name: stream[count * size :] for name, stream in streams.items()}
         blocks = {name: stream[: count * size].reshape(count, size) for name, stream in streams.items()}
-        yield Chunk(value_columns(blocks), count, counting("block", range(done, done + count + 1)))
+        yield Chunk(value_columns(blocks), count, RowNumbers("block", range(done, done + count + 1)))
         done += count
     left_out = len(leftovers.get("position_ids", ()))
     if left_out:

@@ -104,6 +104,7 @@ def between(chunks: Iterable[Chunk], start: int, stop: int = sys.maxsize) -> Ite
         stop = stop - chunk.length
         if stop <= 0:
             return
+        del chunk  # A reader that runs ahead needs its memory before the next chunk arrives here.
 
 
 def _cut(chunk: Chunk, rows: range) -> Chunk:
@@ -131,7 +132,3 @@ class RowNumbers:
 
     def __call__(self, row: int) -> str:
         return f"{self.label} {self.numbers[row]:,}"
-
-
-def counting(label: str, numbers: Sequence[int]) -> Callable[[int], str]:
-    return RowNumbers(label, numbers)

@@ -24,7 +24,7 @@ from shardfmt.convert.input_files import HEADER_DAMAGE, opened, without_compress
 from shardfmt.convert.limits import check_size, read_up_to
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import value_columns
-from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, RowNumbers, Source
 from shardfmt.convert.sources.splits import are_splits, by_name, split_in, without_split
 from shardfmt.errors import InputError, listing, quote
 from shardfmt.storage.location import Location
@@ -197,7 +197,7 @@ def _chunks(files: dict[str, list[InputArray]]) -> Iterator[Chunk]:
         count = min(map(len, held.values()), default=0)
         if count or not done:
             columns = value_columns({name: piece[:count] for name, piece in held.items()})
-            yield Chunk(columns, count, counting("record", range(done, done + count + 1)))
+            yield Chunk(columns, count, RowNumbers("record", range(done, done + count + 1)))
         if not count:
             return
         held = {name: piece[count:] for name, piece in held.items()}

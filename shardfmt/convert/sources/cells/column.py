@@ -94,11 +94,11 @@ class Cells:
         if numbers is not None and (numbers.dtype.kind != "f" or (numbers == numbers).all()):
             return numbers, None
         nulls = self._among(["", *NULLS, *missing])
-        present = cells.filter(~nulls) if nulls.any() else cells
+        present = cells if nulls is None else cells.filter(~nulls)
         values = self._numbers(present, False)
         if values is None and len(present):
             values = self._otherwise(present, False)
-        return values, nulls if nulls.any() else None
+        return values, nulls
 
     def _otherwise(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """The values of cells that are not plain numbers."""
@@ -140,10 +140,12 @@ class Cells:
     def _place(self, cell: Any) -> str:
         return f"{self._where(pc.index(self._cells, cell).as_py())}, field {quote(self._name)}"
 
-    def _among(self, texts: list[str]) -> NDArray[np.bool_]:
-        if not len(self._cells) or self._as_written.lengths.min() > max(map(len, map(str.encode, texts)), default=-1):
-            return np.zeros(len(self._cells), bool)
-        return np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
+    def _among(self, texts: list[str]) -> NDArray[np.bool_] | None:
+        """Which cells are one of `texts`, or `None` if none is."""
+        if not len(self._cells) or self._as_written.lengths.min() > max(map(len, map(str.encode, texts))):
+            return None
+        is_among = np.asarray(pc.is_in(self._cells, pa.array(texts, pa.string())))
+        return is_among if is_among.any() else None
 
     def _numbers(self, cells: Any, declared: bool) -> NDArray[Any] | None:
         """Plain numbers. Cells that would lose something as numbers (007) count only if `declared` as numbers."""
@@ -190,7 +192,7 @@ class Cells:
             if not self._style.options.declared(self._name):
                 self._refuse_near_numbers(nulls)
             self._style.memory.texts.add(self._name)
-        is_empty = nulls is not None and bool(self._among(["", *self._style.options.missing]).any())
+        is_empty = nulls is not None and self._among(["", *self._style.options.missing]) is not None
         return guess._replace(nullable=is_empty, spelled_nulls=nulls is not None, fallback="str")
 
     def _refuse_near_numbers(self, nulls: NDArray[np.bool_] | None) -> None:
@@ -235,7 +237,7 @@ class Cells:
     @functools.cached_property
     def _texts(self) -> Flat:
         nulls = self._among(["", *self._style.options.missing])
-        return flat_texts(self._cells, nulls) if nulls.any() else self._as_written
+        return self._as_written if nulls is None else flat_texts(self._cells, nulls)
 
     def _refuse_file_names(self) -> None:
         names = list(filter(None, self._texts[:20]))

@@ -14,7 +14,7 @@ from shardfmt.arguments import option
 from shardfmt.convert.input_files import file_text, head_of, suffix
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import value_columns
-from shardfmt.convert.sources.source import Chunk, InputColumn, Source, counting, in_groups
+from shardfmt.convert.sources.source import Chunk, InputColumn, RowNumbers, Source, in_groups
 from shardfmt.convert.sources.splits import split_in
 from shardfmt.convert.sources.text.text_files import lines_of, open_text
 from shardfmt.errors import InputError, quote
@@ -193,7 +193,9 @@ def _keyed_lines(path: Location, options: PackSettings) -> Source:
             for group in in_groups((line, len(line[1])) for line in lines_of(text, path, options)):
                 cells = [line.strip().partition(" ") for _, line in group]
                 columns = {"column_1": [key for key, _, _ in cells], "text": [rest.strip() for _, _, rest in cells]}
-                yield Chunk(value_columns(columns), len(group), counting(f"{path}: line", [line for line, _ in group]))
+                yield Chunk(
+                    value_columns(columns), len(group), RowNumbers(f"{path}: line", [line for line, _ in group])
+                )
 
     return Source(chunks)
 

@@ -14,8 +14,8 @@ from shardfmt.convert.sources.source import (
     CHUNK_RECORDS,
     Chunk,
     InputColumn,
+    RowNumbers,
     Source,
-    counting,
     in_groups,
     size_of,
     transposed,
@@ -68,7 +68,7 @@ def from_stream(given: Any, options: PackSettings) -> Source:
                     columns[name] = JsonColumn(values)
                 else:
                     columns[name] = PythonColumn(values)
-            yield Chunk(columns, len(group), counting("record", range(done, done + len(group))))
+            yield Chunk(columns, len(group), RowNumbers("record", range(done, done + len(group))))
             done += len(group)
 
     return dataclasses.replace(hub_source(chunks, features), classes=classes, once=True)
@@ -90,7 +90,7 @@ def _frame(frame: Any, options: PackSettings) -> Source:
         for start in range(0, max(1, len(frame)), 4 * CHUNK_RECORDS):
             part = frame.iloc[start : start + 4 * CHUNK_RECORDS]
             found = dict(pair for name, series in part.items() for pair in columns(str(name), series))
-            yield Chunk(found, len(part), counting("row", range(start, len(frame) + 1)))
+            yield Chunk(found, len(part), RowNumbers("row", range(start, len(frame) + 1)))
 
     categories = {str(name): list(kind.categories) for name, kind in frame.dtypes.items() if kind == "category"}
     classes = {name: names for name, names in categories.items() if all(isinstance(n, str) for n in names)}

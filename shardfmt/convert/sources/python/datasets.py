@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardfmt.convert.description import description
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import record_chunks, value_columns
-from shardfmt.convert.sources.source import Chunk, Source, counting
+from shardfmt.convert.sources.source import Chunk, RowNumbers, Source
 from shardfmt.read.dataset import Dataset, concat, open, reader_of
 from shardfmt.write.copying import with_missing
 
@@ -47,7 +47,7 @@ def read(parts: list[Dataset], options: PackSettings) -> Source:
         for part in parts:
             for numbers, columns in reader_of(part).batches():
                 values = value_columns({name: with_missing(column) for name, column in columns.items()})
-                yield Chunk(values, len(numbers), counting("record", range(done, done + len(numbers))))
+                yield Chunk(values, len(numbers), RowNumbers("record", range(done, done + len(numbers))))
                 done += len(numbers)
 
     source = Source(chunks, whole.schema, classes, whole.metadata, sum(map(len, parts)))

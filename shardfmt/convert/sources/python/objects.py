@@ -11,7 +11,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python import dataframes, datasets
 from shardfmt.convert.sources.python.python_column import is_instance, plain, record_chunks, value_columns
 from shardfmt.convert.sources.python.taken_records import TakenRecords
-from shardfmt.convert.sources.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.sources.source import CHUNK_RECORDS, CHUNK_SIZE, Chunk, RowNumbers, Source
 from shardfmt.errors import InputError, SchemaError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.read.dataset import Dataset
@@ -83,7 +83,7 @@ def _columns(given: Mapping[str, Any]) -> Source:
     def chunks() -> Iterator[Chunk]:
         for start in range(0, max(count, 1), rows):
             piece = value_columns({name: part(values, start) for name, values in columns.items()})
-            yield Chunk(piece, min(rows, count - start), counting("record", range(start, count + 1)))
+            yield Chunk(piece, min(rows, count - start), RowNumbers("record", range(start, count + 1)))
 
     return Source(chunks, count=count)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfmt.convert.sources.media import image_files
 from shardfmt.convert.sources.media.image_files import mostly_images
-from shardfmt.convert.sources.source import Chunk, InputColumn, counting, in_groups, size_of, transposed
+from shardfmt.convert.sources.source import Chunk, InputColumn, RowNumbers, in_groups, size_of, transposed
 from shardfmt.format.field import Field
 from shardfmt.format.foreign import to_numpy
 from shardfmt.write.heap_column import Flat
@@ -67,7 +67,7 @@ def value_columns(columns: Mapping[str, Any], encoded: bool = False) -> dict[str
 def record_chunks(records: Iterable[Mapping[str, Any]], encoded: bool = False) -> Iterator[Chunk]:
     done = 0
     for group in in_groups((record, size_of(record)) for record in records):
-        where = counting("record", range(done, done + len(group)))
+        where = RowNumbers("record", range(done, done + len(group)))
         yield Chunk(value_columns(transposed(group), encoded), len(group), where)
         done += len(group)
 

@@ -16,7 +16,7 @@ from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.media.image_files import mostly_images
 from shardfmt.convert.sources.python.python_column import PythonColumn, Unreadable, from_bytes, stacked
 from shardfmt.convert.sources.records.tfrecord_file import records
-from shardfmt.convert.sources.source import Chunk, InputColumn, Source, counting, described, in_groups, transposed
+from shardfmt.convert.sources.source import Chunk, InputColumn, RowNumbers, Source, described, in_groups, transposed
 from shardfmt.convert.tfrecord_format import SHAPE, example_class, list_kind
 from shardfmt.errors import InputError
 from shardfmt.format.field import Field, format_shape
@@ -180,7 +180,7 @@ def _chunk(path: Location, group: list[Any], own: Mapping[str, Field]) -> Chunk:
         columns = {name: Features(features[name]) for name in sorted(features)}  # A map's order varies between runs.
         for name, steps in sorted(transposed(lists).items()):
             columns[f"feature_lists.{name}" if name in features else name] = FeatureLists(steps)
-    return Chunk(columns, len(group), counting(f"{path}: record", numbers), path.parent)
+    return Chunk(columns, len(group), RowNumbers(f"{path}: record", numbers), path.parent)
 
 
 def read(paths: list[Location], options: PackSettings) -> Source:
@@ -190,7 +190,7 @@ def read(paths: list[Location], options: PackSettings) -> Source:
         for path in paths:
             for group in in_groups((item, len(item[1])) for item in records(path, options)):
                 numbers, values = zip(*group, strict=True)
-                yield Chunk({"record": PythonColumn(values, True)}, len(group), counting(f"{path}: record", numbers))
+                yield Chunk({"record": PythonColumn(values, True)}, len(group), RowNumbers(f"{path}: record", numbers))
 
     if options.raw:
         return Source(raw, {"record": Field("bytes")})

@@ -19,7 +19,7 @@ from shardfmt.convert.input_files import opened
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.cells.column import text_column
 from shardfmt.convert.sources.data_files import check_same_columns
-from shardfmt.convert.sources.source import ANYWHERE, CHUNK_SIZE, Chunk, InputColumn, Source, counting, described
+from shardfmt.convert.sources.source import ANYWHERE, CHUNK_SIZE, Chunk, InputColumn, RowNumbers, Source, described
 from shardfmt.convert.sources.tables.arrow_column import arrow_columns, has_union, inner_feature, may_hold_files
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location
@@ -64,7 +64,7 @@ def arrow_chunks(
             if len(columns) < len(pairs):
                 names = [name for name, _ in pairs]
                 raise InputError(f"{path or 'The input'}: two columns are named {quote(max(names, key=names.count))}.")
-            where = counting(f"{path}: row" if path else "row", range(done, done + len(part) + 1))
+            where = RowNumbers(f"{path}: row" if path else "row", range(done, done + len(part) + 1))
             yield Chunk(columns, len(part), where, path.parent if path else ANYWHERE)
             done += len(part)
 

@@ -18,7 +18,7 @@ from shardfmt.convert.limits import MAX_LINE
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.cells.column import Cells, Memory, Style, is_numeral
 from shardfmt.convert.sources.data_files import check_same_columns
-from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, RowNumbers, Source
 from shardfmt.convert.sources.tables.csv_layout import Table, find_layout, simplified
 from shardfmt.convert.sources.tables.csv_rows import Block, CsvRow, parse, swallows_rows
 from shardfmt.convert.sources.text.text_files import open_text
@@ -69,7 +69,7 @@ def _layout(path: Location, text: IO[str], options: PackSettings) -> Table:
 
 def _chunks(table: Table, text: IO[str], style: Style) -> Iterator[Chunk]:
     for block in _blocks(table, text, style.options):
-        where = counting(f"{table.path}: line", block.lines if len(block.lines) else [table.start])  # type: ignore[arg-type]
+        where = RowNumbers(f"{table.path}: line", block.lines if len(block.lines) else [table.start])  # type: ignore[arg-type]
         columns = {name: Cells(name, part, style, where) for name, part in zip(table.names, block.columns, strict=True)}
         yield Chunk(columns, len(block.lines), where, table.path.parent)
 
@@ -77,15 +77,10 @@ def _chunks(table: Table, text: IO[str], style: Style) -> Iterator[Chunk]:
 def _blocks(table: Table, text: IO[str], options: PackSettings) -> Iterator[Block]:
     """The records, a few megabytes at a time, with a column for each name. There is at least one block."""
     lines_before = table.start
-    following = _next_lines(table, text, options)
+    following = text.read(1)  # The next character tells whether a block is the last.
     while True:
-        current = following
-        following = _next_lines(table, text, options)
-        block = parse(current, table.delimiter, table.quotes, table.width, lines_before)
-        last_line = int(max([*block.ends[-1:], *(row.end for row in block.irregular[-1:])]))
-        if len(table.names) == 1:
-            block = _without_blank_lines(block, current, lines_before, table, options)
-        lines_before = last_line
+        block, lines_before = _parsed(_next_lines(following, table, text, options), lines_before, table, options)
+        following = text.read(1)
         block = _records(block, table, options)
         if options.delimiter not in (None, table.delimiter):  # Inside quotes, it was text.
             columns = [pc.replace_substring(column, table.delimiter, options.delimiter) for column in block.columns]
@@ -96,10 +91,20 @@ def _blocks(table: Table, text: IO[str], options: PackSettings) -> Iterator[Bloc
         yield block
 
 
-def _next_lines(table: Table, text: IO[str], options: PackSettings) -> str:
+def _parsed(lines: str, lines_before: int, table: Table, options: PackSettings) -> tuple[Block, int]:
+    """The rows, and the number of their last line."""
+    block = parse(lines, table.delimiter, table.quotes, table.width, lines_before)
+    last_line = int(max([*block.ends[-1:], *(row.end for row in block.irregular[-1:])]))
+    if len(table.names) == 1:
+        block = _without_blank_lines(block, lines, lines_before, table, options)
+    return block, last_line
+
+
+def _next_lines(first_character: str, table: Table, text: IO[str], options: PackSettings) -> str:
     # A chunk costs some time for each column. But a resumed transform or tokenizer counts chunks, so theirs must stay.
     is_counted = options.transform or options.tokenizer
-    lines = text.read(CHUNK_SIZE // 2 if is_counted else CHUNK_SIZE * 3 // 4) + text.readline()
+    size = CHUNK_SIZE // 2 if is_counted else CHUNK_SIZE * 3 // 4
+    lines = "".join([first_character, text.read(size - 1), text.readline()])
     if table.quotes:
         lines += _rest_of_cell(lines, text, options.delimiter or table.delimiter)
     return simplified(lines, options)

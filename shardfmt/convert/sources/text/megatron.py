@@ -11,7 +11,7 @@ from shardfmt.convert.input_files import exists, opened
 from shardfmt.convert.limits import read_up_to
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import FlatColumn
-from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, RowNumbers, Source
 from shardfmt.errors import InputError
 from shardfmt.storage.location import Location
 from shardfmt.write.heap_column import Flat
@@ -78,7 +78,7 @@ def _chunks(path: Location) -> Iterator[Chunk]:
                 stop = max(done + 1, int(starts.searchsorted(starts[done] + CHUNK_SIZE // dtype.itemsize, "right")) - 1)
                 offsets = starts[done : stop + 1] - starts[done]
                 elements = _read(data, dtype, int(starts[done]) * dtype.itemsize, int(offsets[-1]))
-                where = counting(f"{tokens}: document", range(first + done, first + stop))
+                where = RowNumbers(f"{tokens}: document", range(first + done, first + stop))
                 yield Chunk({"tokens": FlatColumn(Flat("array", elements, offsets))}, stop - done, where)
                 done = stop
         expected = end and end * dtype.itemsize

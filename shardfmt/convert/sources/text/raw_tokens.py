@@ -11,7 +11,7 @@ from shardfmt.arguments import option
 from shardfmt.convert.input_files import opened, without_compression
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import PythonColumn
-from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, Source, counting
+from shardfmt.convert.sources.source import CHUNK_SIZE, Chunk, RowNumbers, Source
 from shardfmt.errors import InputError, UsageError
 from shardfmt.format.field import Field
 from shardfmt.storage.location import Location
@@ -48,13 +48,13 @@ def read(paths: list[Location], options: PackSettings) -> Source:
                 while data := stream.read(CHUNK_SIZE):
                     if len(data) % dtype.itemsize:
                         raise InputError(f"{path}: {stream.tell():,} bytes are not a whole number of {dtype} tokens.")
-                    where = counting(f"{path}: before byte", [stream.tell()])
+                    where = RowNumbers(f"{path}: before byte", [stream.tell()])
                     yield Chunk({"tokens": PythonColumn([np.frombuffer(data, dtype)])}, 1, where)
                 count = int.from_bytes(head[8:12], "little")
                 if own and (found := (stream.tell() - _LLMC_HEADER) // dtype.itemsize) != count:
                     raise InputError(
                         f"{path}: its header counts {count:,} tokens, but it has {found:,}. Copy it again."
                     )
-            yield Chunk({"tokens": PythonColumn([None])}, 1, counting(f"{path}: byte", [0]))
+            yield Chunk({"tokens": PythonColumn([None])}, 1, RowNumbers(f"{path}: byte", [0]))
 
     return Source(chunks, {"tokens": Field(field.dtype, (None,), nullable=True)}, in_pieces=True)

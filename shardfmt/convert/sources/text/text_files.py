@@ -16,7 +16,7 @@ from shardfmt.convert.input_files import opened
 from shardfmt.convert.limits import MAX_LINE, ShortLines
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.python.python_column import value_columns
-from shardfmt.convert.sources.source import Chunk, Source, counting, in_groups, transposed
+from shardfmt.convert.sources.source import Chunk, RowNumbers, Source, in_groups, transposed
 from shardfmt.errors import InputError, quote
 from shardfmt.storage.location import Location
 
@@ -156,6 +156,6 @@ def text_chunks(
         for group in in_groups(((number, record), 4 * size) for number, record, size in records(path)):
             numbers, rows = zip(*group, strict=True)
             is_empty = False
-            yield Chunk(value_columns(transposed(rows)), len(rows), counting(f"{path}: line", numbers), path.parent)
+            yield Chunk(value_columns(transposed(rows)), len(rows), RowNumbers(f"{path}: line", numbers), path.parent)
         if is_empty and len(paths) > 1:
             options.note(f"{path}: skipped, because it holds no record")
