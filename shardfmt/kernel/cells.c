@@ -43,23 +43,24 @@ static bool find_cells(Bytes text, uint8_t delimiter, size_t count, uint32_t *st
     return found == count && starts[count] == text.size;
 }
 
-size_t scratch_for_cells(size_t rows, size_t width) { return sizeof(uint32_t) * (rows * width + 1 + 2 * width); }
+size_t scratch_for_cells(size_t rows, size_t width) { return sizeof(uint32_t) * (rows * width + 1 + 3 * width); }
 
-bool split_cells(const Lines *lines, uint32_t *starts, uint8_t *out, uint32_t *offsets, size_t *quoted) {
+bool split_cells(const Lines *lines, uint32_t *starts, uint8_t *out, uint64_t *places, uint32_t *offsets,
+                 size_t *quoted) {
     const size_t rows = lines->rows, width = lines->width;
     const uint8_t *text = lines->text.data, *odd_edges = lines->odd_edges;
     const size_t size = lines->text.size;
     const bool has_quotes = lines->has_quotes;
     if (!find_cells(lines->text, lines->delimiter, rows * width, starts)) return false;
-    uint32_t *restrict sizes = starts + rows * width + 1, *restrict ends = sizes + width;
+    uint32_t *restrict sizes = starts + rows * width + 1, *restrict ends = sizes + width, *firsts = ends + width;
     memset(sizes, 0, width * sizeof *sizes);
     for (const uint32_t *row = starts; row < starts + rows * width; row += width) {
         if (text[row[width] - 1] != '\n') return false;
         for (size_t column = 0; column < width; column++) sizes[column] += row[column + 1] - row[column];
     }
-    for (size_t column = 0, start = 0; column < width; start += sizes[column++]) {
-        offsets[column * (rows + 1)] = ends[column] = (uint32_t)start;
-        sizes[column] += CELL_SLACK;
+    for (size_t column = 0, start = 0; column < width; start += sizes[column++] + CELL_SLACK) {
+        places[column] = firsts[column] = (uint32_t)start;
+        offsets[column * (rows + 1)] = ends[column] = 0;
     }
     uint8_t is_odd = 0;
     size_t unquoted = 0;
@@ -70,6 +71,7 @@ bool split_cells(const Lines *lines, uint32_t *starts, uint8_t *out, uint32_t *o
             /* A tile is not read in order, so each column fetches its share of the next one. */
             prefetch((uintptr_t)text + starts[last * width] + column * text_share, text_share);
             prefetch((uintptr_t)(starts + last * width) + column * TILE_OFFSETS, TILE_OFFSETS);
+            uint8_t *cells = out + firsts[column];
             uint32_t end = ends[column], *bounds = offsets + column * (rows + 1) + 1;
             for (size_t row = first; row < last; row++) {
                 const uint32_t *cell = starts + row * width + column;
@@ -79,12 +81,12 @@ bool split_cells(const Lines *lines, uint32_t *starts, uint8_t *out, uint32_t *o
                 } else if (length) {
                     is_odd |= odd_edges[text[start]] | odd_edges[text[start + length - 1]];
                 }
-                if (length <= CELL_SLACK && start + CELL_SLACK <= size) memcpy(out + end, text + start, CELL_SLACK);
-                else memcpy(out + end, text + start, length);
+                if (length <= CELL_SLACK && start + CELL_SLACK <= size) memcpy(cells + end, text + start, CELL_SLACK);
+                else memcpy(cells + end, text + start, length);
                 bounds[row] = end += (uint32_t)length;
             }
             /* Two arrays grow for each column, which is more than the processor can follow by itself. */
-            prefetch((uintptr_t)out + end, smaller(end - ends[column], MOST_PREFETCHED));
+            prefetch((uintptr_t)cells + end, smaller(end - ends[column], MOST_PREFETCHED));
             prefetch((uintptr_t)(bounds + last), TILE_OFFSETS);
             ends[column] = end;
         }

@@ -133,7 +133,8 @@ typedef struct {
     const uint8_t *odd_edges;
 } Lines;
 size_t scratch_for_cells(size_t rows, size_t width);
-bool split_cells(const Lines *lines, uint32_t *scratch, uint8_t *out, uint32_t *offsets, size_t *quoted);
+bool split_cells(const Lines *lines, uint32_t *scratch, uint8_t *out, uint64_t *places, uint32_t *offsets,
+                 size_t *quoted);
 size_t count_byte(Bytes text, uint8_t byte);
 bool parse_integers(size_t count, Bytes text, const uint32_t *offsets, uint64_t *out, bool *are_plain);
 

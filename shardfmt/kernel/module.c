@@ -223,17 +223,19 @@ FUNCTION(natural_keys) {
 }
 
 FUNCTION(split_cells) {
-    PyObject *text, *odd_edges, *out_in, *offsets_in;
+    PyObject *text, *odd_edges, *out_in, *places_in, *offsets_in;
     unsigned char delimiter;
     int has_quotes;
     Py_ssize_t width;
-    if (!PyArg_ParseTuple(args, "ObpOnOO", &text, &delimiter, &has_quotes, &odd_edges, &width, &out_in, &offsets_in)) {
+    if (!PyArg_ParseTuple(args, "ObpOnOOO", &text, &delimiter, &has_quotes, &odd_edges, &width, &out_in, &places_in,
+                          &offsets_in)) {
         return NULL;
     }
     Call call = {0};
     Lines lines = {take_bytes(&call, text, READ), 0, (size_t)width, delimiter, has_quotes, NULL};
     lines.odd_edges = take_flags(&call, odd_edges, 256);
     Bytes out = take_bytes(&call, out_in, WRITE), offsets = take_bytes(&call, offsets_in, WRITE);
+    uint64_t *places = take_words(&call, places_in, WRITE, lines.width);
     bool fits = lines.odd_edges && width > 0 && width < 1 << 24 && out.size <= INT32_MAX;
     fits = fits && out.size == lines.text.size + CELL_SLACK * lines.width && (uintptr_t)offsets.data % 4 == 0;
     if (need(&call, fits && offsets.size && offsets.size % (4 * lines.width) == 0, "an array has the wrong length")) {
@@ -242,7 +244,8 @@ FUNCTION(split_cells) {
     }
     size_t quoted = 0;
     bool is_simple = false;
-    RUN(call, true, (is_simple = split_cells(&lines, call.scratch, out.data, (void *)offsets.data, &quoted), true))
+    RUN(call, true,
+        (is_simple = split_cells(&lines, call.scratch, out.data, places, (void *)offsets.data, &quoted), true))
     return is_simple ? (finish(&call) ? PyLong_FromSize_t(quoted) : NULL) : give_none(&call);
 }
 

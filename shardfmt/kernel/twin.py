@@ -323,9 +323,10 @@ def split_cells(
     odd_edges: NDArray[np.bool_],
     width: int,
     out: Bytes,
+    places: Words,
     offsets: NDArray[np.int32],
 ) -> int | None:
-    """Lay the cells of whole lines in `out`, column by column, and fill a row of `offsets` for each column.
+    """Lay the cells of whole lines in `out`, column by column. Each gets its place there, and `offsets` from that.
 
     With `has_quotes`, a cell that begins and ends with a quote loses those two, and the result is how many did. It is
     `None` unless there are just enough cells for `offsets`, every line's last is followed by a newline, and no other
@@ -352,11 +353,12 @@ def split_cells(
     rooms = lengths.sum(axis=1) + rows + CELL_SLACK
     starts = starts + is_quoted
     lengths = lengths - 2 * is_quoted
-    bounds[:, 0] = rooms.cumsum() - rooms
-    bounds[:, 1:] = bounds[:, :1] + lengths.cumsum(axis=1)
-    for ends, its_starts, its_lengths in zip(bounds, starts, lengths, strict=True):
+    places[:] = rooms.cumsum() - rooms
+    bounds[:, 0] = 0
+    bounds[:, 1:] = lengths.cumsum(axis=1)
+    for place, ends, its_starts, its_lengths in zip(places.tolist(), bounds, starts, lengths, strict=True):
         shifts = (its_starts - ends[:-1]).repeat(its_lengths)
-        out[ends[0] : ends[-1]] = codes[np.arange(ends[0], ends[-1]) + shifts]
+        out[place : place + ends[-1]] = codes[np.arange(ends[-1]) + shifts]
     return int(is_quoted.sum())
 
 

@@ -147,7 +147,8 @@ def split_cells(rng, _):
     cells += ['"', " a", "b ", ",", "\n"]
     text = "".join(",".join(rng.choices(cells, k=width)) + "\n" for _ in range(rows)).encode()
     out, offsets = np.zeros(len(text) + twin.CELL_SLACK * width, np.uint8), np.zeros((width, rows + 1), np.int32)
-    return np.frombuffer(text, np.uint8).copy(), ord(","), rng.random() < 0.5, np.arange(256) == 32, width, out, offsets
+    lines = np.frombuffer(text, np.uint8).copy(), ord(","), rng.random() < 0.5, np.arange(256) == 32, width
+    return *lines, out, np.zeros(width, np.int64), offsets
 
 
 def count_byte(rng, _):

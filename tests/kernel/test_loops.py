@@ -73,7 +73,8 @@ def outcome(kernel, name, arguments):
     if name == "parse_integers":
         return result, result and arguments[2].tolist()
     if name == "split_cells":
-        return result, result is not None and [twin.split(arguments[5], row, False) for row in arguments[6]]
+        out, places, offsets = arguments[5:]
+        return result, result is not None and [twin.split(out, row, False) for row in places[:, None] + offsets]
     return result, None if name == "measure" and result[0] is not None else contents(arguments)
 
 

@@ -1,6 +1,7 @@
 import datetime
 import gzip
 import json
+import random
 
 import pytest
 
@@ -92,10 +93,39 @@ def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(content, s
     ],
 )
 @pytest.mark.parametrize("split", [False, True], ids=["one file", "two files"])
-def test_a_late_row_decides_the_type_and_changes_no_value(early, late, kind, values, split):
-    rows, last = "x,y\n" + f"{early},k\n" * 300, f"{late},k\n"
-    source = [save("a.csv", rows), save("b.csv", "x,y\n" + last)] if split else save("a.csv", rows + last)
+@pytest.mark.parametrize("line", ["{0},{1}\n", "{1},{0}\n"], ids=["first column", "second column"])
+def test_a_late_row_decides_the_type_and_changes_no_value(early, late, kind, values, split, line):
+    header = line.format("x", "y")
+    rows, last = header + line.format(early, "k") * 300, line.format(late, "k")
+    source = [save("a.csv", rows), save("b.csv", header + last)] if split else save("a.csv", rows + last)
     assert packed(source)["x"] == (kind, [values[0]] * 300 + [values[1]])
+
+
+KINDS_OF_COLUMN = [
+    ("bool", {"true": True, "FALSE": False, "True": True}),
+    ("bool?", {"TRUE": True, "false": False, "": None}),
+    ("int64", {"0": 0, "-17": -17, "123456789012": 123456789012}),
+    ("int64?", {"5": 5, "NA": None, "": None}),
+    ("int64", {"$3": 3, "$40": 40}),
+    ("uint64", {"1": 1, str(2**64 - 1): 2**64 - 1}),
+    ("float64", {"0.5": 0.5, "-2": -2.0, "1e3": 1000.0}),
+    ("datetime64[D]", {"2024-02-01": MIDNIGHT.date(), "1999-12-31": datetime.date(1999, 12, 31)}),
+    ("datetime64[s]", {"1 FEB 2024 12:00 AM": MIDNIGHT, "1 Feb 2024 1:00 pm": MIDNIGHT.replace(hour=13)}),
+    ("str", {"007": "007", "12": "12"}),
+    ("str?", {"thé": "thé", '"q r"': "q r", "": None}),
+]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_kind_of_column_keeps_its_values_wherever_it_stands(seed):
+    rng = random.Random(seed)
+    columns = {}
+    expected = {}
+    for name, (kind, values) in zip("abcdefghijk", rng.sample(KINDS_OF_COLUMN, len(KINDS_OF_COLUMN)), strict=True):
+        columns[name] = [*values, *rng.choices(list(values), k=200 - len(values))]
+        expected[name] = (kind, [values[cell] for cell in columns[name]])
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    assert packed(save("t.csv", "".join(",".join(row) + "\n" for row in rows))) == expected
 
 
 @pytest.mark.parametrize("cells", [["$1", "€2"], ["5 kg"], ["a", "NA"], ["1", "2", "3+"], ["1.2.24"], ["31 Feb 2024"]])

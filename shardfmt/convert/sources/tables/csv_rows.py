@@ -95,11 +95,16 @@ def _parse_simple(data: bytes, delimiter: str, has_quotes: bool, width: int, lin
         return None
     cells = buffers.empty(len(data) + CELL_SLACK * width)
     offsets = buffers.array((width, rows + 1), np.dtype(np.int32))
-    quoted = kernel.split_cells(data, ord(delimiter), has_quotes, _SPACE_EDGES, width, cells, offsets)
+    places = np.empty(width, np.int64)
+    quoted = kernel.split_cells(data, ord(delimiter), has_quotes, _SPACE_EDGES, width, cells, places, offsets)
     if quoted is None or (has_quotes and 2 * quoted != kernel.count_byte(data, _QUOTE)):
         return None
+    # A column's first offset must be 0. Arrow allows another, but its `ascii_lower` then gives wrong texts.
     shared = pa.py_buffer(cells)
-    columns = [pa.StringArray.from_buffers(rows, pa.py_buffer(bounds), shared) for bounds in offsets]
+    columns = [
+        pa.StringArray.from_buffers(rows, pa.py_buffer(bounds), shared.slice(place))
+        for place, bounds in zip(places.tolist(), offsets, strict=True)
+    ]
     lines = np.arange(lines_before + 1, lines_before + rows + 1, dtype=np.int64)
     return Block(columns, lines, lines, [])
 
