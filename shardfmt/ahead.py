@@ -40,9 +40,9 @@ def map_ahead(start: Callable[[A], Started[T]], items: Iterable[A], at_once: int
                 started.cancel()
 
 
-def one_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
-    """`items`, each made while the one before is in use. The pool must have one thread, and no item may be `None`."""
-    with closing(map_ahead(lambda _: thread.submit(next, items, None), repeat(None), 2)) as made:
+def made_ahead(items: Iterator[T], thread: ThreadPoolExecutor, count: int = 1) -> Iterator[T]:
+    """`items`, with the next `count` made while one is in use. The pool has one thread, and no item is `None`."""
+    with closing(map_ahead(lambda _: thread.submit(next, items, None), repeat(None), count + 1)) as made:
         for item in made:
             if item is None:
                 return

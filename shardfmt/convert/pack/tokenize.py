@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from shardfmt.ahead import one_ahead
+from shardfmt.ahead import made_ahead
 from shardfmt.arguments import option
 from shardfmt.convert.pack.chat_tokenizer import ChatTokenizer
 from shardfmt.convert.pack.text_fields import (
@@ -92,8 +92,8 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
     with running(_Encoder(chosen, tokenizer, chat_tokenizer), options.workers) as run, ThreadPoolExecutor(1) as pool:
         made = dataclasses.replace(
             source,
-            chunks=lambda: one_ahead(chunks(), pool),
-            from_step=lambda start: one_ahead(chunks(start), pool),
+            chunks=lambda: made_ahead(chunks(), pool),
+            from_step=lambda start: made_ahead(chunks(start), pool),
             types={name: source.types[name] for name in kept if name not in outputs},
             names=kept if source.datasets else [],
             datasets=(),
@@ -101,7 +101,7 @@ def tokenized(source: Source, options: PackSettings) -> Iterator[tuple[Source, P
         )
         if options.blocks and chat_tokenizer:
             # A block may begin in an earlier chunk, so a resumed run tokenizes from the start.
-            made.chunks = lambda: one_ahead(chat_blocks(chunks(), options), pool)
+            made.chunks = lambda: made_ahead(chat_blocks(chunks(), options), pool)
             made.from_step = None
             made.count = None
             shaped = {name: dataclasses.replace(field, shape=(options.blocks,)) for name, field in after.types.items()}

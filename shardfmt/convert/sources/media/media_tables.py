@@ -193,9 +193,8 @@ def _keyed_lines(path: Location, options: PackSettings) -> Source:
             for group in in_groups((line, len(line[1])) for line in lines_of(text, path, options)):
                 cells = [line.strip().partition(" ") for _, line in group]
                 columns = {"column_1": [key for key, _, _ in cells], "text": [rest.strip() for _, _, rest in cells]}
-                yield Chunk(
-                    value_columns(columns), len(group), RowNumbers(f"{path}: line", [line for line, _ in group])
-                )
+                where = RowNumbers(f"{path}: line", [line for line, _ in group])
+                yield Chunk(value_columns(columns), len(group), where)
 
     return Source(chunks)
 

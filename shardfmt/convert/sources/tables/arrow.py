@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardfmt.ahead import one_ahead
+from shardfmt.ahead import made_ahead
 from shardfmt.convert.description import METADATA_KEY
 from shardfmt.convert.input_files import opened
 from shardfmt.convert.settings import PackSettings
@@ -124,7 +124,8 @@ def _opened(path: Location) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]
         stream.seek(0)
         if magic.startswith(b"PAR1"):
             file = pq.ParquetFile(stream, **_READING)
-            yield file.schema_arrow, lambda: one_ahead(_parquet_batches(stream, file), pool)
+            # A row group's first batch takes the longest, so with one batch ahead each side would wait for the other.
+            yield file.schema_arrow, lambda: made_ahead(_parquet_batches(stream, file), pool, 2)
         elif magic == b"ARROW1":
             reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
             yield reader.schema, lambda: map(reader.get_batch, range(reader.num_record_batches))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfmt.ahead import one_ahead
+from shardfmt.ahead import made_ahead
 from shardfmt.arguments import option
 from shardfmt.convert.limits import MAX_LINE
 from shardfmt.convert.settings import PackSettings
@@ -50,7 +50,8 @@ def read(paths: list[Location], options: PackSettings, open_table: Opener = open
                 table = _layout(path, text, options)
                 first = first or table
                 check_same_columns(path, table.names, first.path, first.names, options)
-                yield from one_ahead(_chunks(table, text, Style(table.delimiter, table.decimal, options, memory)), pool)
+                style = Style(table.delimiter, table.decimal, options, memory)
+                yield from made_ahead(_chunks(table, text, style), pool)
 
     return Source(chunks)
 
