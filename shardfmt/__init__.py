@@ -20,7 +20,7 @@ from shardfmt.errors import (
     UsageError,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 __all__ = [
     "ConflictError",
