@@ -11,7 +11,7 @@ import numpy as np
 
 from shardfmt.ahead import map_ahead
 from shardfmt.arguments import option
-from shardfmt.convert.pack.labels import Numbering
+from shardfmt.convert.pack.labels import UNKNOWN, Numbering
 from shardfmt.convert.pack.media import MediaLoader
 from shardfmt.convert.pack.segments import as_segments
 from shardfmt.convert.pack.survey import OutputTypes, stored_field
@@ -137,7 +137,17 @@ class Converter:
         values = chunk.columns[name].values(field)
         if isinstance(values, list) and self._options.declared(name) and not (field.meaning or field.shape):
             return self._coerced(values, name, field, chunk)
-        return self._numberings[name](values) if field.meaning == "label" else values
+        return self._numbered(values, name, chunk) if field.meaning == "label" else values
+
+    def _numbered(self, labels: Any, name: str, chunk: Chunk) -> Any:
+        numbers = self._numberings[name](labels)
+        if (digits := self._numberings[name].doubtful_digits) is not None:
+            raise InputError(
+                f"{chunk.where(0)} or near it: field {quote(name)} has the names of classes, and also {quote(digits)}, "
+                "which is not among them. If that is a class's number, write its name. If it is a new name, add it to "
+                f"the classes, or pass {option('min_count', 1)} to store it as {UNKNOWN}."
+            )
+        return numbers
 
     def _coerced(self, values: list[Any], name: str, field: Field, chunk: Chunk) -> list[Any]:
         """JSON has no dates, and some files quote their numbers, or write text ids as numbers."""

@@ -20,6 +20,7 @@ from shardfmt.arrays import Numbers, bounds_of
 from shardfmt.convert.sources.bulk import arrow_texts, flat_texts
 from shardfmt.format.canonical import CheckedNames, EncodedNames, encode, is_unicode
 from shardfmt.write.heap_column import Flat
+from shardfmt.write.infer import EXACT
 from shardfmt.write.renumber import natural
 from shardfmt.write.text_table import TextTable
 
@@ -32,6 +33,15 @@ _NAMES_AT_ONCE = 256
 def is_number(name: str) -> bool:
     """Whether a label is a whole number, as 3, -1 and 3.0 are. 007 is a name."""
     return bool(_WHOLE.fullmatch(name))
+
+
+def _whole(name: str) -> str:
+    """A whole number without its point. pandas writes the id 10 as 10.0, in a file where any id is missing."""
+    return name.partition(".")[0]
+
+
+def _has_point(texts: Flat) -> bool:
+    return bool((texts.joined == ord(".")).any())
 
 
 def mark_among_numbers(names: Collection[str]) -> str | None:
@@ -122,6 +132,15 @@ class FoundNames(Collection[str]):
         self.add(label for label in labels if isinstance(label, str) and is_unicode(label))
         return any(isinstance(label, int | np.integer) for label in labels)
 
+    def spelled_alike(self, classes: Sequence[str]) -> "FoundNames":
+        """If the names are all whole numbers: with one name for each, as in `classes` or else with no point."""
+        if not (_has_point(self._texts) or any("." in name for name in classes)) or not all(map(is_number, self)):
+            return self
+        spellings = {_whole(name): name for name in classes if is_number(name)}
+        alike = FoundNames()
+        alike.add([spellings.get(name, name) for name in map(_whole, self)], self._counts[: len(self)])
+        return alike
+
     def in_natural_order(self, least_count: int = 0) -> ClassNames:
         """The names that came at least that often."""
         order = _natural_order(self._texts)
@@ -156,7 +175,7 @@ def joined_lists(*lists: Sequence[str]) -> Sequence[str]:
 
 def frequent_classes(first: Sequence[str], own: Sequence[str], found: FoundNames, min_count: int) -> Sequence[str]:
     """`first`, then the names that came often enough, in the input's `own` order if it has one, and `UNKNOWN`."""
-    frequent: Sequence[str] = found.in_natural_order(min_count)
+    frequent: Sequence[str] = (found if own else found.spelled_alike(first)).in_natural_order(min_count)
     if own:
         frequent = joined_lists(list(filter(set(frequent).__contains__, own)), frequent)
     return with_unknown(joined_lists(first, frequent))
@@ -184,6 +203,8 @@ class Naming:
         return pa.array(list(self._own), pa.large_string())
 
     def __call__(self, values: Any) -> Any:
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.ndim == 1 and np.isnan(values).any():
+            values = np.ma.masked_where(np.isnan(values), values)  # As pandas marks a missing label.
         if not (self._own or self._by_digits or self._missing):
             return values
         if isinstance(values, Flat) and values.kind == "str":
@@ -199,6 +220,8 @@ class Naming:
         return _each(values, self._name)
 
     def _name(self, label: Any) -> Any:
+        if self._by_digits and isinstance(label, float) and label.is_integer() and abs(label) < EXACT:
+            label = int(label)  # pandas makes floats of ids if one is missing.
         if not isinstance(label, int | np.integer) or isinstance(label, bool):
             return label
         if label in self._missing:
@@ -221,6 +244,13 @@ class Numbering:
         by_digits = self._unknown is not None and not own and (len(classes) == 1 or not self._are_digits_numbers)
         self._naming = Naming(own if is_renumbered else (), by_digits, missing)
         self._numbers_of_found: dict[TextTable, Numbers | None] = {}
+        self._has_met_name = False
+        self._digits_as_number: str | None = None  # A text that was taken for a class's number.
+
+    @property
+    def doubtful_digits(self) -> str | None:
+        """Beside the names of classes, a text of digits is as likely to be one more name as a class's number."""
+        return self._digits_as_number if self._has_met_name else None
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
@@ -241,6 +271,22 @@ class Numbering:
     @functools.cached_property
     def _are_digits_numbers(self) -> bool:
         return not any(map(is_number, self._classes))
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        """The classes by their names without a point, if all are whole numbers."""
+        if not all(is_number(name) or name == UNKNOWN for name in self._classes):
+            return {}
+        return {_whole(name): number for number, name in enumerate(self._classes)}
+
+    @functools.cached_property
+    def _classes_have_point(self) -> bool:
+        table, _ = self._table
+        return _has_point(Flat("str", table.data, table.offsets))
+
+    def _may_be_respelled(self, texts: Flat) -> bool:
+        """Whether a text that is no class may be one, with or without its point."""
+        return (self._classes_have_point or _has_point(texts)) and bool(self._ids)
 
     def __call__(self, values: Any) -> Any:
         """A label with no number is left as it is, for the writer to refuse."""
@@ -271,13 +317,14 @@ class Numbering:
         """The number of each name that the survey found, if each has one. So no name is looked up twice."""
         if not len(table):
             return None
-        if isinstance(self._classes, ClassNames) and self._classes.table is table:
+        texts = Flat("str", table.data, table.offsets)
+        if isinstance(self._classes, ClassNames) and self._classes.table is table and not self._may_be_respelled(texts):
             numbers = self._classes.class_numbers
             if self._unknown is not None:
                 numbers = np.where(numbers < 0, self._unknown, numbers)
             if len(numbers) == len(table) and numbers.min() >= 0:
                 return numbers
-        return self._of_texts(Flat("str", table.data, table.offsets))
+        return self._of_texts(texts)
 
     def _of_texts(self, texts: Flat) -> Numbers | None:
         numbers = self._looked_up(texts) if self._classes else None
@@ -290,9 +337,10 @@ class Numbering:
         numbers: Numbers = class_numbers.take(np.minimum(places, len(class_numbers) - 1))  # The table may have grown.
         is_unknown = numbers < 0 if texts.present is None else (numbers < 0) & texts.present
         if is_unknown.any():
-            if self._unknown is None:
+            if self._unknown is None or self._may_be_respelled(texts):
                 return None
             numbers[is_unknown] = self._unknown
+        self._has_met_name |= bool((places >= 0).any())
         return numbers
 
     def _by_distinct_text(self, texts: Flat) -> Numbers | None:
@@ -304,9 +352,15 @@ class Numbering:
     def _number(self, label: Any) -> Any:
         if not isinstance(label, str):
             return label
-        if label in self._numbers or self._unknown is not None:
-            return self._numbers.get(label, self._unknown)
-        return int(label.partition(".")[0]) if is_number(label) and self._are_digits_numbers else label
+        if label in self._numbers:
+            self._has_met_name = True
+            return self._numbers[label]
+        if self._unknown is not None:
+            return self._ids.get(_whole(label), self._unknown) if is_number(label) else self._unknown
+        if not (is_number(label) and self._are_digits_numbers):
+            return label
+        self._digits_as_number = label
+        return int(_whole(label))
 
 
 def _each(values: Any, change: Callable[[Any], Any]) -> Any:

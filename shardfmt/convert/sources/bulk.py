@@ -38,9 +38,8 @@ def flat_texts(array: Any, nulls: NDArray[np.bool_] | None = None) -> Flat:
 def arrow_texts(texts: Flat) -> Any:
     """The reverse of `flat_texts`."""
     valid = None if texts.present is None else pa.py_buffer(np.packbits(texts.present, bitorder="little"))
-    return pa.LargeStringArray.from_buffers(
-        len(texts), pa.py_buffer(texts.offsets), pa.py_buffer(texts.elements), valid
-    )
+    offsets = texts.offsets - texts.offsets[0]  # Some of Arrow's functions go wrong unless they start at 0.
+    return pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(texts.joined), valid)
 
 
 def with_nulls(values: NDArray[Any], nulls: NDArray[np.bool_]) -> Any:

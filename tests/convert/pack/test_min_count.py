@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -86,6 +87,35 @@ def test_whole_numbers_are_names_too(make):
     assert splits["test"].classes("y") == ["9", "10", "-1", "<unk>"]
     assert names_of(splits["train"]) == [*map(str, train[:-1]), "<unk>"]
     assert names_of(splits["test"]) == ["<unk>", "<unk>", "10"]
+
+
+@pytest.mark.parametrize("make", [as_csv, as_jsonl, as_parquet])
+@pytest.mark.parametrize("kinds", [(float, int), (int, float), (float, float)], ids=["train", "test", "both"])
+def test_an_id_is_the_same_where_a_missing_one_made_floats_of_all(make, kinds):
+    train = make("train", [None, *map(kinds[0], [10, 20, 10, 20, 7])])
+    test = make("test", [None, *map(kinds[1], [20, 7, 10])])
+    options = {"types": {"y": "label?"}, "min_count": 2}
+    together = shardfmt.pack("d", "out", **options)
+    assert names_of(together["train"]) == [None, "10", "20", "10", "20", "<unk>"]
+    alone = shardfmt.pack(test, "alone", classes_from="out/train", **options)
+    assert names_of(together["test"]) == names_of(alone) == [None, "20", "<unk>", "10"]
+    assert shardfmt.pack(train, "out/train", append=True, **options).classes("y") == ["10", "20", "<unk>"]
+
+
+def test_a_nan_among_the_labels_of_a_frame_is_a_missing_one():
+    frame = pd.DataFrame({"y": [10, None, 20, 10]})
+    counted = shardfmt.pack(frame, "counted", types={"y": "label?"}, min_count=2)
+    assert names_of(counted) == ["10", None, "<unk>", "10"]
+    assert [row["y"] for row in shardfmt.pack(frame, "bare", types={"y": "label?"})] == [10, None, 20, 10]
+
+
+def test_both_spellings_of_an_id_count_together_but_other_names_keep_their_point():
+    ids = shardfmt.pack(as_csv("a", ["5", "5.0", "6.0"]), "ids", **OPTIONS)
+    assert names_of(ids) == ["5", "5", "<unk>"]
+    given = shardfmt.pack(as_csv("a", ["5", "6.0"]), "given", classes={"y": ["5.0", "6"]}, **OPTIONS)
+    assert names_of(given) == ["5.0", "6"]
+    versions = ["1.0", "1.0", "1.5", "1.5", "1"]
+    assert names_of(shardfmt.pack(as_csv("a", versions), "versions", **OPTIONS)) == [*versions[:-1], "<unk>"]
 
 
 def test_lists_of_labels_are_counted_by_item():
