@@ -53,6 +53,9 @@ class PackSettings(AllPackOptions):
     pixels: tuple[int, int] | None
     share: Share | None  # What `part` says.
     said: set[str] = dataclasses.field(default_factory=set)  # The notes that were given, by any copy.
+    # What the input's tables have shown of how it is written, for those that do not show it. Copies share these too.
+    decimal_marks: dict[str, str | None] = dataclasses.field(default_factory=dict)  # The first table's, by delimiter.
+    day_first: dict[str, bool] = dataclasses.field(default_factory=dict)  # By column.
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

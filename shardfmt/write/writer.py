@@ -346,6 +346,14 @@ def internals_of(writer: Writer) -> WriterInternals:
     return WriterInternals(writer._journal, writer._draft, writer._metadata, writer._settled_classes)
 
 
+def finish_shards(writer: Writer) -> None:
+    """For `pack`: leave only the commit for `close` to do. The writer must be given no more."""
+    try:
+        writer._written()
+    except BaseException as error:
+        writer._fail(error)
+
+
 def drafted_records(writer: Writer) -> Stored:
     """For `pack`: what an open writer has taken. It must be given no more."""
     with storage_errors(writer._folder.name):

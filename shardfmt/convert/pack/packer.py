@@ -47,15 +47,18 @@ from shardfmt.write.copying import copy_records
 from shardfmt.write.journal import Journal
 from shardfmt.write.metadata import OWN_KEY, Lineage, check_same_ids, joined_lineage, made_from
 from shardfmt.write.siblings import ClassLists, classes_beside, is_held_out
-from shardfmt.write.writer import ScratchWriter, Writer, drafted_records, internals_of
+from shardfmt.write.writer import ScratchWriter, Writer, drafted_records, finish_shards, internals_of
 
 _SHUFFLE_KEY = derive_key("pack")
 
 
 def write_splits(packers: Sequence["Packer"], options: PackSettings) -> None:
-    """Write the splits of one input, with one class list for each label. None is committed until all are written."""
+    """Write the splits of one input, with one class list for each label. None is committed until all are written.
+
+    The training split is read first. The others take its types where their cells allow that.
+    """
     if options.transform and packers:  # The transform gets labels as numbers, so those must agree already.
-        _share_classes(packers, [packer.survey_input() for packer in packers])
+        _share_classes(packers, _surveys(packers, Packer.survey_input))
     try:
         with ExitStack() as commit_on_exit:  # Leaving this block commits each writer, the last one first.
             _write_all(packers, options, commit_on_exit)
@@ -69,19 +72,45 @@ def write_splits(packers: Sequence["Packer"], options: PackSettings) -> None:
         raise type(error)(f"{error} These splits were committed before that: {listing(committed)}. {advice}") from error
 
 
+def schemas(packers: Sequence["Packer"], options: PackSettings) -> list[dict[str, Field]]:
+    """Those that `write_splits` would write."""
+    if options.transform:
+        _surveys(packers, Packer.survey_input)
+    return list(map(Packer.schema, packers, _surveys(packers, Packer.survey_all)))
+
+
+def _training_first(packers: Sequence["Packer"]) -> list["Packer"]:
+    return sorted(packers, key=lambda packer: not packer.is_for_training)
+
+
+def _surveys(packers: Sequence["Packer"], read: Callable[["Packer"], Survey]) -> list[Survey]:
+    """A survey of each whole split, in the order of `packers`."""
+    surveys = {packer: read(packer) for packer in _training_first(packers)}
+    first, *others = surveys.values()
+    for survey in others:
+        survey.follow(first)
+    return [surveys[packer] for packer in packers]
+
+
 def _write_all(packers: Sequence["Packer"], options: PackSettings, commit_on_exit: ExitStack) -> None:
+    writers = []
     waiting: dict[Packer, Survey] = {}
-    for packer in packers:
+    for packer in _training_first(packers):
         survey = packer.survey(commit_on_exit)
         # A transform's workers end with its last batch, so two splits never have theirs at once.
         if len(packers) > 1 and (survey.collects_names() or not options.transform):
             waiting[packer] = survey
         else:
             _share_classes(packers, [survey])
-            packer.write(survey, commit_on_exit, is_alone=len(packers) == 1)
-    _share_classes(packers, list(waiting.values()))
+            writers.append(packer.write(survey, commit_on_exit, is_alone=len(packers) == 1))
+    _share_classes(packers, [waiting[packer] for packer in packers if packer in waiting])
+    first = next(iter(waiting.values()), None)
     for packer, survey in waiting.items():
-        packer.write(survey, commit_on_exit, is_alone=False)
+        if first and survey is not first:
+            survey.follow(first)
+        writers.append(packer.write(survey, commit_on_exit, is_alone=False))
+    for writer in writers:  # A last shard can take long, so that must not come between two commits.
+        finish_shards(writer)
 
 
 def _share_classes(packers: Sequence["Packer"], surveys: Sequence[Survey]) -> None:
@@ -122,6 +151,7 @@ class Packer:
         self._user_options = options
         self._as_part = as_part
         self.folder = folder_at(out)
+        self.is_for_training = "train" in out.name.lower()
         self._mode = "overwrite" if not options.append and (options.dry_run or as_part) else options.mode
         changes_nothing_yet = bool(options.dry_run or as_part or (options.resume and self._mode == "create"))
         found = starting_point(
@@ -155,14 +185,17 @@ class Packer:
             survey.is_held_out = is_held_out(self.folder)
         return survey
 
-    def schema(self) -> dict[str, Field]:
+    def survey_all(self) -> Survey:
         """Read the input, and write nothing."""
         with ExitStack() as stack:
             survey = self._prepare(stack)
             for chunk in islice(self._source.chunks(), 1 if self._original_source.once else None):
                 survey.add([chunk])
                 self._forget_before(chunk.step or 0)
-            return stored_types(survey.output_types(), self._options)
+            return survey
+
+    def schema(self, survey: Survey) -> dict[str, Field]:
+        return stored_types(survey.output_types(), self._options)
 
     def survey(self, stack: ExitStack) -> Survey:
         """Read as much as must be known before writing starts. Any workers end with `stack`."""
@@ -180,7 +213,7 @@ class Packer:
             self._survey_rest(survey)
         return survey
 
-    def write(self, survey: Survey, commit_on_exit: ExitStack, is_alone: bool) -> None:
+    def write(self, survey: Survey, commit_on_exit: ExitStack, is_alone: bool) -> Writer:
         """Write every record into a draft."""
         commit_on_exit.push(self._note_commit)
         writer = commit_on_exit.enter_context(self._write_in_order(survey))
@@ -197,6 +230,7 @@ class Packer:
         if lineage := self._lineage(writer):
             metadata = internals.metadata["metadata"] if self._as_part else internals.metadata
             metadata[OWN_KEY] = lineage
+        return writer
 
     def _note_commit(self, error_type: type[BaseException] | None, *_: object) -> None:
         self.is_committed = error_type is None and not self._as_part

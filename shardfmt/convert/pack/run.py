@@ -83,7 +83,7 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     require_pyarrow()
     # Not at the top, because these load Arrow.
     from shardfmt.convert.pack.mask_colours import with_mask_colours
-    from shardfmt.convert.pack.packer import Packer, write_splits
+    from shardfmt.convert.pack.packer import Packer, schemas, write_splits
     from shardfmt.convert.pack.part import write_parts
     from shardfmt.convert.pack.tokenize import with_named_tokenizer
     from shardfmt.convert.sources.detect import sources
@@ -97,9 +97,11 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     results: dict[str, Any]
     if settings.share is not None:
         results = write_parts(splits, folders, settings.share.part, settings.share.of, settings)
-    elif settings.dry_run:
-        results = {split: Packer(splits[split], folders[split], settings).schema() for split in splits}
+        return results.get("", results)
+    packers = [Packer(splits[split], folders[split], settings) for split in splits]
+    if settings.dry_run:
+        results = dict(zip(splits, schemas(packers, settings), strict=True))
     else:
-        write_splits([Packer(splits[split], folders[split], settings) for split in splits], settings)
+        write_splits(packers, settings)
         results = {split: open(folder) for split, folder in folders.items()}
     return results.get("", results)

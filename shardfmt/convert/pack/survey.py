@@ -127,6 +127,20 @@ class Survey:
         self.records += chunk.length
         return labels
 
+    def follow(self, first: "Survey") -> None:
+        """Give each column the dtype that the cells of the `first` split showed, if that holds its own values.
+
+        A small split may have only whole numbers in a column of fractions, only digits in one of texts, or nothing.
+        """
+        if self._options.share:  # Each part sees other records of that split, and the parts must agree.
+            return
+        for name, own in self._guesses.items():
+            theirs = first._guesses.get(name)
+            if theirs and theirs.fallback == "str":  # Other formats state their values' types.
+                both = own.merge(theirs._replace(nullable=False, spelled_nulls=False))
+                if both.field().dtype == theirs.field().dtype:
+                    self._guesses[name] = both
+
     def _look_at_files(self, name: str, field: Field | None, chunk: Chunk) -> None:
         guess = self._guesses[name]
         if field is not None or guess.dtype is not None:

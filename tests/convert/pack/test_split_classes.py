@@ -10,6 +10,7 @@ import pytest
 
 import shardfmt
 from shardfmt.storage.draft import Draft
+from shardfmt.write.shard_file import ShardFile
 from tests.convert.inputs import image_file, save
 from tests.support import write
 
@@ -205,6 +206,36 @@ def test_splits_are_found_under_the_usual_names(folders):
     first = shardfmt.pack({"y": ["b", "c"]}, f"data/{folders[0]}", types={"y": "label"})
     second = shardfmt.pack({"y": ["a", "c"]}, f"data/{folders[1]}", types={"y": "label"})
     assert list(second.classes("y")) == [*first.classes("y"), "a"]
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize(
+    "cells", [["0", "ant"], ["0"] * 300 + ["ant"], ["ant"] * 300 + ["0"]], ids=["near", "first", "last"]
+)
+def test_digits_beside_the_names_of_given_classes_are_not_taken_for_a_class_number(cells):
+    options = {"types": AS_LABEL, "classes": {"y": NAMES["train"]}}
+    with pytest.raises(shardfmt.InputError, match='the names of classes, and also "0"'):
+        shardfmt.pack(save("t.csv", "x,y\n" + "".join(f"1,{cell}\n" for cell in cells)), "out", **options)
+    assert names_of(shardfmt.pack(save("t.csv", "x,y\n1,2\n1,0\n"), "out", **options)) == ["cat", "ant"]
+
+
+def test_no_split_is_committed_while_another_has_a_shard_to_write(monkeypatch):
+    save("in/train.csv", "x\n1\n2\n")
+    save("in/test.csv", "x\n3\n")
+    finish = ShardFile.finish
+
+    def stop_in_train(shard):
+        entry = finish(shard)
+        if entry.records == 2:
+            raise KeyboardInterrupt
+        return entry
+
+    monkeypatch.setattr(ShardFile, "finish", stop_in_train)
+    with pytest.raises(KeyboardInterrupt):
+        shardfmt.pack("in", "out")
+    monkeypatch.setattr(ShardFile, "finish", finish)
+    assert not list(Path("out").glob("*/index.msgpack"))
+    assert {split: len(ds) for split, ds in shardfmt.pack("in", "out", resume=True).items()} == {"train": 2, "test": 1}
 
 
 def test_a_failure_between_the_commits_of_two_splits_names_the_one_that_stays(monkeypatch):

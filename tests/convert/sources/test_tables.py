@@ -6,7 +6,7 @@ import random
 import pytest
 
 import shardfmt
-from tests.convert.inputs import image_file, packed, save
+from tests.convert.inputs import contents, image_file, packed, save
 
 MIDNIGHT = datetime.datetime(2024, 2, 1)
 CLEAN = "id,name,price,count\n007,café,1.5,3\n12,thé noir,-20.25,\n"
@@ -99,6 +99,49 @@ def test_a_late_row_decides_the_type_and_changes_no_value(early, late, kind, val
     rows, last = header + line.format(early, "k") * 300, line.format(late, "k")
     source = [save("a.csv", rows), save("b.csv", header + last)] if split else save("a.csv", rows + last)
     assert packed(source)["x"] == (kind, [values[0]] * 300 + [values[1]])
+
+
+@pytest.mark.parametrize("mark", ["-999", "-999.0"])
+def test_a_number_that_marks_missing_values_does_so_however_many_zeros_follow_its_point(mark):
+    table = save("t.csv", "x,y\nk,-999.0\nk,1.5\nk,\nk,-999\nk,-999.00\nk,-999.5\n")
+    assert packed(table, missing=[mark])["y"] == ("float64?", [None, 1.5, None, None, None, -999.5])
+    assert packed(save("t.csv", "x,y\nk,-999\nk,3\n"), missing=[mark])["y"] == ("int64?", [None, 3])
+
+
+def unchanged(batch):
+    return batch
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize(
+    ("train", "test", "kinds", "values"),
+    [
+        (["1e5", "a1"], ["1e5", "12"], ["str", "str"], ["1e5", "12"]),
+        (["12", "007"], ["12", "13"], ["str", "str"], ["12", "13"]),
+        (["1", "2.5"], ["1", "2"], ["float64", "float64"], [1, 2]),
+        (["1.5", "2.5"], ["", ""], ["float64", "float64?"], [None, None]),
+        (["1", ""], ["1", "2"], ["int64?", "int64"], [1, 2]),
+        (["1", "2"], ["?", "?"], ["int64", "str"], ["?", "?"]),
+        (["1,5", "1.234"], ["1.234", "2.500"], ["float64", "float64"], [1234, 2500]),
+        (["01/02/2024", "01/13/2024"], ["02/01/2024"], ["datetime64[D]"] * 2, [MIDNIGHT.date()]),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"transform": unchanged}], ids=["plain", "transform"])
+@pytest.mark.parametrize("name", ["{}.tsv", "{}/data.tsv"])
+def test_the_training_split_settles_what_another_leaves_open(train, test, kinds, values, options, name):
+    for split, cells in (("train", [train[0]] * 200 + train), ("test", test)):
+        save(f"in/{name.format(split)}", "x\ty\n" + "".join(f"k\t{cell}\n" for cell in cells))
+    splits = shardfmt.pack("in", "out", **options)
+    assert [str(splits[split].schema["y"]) for split in ("train", "test")] == kinds
+    assert contents(splits["test"])["y"][1] == values
+    assert shardfmt.pack("in", "dry", dry_run=True, **options) == {split: ds.schema for split, ds in splits.items()}
+
+
+def test_dates_that_read_the_same_both_ways_settle_nothing_for_another_split():
+    save("in/train.csv", "x,y\nk,01/01/2024\n")
+    save("in/test.csv", "x,y\nk,02/03/2024\n")
+    with pytest.raises(shardfmt.InputError, match="whether the day or the month comes first"):
+        shardfmt.pack("in", "out")
 
 
 KINDS_OF_COLUMN = [

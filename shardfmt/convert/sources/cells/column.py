@@ -14,7 +14,7 @@ from shardfmt import kernel
 from shardfmt.arguments import is_in_command, option
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.bulk import all_match, flat_texts, with_nulls
-from shardfmt.convert.sources.cells.dates import day_comes_first, read_times
+from shardfmt.convert.sources.cells.dates import date_order, read_times
 from shardfmt.convert.sources.cells.lists import nested
 from shardfmt.errors import InputError, quote
 from shardfmt.format.field import Field
@@ -29,6 +29,7 @@ _WRITTEN = {
     for mark, group in (".,", ",.")
 }
 _IS_WRITTEN = {mark: re.compile(pattern).match for mark, pattern in _WRITTEN.items()}
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")  # A float holds its whole part exactly.
 _PRICE = re.compile(r"-?([$£¥€₹₩₽]) ?-?[\d.,]+|-?[\d.,]+\s?([$£¥€₹₩₽])")
 _MARK = re.compile(r"[\W_]{1,3}")  # Such as "?" or "--".
 _ODD_NUMBER = re.compile(
@@ -98,6 +99,12 @@ class Cells:
         values = self._numbers(present, False)
         if values is None and len(present):
             values = self._otherwise(present, False)
+        if missing and values is not None and values.dtype.kind in "iuf":  # The mark -999 is -999.0 among fractions.
+            is_mark = np.isin(values, [float(mark) for mark in missing if _PLAIN_NUMBER.fullmatch(mark)])
+            if is_mark.any():
+                nulls = np.zeros(len(cells), bool) if nulls is None else nulls.copy()
+                nulls[~nulls] = is_mark
+                values = values[~is_mark]
         return values, nulls
 
     def _otherwise(self, cells: Any, declared: bool) -> NDArray[Any] | None:
@@ -128,7 +135,13 @@ class Cells:
     def _is_day_first(self, cell: Any) -> bool:
         memory = self._style.memory
         if self._name not in memory.day_first:
-            memory.day_first[self._name] = day_comes_first(memory.whole_column(self._name))
+            order = date_order(memory.whole_column(self._name))
+            in_other_splits = self._style.options.day_first
+            if order.day_first is None:
+                memory.day_first[self._name] = in_other_splits.get(self._name) if order.matters else True
+            else:
+                memory.day_first[self._name] = order.day_first
+                in_other_splits.setdefault(self._name, order.day_first)
         is_day_first = memory.day_first[self._name]
         if is_day_first is None:
             raise InputError(

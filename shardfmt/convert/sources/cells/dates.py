@@ -1,7 +1,7 @@
 """Dates and times that are written as text, in the forms that can be read only one way."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -48,17 +48,22 @@ def read_times(cells: Any, is_day_first: Callable[[], bool]) -> NDArray[Any] | N
     return readings[is_day_first()]
 
 
-def day_comes_first(column: Iterable[Any]) -> bool | None:
-    """What the first number over 12 shows, in the pieces of a whole column. `None` if there is no such number."""
-    is_in_doubt = False
+class DateOrder(NamedTuple):
+    day_first: bool | None  # What the first number over 12 shows, if there is one.
+    matters: bool  # It does not if each date's day equals its month.
+
+
+def date_order(column: Iterable[Any]) -> DateOrder:
+    """From the pieces of a whole column."""
+    matters = False
     for cells in column:
         parts = pc.extract_regex(cells, _DAY_FIRST).drop_null()
         first = np.asarray(parts.field("day").cast(pa.int8()))
         second = np.asarray(parts.field("month").cast(pa.int8()))
         if (first > 12).any() or (second > 12).any():
-            return bool((first > 12).any())
-        is_in_doubt |= bool((first != second).any())
-    return None if is_in_doubt else True
+            return DateOrder(bool((first > 12).any()), True)
+        matters |= bool((first != second).any())
+    return DateOrder(None, matters)
 
 
 def _from_parts(cells: Any, pattern: str) -> NDArray[Any] | None:
