@@ -106,14 +106,14 @@ def peak(path: Path) -> float:
     return int(done.stdout) / 1024
 
 
-def measure(name: str, folder: Path, scale: float) -> str:
+def measure(name: str, folder: Path, scale: float, rounds: int) -> str:
     count, make, other, goal = INPUTS[name]
     count = max(10, int(count * scale))
     large, small, out = folder / name, folder / f"small-{name}", folder / "out"
     make(large, count)
     make(small, count // 10)
     entrants = {"pack": lambda: shardfmt.pack(large, out), "other": lambda: other(large)}
-    seconds = interleave(entrants, 1, lambda: shutil.rmtree(out, ignore_errors=True))
+    seconds = interleave(entrants, rounds, lambda: shutil.rmtree(out, ignore_errors=True))
     line = f"{name:<16} {count:>9,} {seconds['pack']:>7.2f} {seconds['other']:>7.2f}"
     line += f" {seconds['pack'] / seconds['other']:>6.2f} {goal:>5}"
     if sys.platform == "linux":
@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiply the number of records")
     only = f"run what has any of these in its name: {', '.join(names)}"
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help=only)
-    parser.add_argument("--rounds", type=int, default=7, help="of write_batch; each input is packed once")
+    parser.add_argument("--rounds", type=int, default=7, help="after one that warms up")
     arguments = parser.parse_args()
     if not (chosen := [name for name in names if any(part in name for part in arguments.only)]):
         parser.error(f"--only matches none of {', '.join(names)}")
@@ -137,7 +137,7 @@ def main() -> None:
         print("input              records  pack s other s  ratio  goal  MiB tenth  MiB whole  growth")
     for name in inputs:
         with tempfile.TemporaryDirectory() as folder:
-            print(measure(name, Path(folder), arguments.scale), flush=True)
+            print(measure(name, Path(folder), arguments.scale, arguments.rounds), flush=True)
     if workloads := [writes[name].scaled(arguments.scale) for name in chosen if name in writes]:
         print()
         tables.show(writing.measure(workload, arguments.rounds) for workload in workloads)
