@@ -6,7 +6,8 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from shardfmt.convert.pack.packer import Packer, write_splits
+from shardfmt.convert.pack.all_splits import write_splits
+from shardfmt.convert.pack.packer import Packer
 from shardfmt.convert.pack.versions import shared_version
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.detect import sources

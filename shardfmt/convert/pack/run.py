@@ -82,8 +82,9 @@ def pack(source: Any, out: Path, **options: Any) -> Any:
     """
     require_pyarrow()
     # Not at the top, because these load Arrow.
+    from shardfmt.convert.pack.all_splits import schemas, write_splits
     from shardfmt.convert.pack.mask_colours import with_mask_colours
-    from shardfmt.convert.pack.packer import Packer, schemas, write_splits
+    from shardfmt.convert.pack.packer import Packer
     from shardfmt.convert.pack.part import write_parts
     from shardfmt.convert.pack.tokenize import with_named_tokenizer
     from shardfmt.convert.sources.detect import sources
