@@ -32,6 +32,7 @@ from shardfmt.convert.pack.versions import input_version
 from shardfmt.convert.pack.workers import WorkerDied
 from shardfmt.convert.settings import PackSettings
 from shardfmt.convert.sources.source import Chunk, Source, between
+from shardfmt.convert.sources.splits import split_in
 from shardfmt.errors import ConflictError, InputError, SchemaError, UsageError, quote
 from shardfmt.format.field import Field
 from shardfmt.progress import progress_bar
@@ -78,8 +79,6 @@ class Packer:
         self._user_options = options
         self._as_part = as_part
         self.folder = folder_at(out)
-        self.is_part = as_part is not None
-        self.is_for_training = "train" in out.name.lower()
         self._mode = "overwrite" if not options.append and (options.dry_run or as_part) else options.mode
         changes_nothing_yet = bool(options.dry_run or as_part or (options.resume and self._mode == "create"))
         found = starting_point(
@@ -93,6 +92,14 @@ class Packer:
         self._parsed: ParsedChunks | None = None  # The chunks after the first, if the survey read those.
         self._had_input = False
         self.is_committed = False
+
+    @property
+    def is_part(self) -> bool:
+        return self._as_part is not None
+
+    @property
+    def is_for_training(self) -> bool:
+        return split_in(self._out.name).startswith("train")
 
     def survey_input(self) -> Survey:
         """Of what the transform will get."""
