@@ -75,6 +75,17 @@ def _array(column: Column, field: Field, classes: Any, wider_dtype: str | None) 
     return array if present is None or present.all() else array.take(pa.array(np.arange(len(present)), mask=~present))
 
 
+def exact_array(elements: NDArray[Any], wider_dtype: str | None) -> Any:
+    """A flat array in Arrow. A time that does not fit is refused, because NumPy and Arrow would both wrap it round."""
+    array = pa.array(elements.astype(wider_dtype or elements.dtype, copy=False))
+    if elements.dtype.kind == "M" and array.to_numpy(False).astype(elements.dtype).tobytes() != elements.tobytes():
+        raise UnsupportedError(
+            f"A value of type {elements.dtype} lies beyond Parquet's times and Arrow's. "
+            "Leave its field out, or export to tfrecord."
+        )
+    return array
+
+
 def _nested(values: Any, field: Field, classes: Any, wider_dtype: str | None) -> Any:
     """Each axis becomes a level of lists."""
     shapes: NDArray[np.int64]
@@ -87,7 +98,7 @@ def _nested(values: Any, field: Field, classes: Any, wider_dtype: str | None) ->
     else:
         elements = values.ravel()
         shapes = np.broadcast_to(np.array(field.shape, np.int64), (len(values), len(field.shape)))
-    array = pa.array(elements.astype(wider_dtype or elements.dtype, copy=False))
+    array = exact_array(elements, wider_dtype)
     if classes is not None:
         numbers = pa.array(elements.astype(np.int32), mask=elements == MISSING_LABEL)
         array = pa.DictionaryArray.from_arrays(numbers, classes)

@@ -46,6 +46,8 @@ def arrow_column(values: list[Any], field: Field) -> Any:
     """Each axis of an array becomes a level of lists."""
     import pyarrow as pa
 
+    from shardfmt.read.arrow import exact_array
+
     if not field.is_array:
         if field.dtype == "json":
             values = [None if v is None and field.nullable else json.dumps(v, ensure_ascii=False) for v in values]
@@ -53,9 +55,7 @@ def arrow_column(values: list[Any], field: Field) -> Any:
         return pa.array(values, pa.list_(kind) if field.shape else kind)
     arrays = [np.asarray(value) for value in values if value is not None]
     elements = np.concatenate([np.empty(0, field.numpy_dtype), *(array.ravel() for array in arrays)])
-    column = pa.array(elements.astype(_WIDENED.get(field.dtype, field.dtype)))
-    if elements.dtype.kind == "M" and column.to_numpy(False).astype(elements.dtype).tobytes() != elements.tobytes():
-        raise UnsupportedError(f"A value of type {field} lies beyond Parquet's times. Export to tfrecord.")
+    column = exact_array(elements, _WIDENED.get(field.dtype))
     for axis in reversed(range(len(field.shape))):
         lengths = np.repeat([a.shape[axis] for a in arrays], np.array([math.prod(a.shape[:axis]) for a in arrays], int))
         column = pa.ListArray.from_arrays(np.cumsum([0, *lengths]).astype(np.int32), column)

@@ -71,6 +71,13 @@ def test_a_time_that_parquet_cannot_hold_is_refused(unit):
         shardfmt.export(dataset, "times.parquet", to="parquet")
 
 
+@pytest.mark.parametrize("unit", ["h", "D"])
+def test_a_time_that_arrow_cannot_hold_is_refused(unit):
+    dataset = shardfmt.pack({"time": np.array([0, 2**62], f"M8[{unit}]")}, "times")
+    with pytest.raises(shardfmt.UnsupportedError, match="and Arrow's"):
+        dataset.to_pandas()
+
+
 def test_only_an_earlier_export_is_overwritten(mixed):
     shardfmt.export(mixed, "out", to="tfrecord", shard_size=1500)
     with pytest.raises(shardfmt.ExistsError, match="overwrite"):
