@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self, TypeVar
 
 from shardfmt.arguments import option, options_of
+from shardfmt.convert.decimal_marks import DecimalMarks
 from shardfmt.convert.function import Function
 from shardfmt.convert.pack_options import AllPackOptions, InputOptions
 from shardfmt.errors import InputError, UsageError, printable
@@ -54,7 +55,7 @@ class PackSettings(AllPackOptions):
     share: Share | None  # What `part` says.
     said: set[str] = dataclasses.field(default_factory=set)  # The notes that were given, by any copy.
     # What the input's tables have shown of how it is written, for those that do not show it. Copies share these too.
-    decimal_marks: dict[str, str | None] = dataclasses.field(default_factory=dict)  # The first table's, by delimiter.
+    decimal_marks: DecimalMarks = dataclasses.field(default_factory=DecimalMarks)
     day_first: dict[str, bool] = dataclasses.field(default_factory=dict)  # By column.
 
     @classmethod

@@ -137,6 +137,19 @@ def test_the_training_split_settles_what_another_leaves_open(train, test, kinds,
     assert shardfmt.pack("in", "dry", dry_run=True, **options) == {split: ds.schema for split, ds in splits.items()}
 
 
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("names", [("a", "b"), ("train", "test")], ids=["files", "splits"])
+@pytest.mark.parametrize("rows_before", [0, 1500])
+def test_a_decimal_comma_in_a_later_table_puts_an_earlier_number_in_doubt(names, rows_before):
+    first = save(f"in/{names[0]}.tsv", "x\ty\n" + "k\t7\n" * rows_before + "k\t1.234\n")
+    assert packed(first)["y"][1][-1] == 1.234
+    save(f"in/{names[1]}.tsv", "x\ty\nk\t1,5\n")
+    with pytest.raises(shardfmt.InputError, match=f"{names[1]}.tsv has decimal commas"):
+        shardfmt.pack("in", "both")
+    result = shardfmt.pack("in", "both", decimal=",")
+    assert (result["train"] if isinstance(result, dict) else result)[rows_before]["y"] == 1234
+
+
 def test_dates_that_read_the_same_both_ways_settle_nothing_for_another_split():
     save("in/train.csv", "x,y\nk,01/01/2024\n")
     save("in/test.csv", "x,y\nk,02/03/2024\n")

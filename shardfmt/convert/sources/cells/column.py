@@ -166,8 +166,12 @@ class Cells:
         style = self._style
         if numbers is None or numbers.dtype.kind != "f" or style.decimal == ".":
             return numbers
-        if (style.decimal == "," or style.delimiter == ";") and all_match(cells, _WRITTEN[","]) and _any(cells, r"\."):
+        may_have_commas = style.decimal == "," or style.delimiter != ","
+        if not (may_have_commas and all_match(cells, _WRITTEN[","]) and _any(cells, r"\.")):
+            return numbers
+        if style.decimal == "," or style.delimiter == ";":
             return self._styled(cells, declared)  # 1.234 may mean 1234.
+        style.options.decimal_marks.note_doubtful(self._place(cells[0]), style.delimiter)
         return numbers
 
     def _styled(self, cells: Any, declared: bool) -> NDArray[Any] | None:

@@ -72,8 +72,8 @@ def find_layout(path: Location, sample: str, options: PackSettings) -> Table:
     records = rows if options.header == 0 else body
     marked = (row.cells for row in records if _has_decimal_mark("".join(row.cells)))
     decimal = options.decimal or decimal_mark(chain.from_iterable(marked), delimiter)
-    first_decimal = options.decimal_marks.setdefault(delimiter, decimal)
-    return Table(path, names, start, delimiter, quotes, decimal or first_decimal, max(len(names), _width(body)[0]))
+    decimal = options.decimal_marks.settled(path, delimiter, decimal)
+    return Table(path, names, start, delimiter, quotes, decimal, max(len(names), _width(body)[0]))
 
 
 def _has_decimal_mark(text: str) -> bool:
